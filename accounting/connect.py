@@ -1,0 +1,27 @@
+"""Opens the database that a path or URL names."""
+
+from pathlib import Path
+
+from tallygate.accounting.database import Database, DatabaseUnavailable
+from tallygate.accounting.errors import UserError
+from tallygate.accounting.migrations import migrate
+from tallygate.accounting.sqlite import SQLite
+
+
+def open_database(location: str, *, create: bool = True) -> Database:
+    database = _sqlite(Path(location), create)
+    try:
+        migrate(database)
+    except DatabaseUnavailable as error:
+        raise UserError(f"cannot open the database {database.name}: {error}; check `database` or --db") from error
+    return database
+
+
+def _sqlite(path: Path, create: bool) -> Database:
+    if not path.exists() and not create:
+        raise UserError(f"there is no ledger at {path}; run `tallygate serve` first, or name one with --db")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"cannot make the folder of {path}: {error.strerror}; check `database` or --db") from error
+    return SQLite(path)

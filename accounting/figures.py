@@ -1,0 +1,42 @@
+"""Figures as people read them. JSON and CSV carry the exact ones."""
+
+from decimal import Decimal
+
+UNKNOWN = "-"
+
+
+def amount(value: str | Decimal | None) -> str:
+    """At least two decimals and four significant digits, so that a small sum never reads as 0.00."""
+    if value is None:
+        return UNKNOWN
+    number = Decimal(value)
+    if not number:
+        return "0"
+    whole, _, fraction = f"{number:,.{max(2, 3 - number.adjusted())}f}".partition(".")
+    return f"{whole}.{fraction.rstrip('0'):0<2}"
+
+
+def count(value: int | None) -> str:
+    if value is None:
+        return UNKNOWN
+    for size, suffix in ((10**12, "T"), (10**9, "B"), (10**6, "M")):
+        if value >= size:
+            return f"{value / size:.2f}{suffix}"
+    return f"{value:,}"
+
+
+def share(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    # Almost none is not none, and almost all is not all.
+    return "<0.1%" if 0 < value < 0.001 else ">99.9%" if 0.999 < value < 1 else f"{value:.1%}"
+
+
+def milliseconds(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{value / 1000:.1f}s" if value >= 10_000 else f"{value / 1000:.2f}s" if value >= 1000 else f"{value:.0f}ms"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

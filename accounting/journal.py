@@ -1,0 +1,159 @@
+"""The journal: each process appends what happens to its own files, before the ledger hears of it."""
+
+import fcntl
+import logging
+import os
+import secrets
+import threading
+from collections import deque
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from tallygate.accounting.call import Call
+from tallygate.accounting.errors import UserError
+from tallygate.accounting.storable import to_json
+from tallygate.accounting.transcript import Transcript
+
+VERSION = 1
+_SEGMENT_BYTES = 4 << 20
+_UNWRITTEN_BYTES = 16 << 20
+log = logging.getLogger(__name__)
+
+
+class Entry(Struct, omit_defaults=True, gc=False):
+    """`ended` is complete in itself. `settled` carries the result of a background call, seen by a later read."""
+
+    version: int
+    event: Literal["began", "ended", "settled"]
+    call: Call
+    transcript: Transcript | None = None
+
+
+def segments_of(lock_path: Path) -> list[Path]:
+    return sorted(lock_path.parent.glob(f"{lock_path.stem}.*.jsonl"))
+
+
+def try_lock(lock_path: Path) -> int | None:
+    """Takes over the journal of a process that has died. Returns the descriptor that holds its lock."""
+    try:
+        descriptor = os.open(lock_path, os.O_RDWR)
+    except FileNotFoundError:
+        return None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+class Journal:
+    """Appending never raises. What the disk refuses waits in memory, up to a bound, and the rest is counted."""
+
+    def __init__(self, directory: Path) -> None:
+        self.lock_path = directory / f"{os.getpid()}-{secrets.token_hex(4)}.lock"
+        self.error: str | None = None
+        self.lost_calls = 0
+        self._unwritten: deque[bytes] = deque()
+        self._unwritten_bytes = 0
+        self._mutex = threading.Lock()
+        self._segment: int | None = None
+        self._segment_number = 0
+        self._segment_bytes = 0
+        try:
+            directory.mkdir(parents=True, exist_ok=True, mode=0o700)
+            # Locked before it has its name, so that nobody can adopt it in between.
+            unnamed = self.lock_path.with_suffix(".new")
+            self._lock = os.open(unnamed, os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+            unnamed.rename(self.lock_path)
+        except OSError as error:
+            raise UserError(f"cannot write the journal in {directory}: {error.strerror}; set `journal_dir`") from error
+
+    def began(self, call: Call) -> None:
+        self._append(Entry(VERSION, "began", call))
+
+    def ended(self, call: Call, transcript: Transcript | None = None) -> None:
+        self._append(Entry(VERSION, "ended", call, transcript))
+
+    def settled(self, result: Call) -> None:
+        self._append(Entry(VERSION, "settled", result))
+
+    @property
+    def unwritten(self) -> int:
+        return len(self._unwritten)
+
+    def current_segment(self) -> Path | None:
+        """The file that may still grow."""
+        with self._mutex:
+            return None if self._segment is None else self._path(self._segment_number)
+
+    def unwritten_lines(self) -> list[bytes]:
+        with self._mutex:
+            return list(self._unwritten)
+
+    def forget_unwritten(self, count: int) -> None:
+        with self._mutex:
+            for _ in range(count):
+                self._unwritten_bytes -= len(self._unwritten.popleft())
+
+    def probe(self) -> None:
+        """Finds out whether a failed disk takes writes again, without waiting for a call."""
+        if self.error:
+            self._write(b"\n" * 4096)
+
+    def end_segment(self) -> None:
+        with self._mutex:
+            self._close_segment()
+
+    def close(self) -> None:
+        """Releases the journal. Whatever is still in it is left for another process to adopt."""
+        self.end_segment()
+        if not segments_of(self.lock_path):
+            self.lock_path.unlink(missing_ok=True)
+        os.close(self._lock)
+
+    def _append(self, entry: Entry) -> None:
+        line = to_json(entry) + b"\n"
+        if self._write(line) or entry.event == "began":
+            return
+        with self._mutex:
+            if self._unwritten_bytes + len(line) > _UNWRITTEN_BYTES:
+                self.lost_calls += 1
+            else:
+                self._unwritten.append(line)
+                self._unwritten_bytes += len(line)
+
+    def _write(self, line: bytes) -> bool:
+        with self._mutex:
+            try:
+                if self._segment is None:
+                    self._segment_number += 1
+                    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+                    self._segment = os.open(self._path(self._segment_number), flags, 0o600)
+                # After a failure the file may end in half a line, which must not swallow this one.
+                rest = b"\n" + line if self.error else line
+                while (written := os.write(self._segment, rest)) < len(rest):
+                    rest = rest[written:]
+            except OSError as error:
+                if not self.error:
+                    log.error("cannot write the journal: %s; calls still flow and wait in memory", error.strerror)
+                self.error = error.strerror or "write failed"
+                return False
+            if self.error:
+                log.warning("the journal is being written again")
+                self.error = None
+            self._segment_bytes += len(line)
+            if self._segment_bytes > _SEGMENT_BYTES:
+                self._close_segment()
+            return True
+
+    def _close_segment(self) -> None:
+        if self._segment is not None:
+            os.close(self._segment)
+            self._segment, self._segment_bytes = None, 0
+
+    def _path(self, number: int) -> Path:
+        return self.lock_path.with_suffix(f".{number:010d}.jsonl")

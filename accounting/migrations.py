@@ -1,0 +1,68 @@
+"""The schema, as an append-only list of migrations. Never edit one that has been released: add another."""
+
+from tallygate.accounting import timestamps
+from tallygate.accounting.database import Database
+from tallygate.accounting.errors import UserError
+
+_CALLS = """
+CREATE TABLE calls (
+    id {text} PRIMARY KEY, started_at {text} NOT NULL, kind {text} NOT NULL, api {text} NOT NULL, endpoint {text},
+    upstream {text}, provider {text}, request_model {text}, model {text}, service_tier {text}, response_id {text},
+    stream {int} NOT NULL, status {int}, outcome {text} NOT NULL, error_code {text}, finish_reason {text},
+    flags {json} NOT NULL,
+    prompt_tokens {int}, completion_tokens {int}, total_tokens {int},
+    cache_read_tokens {int}, cache_write_tokens {int}, reasoning_tokens {int},
+    tool_calls {int} NOT NULL, tool_names {json} NOT NULL, native_usage {json}, usage_source {text} NOT NULL,
+    extra_units {json}, other_models {json}, billable {int} NOT NULL, provider_charge {money}, provider_currency {text},
+    cost {money}, currency {text}, cost_source {text}, cost_lines {json} NOT NULL, price_version {text},
+    cache_savings {money}, first_token_at {text}, completed_at {text}, ttft_ms {real}, duration_ms {real},
+    context_window {int}, counted_prompt_tokens {int}, trimmed {json},
+    "user" {text}, session {text}, "key" {text}, tags {json} NOT NULL, prompt_hash {text},
+    trace_id {text}, span_id {text}, parent_call_id {text}, run_id {text}, sample_probability {real},
+    forced {int} NOT NULL,
+    cost_micros {int}, cost_picos {int}, savings_micros {int}, savings_picos {int}
+);
+CREATE INDEX calls_by_time ON calls (started_at);
+CREATE INDEX calls_by_response ON calls (response_id) WHERE api = 'responses';
+CREATE TABLE transcripts (call_id {text} PRIMARY KEY, started_at {text} NOT NULL, transcript {json} NOT NULL);
+CREATE INDEX transcripts_by_time ON transcripts (started_at);
+CREATE TABLE _settlements (
+    upstream {text}, response_id {text}, seen_at {text} NOT NULL, result {json} NOT NULL,
+    PRIMARY KEY (upstream, response_id)
+)
+"""
+
+_SCORES = """
+CREATE TABLE _jobs (call_id {text} PRIMARY KEY, due_at {text} NOT NULL, attempts {int} NOT NULL DEFAULT 0);
+CREATE INDEX _jobs_by_due ON _jobs (due_at);
+CREATE TABLE scores (
+    call_id {text}, evaluator {text}, evaluator_version {text}, verdict {text} NOT NULL, score {real},
+    feedback {text} NOT NULL, reason {text}, judge_model {text}, context_source {text}, metadata {json} NOT NULL,
+    created_at {text} NOT NULL,
+    PRIMARY KEY (call_id, evaluator, evaluator_version)
+);
+CREATE INDEX scores_by_time ON scores (created_at)
+"""
+
+MIGRATIONS = {"calls": _CALLS, "scores": _SCORES}
+
+
+def migrate(database: Database) -> None:
+    """Applies what is missing, under the write lock, so that processes may start together."""
+    if not _pending(database):
+        return
+    with database.transaction(wait=60):
+        database.execute("CREATE TABLE IF NOT EXISTS _migrations (name TEXT PRIMARY KEY, applied_at TEXT NOT NULL)")
+        for name in _pending(database):
+            for statement in MIGRATIONS[name].format_map(database.column_types).split(";"):
+                database.execute(statement)
+            database.execute("INSERT INTO _migrations VALUES (?, ?)", [name, timestamps.now()])
+
+
+def _pending(database: Database) -> list[str]:
+    applied = set()
+    if database.has_table("_migrations"):
+        applied = {name for (name,) in database.query("SELECT name FROM _migrations")}
+    if applied - MIGRATIONS.keys():
+        raise UserError(f"{database.name} was written by a newer Tallygate; upgrade this one to open it")
+    return [name for name in MIGRATIONS if name not in applied]

@@ -1,0 +1,63 @@
+"""How judges and runs reach a model."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from tallygate.accounting.call import Call, Kind
+from tallygate.accounting.transcript import ToolCall
+
+
+@dataclass(frozen=True)
+class ChatReply:
+    text: str
+    finish_reason: str | None = None
+    logprobs: list[dict[str, Any]] | None = None
+    """As in OpenAI's `choices[0].logprobs.content`."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    refused: bool = False
+
+
+class ModelError(Exception):
+    """The model answered with an error status, or could not be reached (502)."""
+
+    def __init__(self, status: int, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.status in (408, 409, 429) or self.status >= 500
+
+
+class ChatModel(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    async def complete(self, request: Mapping[str, Any]) -> ChatReply:
+        """`request` is the body of a chat completion, without `model`. Raises ModelError."""
+
+
+@dataclass
+class Errand:
+    """What model calls are being made for. A model that keeps books notes it on them, and adds them to `calls`."""
+
+    kind: Kind = "judge"
+    parent: Call | None = None
+    run_id: str | None = None
+    calls: list[Call] = field(default_factory=list)
+
+
+current_errand: ContextVar[Errand | None] = ContextVar("errand", default=None)
+
+
+@contextmanager
+def on_errand(errand: Errand) -> Iterator[Errand]:
+    token = current_errand.set(errand)
+    try:
+        yield errand
+    finally:
+        current_errand.reset(token)

@@ -1,0 +1,120 @@
+"""Finds the question, and the context that the model was really given, in a transcript."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tallygate.accounting.transcript import Document, Message, Transcript
+from tallygate.evaluators.interface import EvaluationRequest
+from tallygate.evaluators.settings import ContextPattern
+
+_RULE = re.compile(r"^[ \t]*-{5,}[ \t]*\r?$", re.MULTILINE)
+_LABEL = re.compile(
+    r"(?:^[ \t]*(?:Human: )?|(?<=[.。] ))"
+    r"(?:(?P<context>Context|上下文|已知信息|参考资料)|(?P<question>Question|Query|问题)"
+    r"|(?P<answer>(?:Helpful )?Answer|回答))"
+    r"[ \t]*[:：]",
+    re.MULTILINE | re.IGNORECASE,
+)
+# The lines that Spring AI's question-first template puts between the question and the passages.
+_LEAD_IN = re.compile(r"\n[ \t]*(?:Context information|(?:The )?context is below)[^\n]*\s*$", re.IGNORECASE)
+# A shorter system prompt is taken for instructions, which support no fact.
+_SHORTEST_SYSTEM_CONTEXT = 200
+
+
+class Material(NamedTuple):
+    request: EvaluationRequest
+    context_source: str
+    """`request`, `none`, or the parts of the prompt that held it, joined by `+`."""
+
+
+class _Split(NamedTuple):
+    question: str
+    context: str
+
+
+def material_of(transcript: Transcript, patterns: Sequence[ContextPattern] = ()) -> Material | None:
+    """None if a pattern says that such calls are not to be judged."""
+    if any(rule.skip and rule.pattern.search(message.text) for rule in patterns for message in transcript.messages):
+        return None
+    question, found = "", []
+    for message in transcript.messages:
+        split = _split(message, patterns)
+        if message.role == "user" and message.text.strip():
+            question = split.question if split else message.text
+        elif split and split.question:
+            question = split.question
+        if passage := _passage(message, split):
+            found.append(passage)
+    source = "+".join(sorted({where for where, _ in found})) or "none"
+    documents = [Document(text=text) for _, text in found]
+    if transcript.documents is not None:
+        source, documents = "request", list(transcript.documents)
+    request = EvaluationRequest(
+        user_text=(transcript.question or question).strip(),
+        documents=documents,
+        response=transcript.answer,
+        tool_calls=transcript.tool_calls,
+        expectations=transcript.expectations,
+        refused=transcript.refused,
+    )
+    return Material(request, source)
+
+
+def _passage(message: Message, split: _Split | None) -> tuple[str, str] | None:
+    where = "system" if message.role == "developer" else message.role
+    text = split.context if split else message.text if where in ("system", "tool") else ""
+    is_instruction = where == "system" and not split and not _holds_facts(text)
+    return (where, text.strip()) if text.strip() and not is_instruction else None
+
+
+def _holds_facts(system_text: str) -> bool:
+    """Whether a system prompt is more than a line or two on how to behave."""
+    long_enough = len(system_text.encode(errors="replace")) >= _SHORTEST_SYSTEM_CONTEXT
+    return long_enough or bool(re.search(r"\d|[:：]\s*\S|\n\s*\S", system_text.strip()))
+
+
+def _split(message: Message, patterns: Sequence[ContextPattern]) -> _Split | None:
+    if message.role not in ("user", "system", "developer"):
+        return None
+    text = message.text
+    for rule in patterns:
+        if found := rule.pattern.search(text):
+            groups = found.groupdict()
+            rest = text[: found.start()] + text[found.end() :] if message.role == "user" else ""
+            return _Split(groups.get("question") or rest, groups.get("context") or "")
+    split = _between_rules(text) or _by_labels(text)
+    if split and message.role != "user" and not _labelled(text).get("question"):
+        return _Split("", split.context)
+    return split
+
+
+def _between_rules(text: str) -> _Split | None:
+    rules = list(_RULE.finditer(text))
+    if len(rules) < 2:
+        return None
+    before, after = text[: rules[0].start()], text[rules[-1].end() :]
+    question = _labelled(after).get("question") or _LEAD_IN.sub("", "\n" + before.rstrip()).strip() or after
+    return _Split(question, text[rules[0].end() : rules[-1].start()])
+
+
+def _by_labels(text: str) -> _Split | None:
+    parts = _labelled(text)
+    return _Split(parts.get("question") or text, parts["context"]) if "context" in parts else None
+
+
+def _labelled(text: str) -> dict[str, str]:
+    """Passages may hold these labels too (a FAQ does), so only the outermost ones divide the text."""
+    labels = list(_LABEL.finditer(text))
+    contexts = [label for label in labels if label["context"]]
+    questions = [label for label in labels if label["question"]]
+    chosen = contexts[:1]
+    if questions:
+        comes_first = bool(contexts) and questions[0].start() < contexts[0].start()
+        chosen.append(questions[0] if comes_first else questions[-1])
+    if chosen and labels[-1]["answer"] and "\n" not in text[labels[-1].end() :].strip() and labels[-1] not in chosen:
+        is_prompt_for_answer = not text[labels[-1].end() :].strip() or chosen[-1]["question"]
+        chosen += [labels[-1]] if is_prompt_for_answer else []
+    chosen.sort(key=lambda label: label.start())
+    ends = [label.start() for label in chosen[1:]] + [len(text)]
+    return {label.lastgroup or "": text[label.end() : end].strip() for label, end in zip(chosen, ends, strict=False)}

@@ -1,0 +1,95 @@
+"""Evaluators that put one question about the answer to a judge."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+from tallygate.accounting.errors import UserError
+from tallygate.accounting.transcript import Document
+from tallygate.evaluators import templates
+from tallygate.evaluators.chat_model import ChatModel
+from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse
+from tallygate.evaluators.model_judge import ModelJudge
+from tallygate.evaluators.text import is_chinese
+
+Language = Literal["auto", "en", "zh"]
+
+
+class Judged:
+    """The options that all such evaluators share."""
+
+    name: str
+    prompt: ClassVar[str]
+    required_placeholders: ClassVar[tuple[str, ...]]
+    optional_placeholders: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(
+        self,
+        judge: ChatModel,
+        *,
+        template: str | None = None,
+        delimiters: Sequence[str] = ("{", "}"),
+        strict: bool = False,
+        language: Language = "auto",
+        max_tokens: int = 1024,
+    ) -> None:
+        if language not in ("auto", "en", "zh"):
+            raise UserError(f"there are no prompts in {language!r}; use auto, en or zh, or give a template")
+        self.judge = judge
+        self._model_judge = ModelJudge(judge, max_tokens)
+        self._strict = strict
+        self._language = language
+        self._template = None
+        if template is not None:
+            self._template = templates.Template(
+                template, delimiters, self.required_placeholders, self.optional_placeholders
+            )
+
+    @property
+    def version(self) -> str:
+        """Changes with the built-in prompts. The options and the judge are added to it where scores are stored."""
+        return "".join(templates.prompt_text(self.prompt, language) for language in ("en", "zh"))
+
+    def _instructions(self, language: str) -> str:
+        return templates.prompt_text(self.prompt, language)
+
+    async def _ask(self, answer: str, **fields: str) -> EvaluationResponse:
+        language = self._language if self._language != "auto" else "zh" if is_chinese(answer) else "en"
+        if self._template:
+            messages = self._template.render(fields, language)
+        else:
+            given = {name: text for name, text in fields.items() if text}
+            reply_format = "reply_word" if self._strict else "reply_json"
+            messages = templates.built_in(self._instructions(language), given, language, reply_format)
+        structured = not self._strict and not self._template
+        return await self._model_judge.ask(messages, fields.values(), structured=structured, strict=self._strict)
+
+
+class Relevancy(Judged):
+    """Does the answer address the question, in line with the context?"""
+
+    name = prompt = "relevancy"
+    required_placeholders = ("query", "response")
+    optional_placeholders = ("context",)
+
+    async def evaluate(self, request: EvaluationRequest) -> EvaluationResponse:
+        if settled := without_a_judge(request):
+            return settled
+        if not request.user_text.strip():
+            return EvaluationResponse.not_applicable("There is no question.")
+        context = joined(request.documents)
+        return await self._ask(request.response, query=request.user_text, context=context, response=request.response)
+
+
+def without_a_judge(request: EvaluationRequest) -> EvaluationResponse | None:
+    """The result, where there is no answer to judge."""
+    if request.expectations.expect_refusal:
+        return EvaluationResponse.not_applicable("A refusal was expected.")
+    if request.response.strip():
+        return None
+    if request.tool_calls:
+        return EvaluationResponse.not_applicable("The model only called tools.")
+    return EvaluationResponse("fail", 0.0, "The answer is empty.")
+
+
+def joined(documents: Sequence[Document]) -> str:
+    return "\n\n".join(f"[{document.id}] {document.text}" if document.id else document.text for document in documents)

@@ -1,0 +1,55 @@
+"""Decides, when a call arrives, whether its answer will be judged or kept."""
+
+import random
+from typing import Literal
+
+import msgspec
+
+from tallygate.accounting.call import Call
+from tallygate.accounting.catalog import matches
+from tallygate.accounting.storable import clean, map_text
+from tallygate.accounting.transcript import Transcript
+from tallygate.evaluators.settings import EvaluationSettings
+
+_BLANK = "[redacted]"
+
+
+class Sampler:
+    def __init__(self, settings: EvaluationSettings, dice: random.Random | None = None) -> None:
+        self._settings = settings
+        self._judges = settings.judges_answers
+        self._dice = dice or random.Random()
+
+    def choose(self, call: Call, directive: str | None) -> Literal["judge", "capture", "both"] | None:
+        directive = directive and directive.strip().lower()
+        if directive == "never":
+            return None
+        judge = False
+        if self._judges and directive == "always":
+            judge = call.forced = True
+        elif self._judges:
+            call.sample_probability = self._rate(call)
+            judge = self._dice.random() < call.sample_probability
+        if self._dice.random() < self._settings.capture_rate:
+            return "both" if judge else "capture"
+        return "judge" if judge else None
+
+    def redact(self, transcript: Transcript) -> Transcript:
+        if not self._settings.redact:
+            return transcript
+        redacted = msgspec.convert(map_text(msgspec.to_builtins(transcript), self._blanked), Transcript)
+        for message, original in zip(redacted.messages, transcript.messages, strict=True):
+            message.role = original.role
+        return redacted
+
+    def _blanked(self, text: str) -> str:
+        for pattern in self._settings.redact:
+            text = pattern.sub(_BLANK, text)
+        return clean(text)
+
+    def _rate(self, call: Call) -> float:
+        for override in self._settings.overrides:
+            model_matches = override.model is None or matches(call.request_model or "", override.model)
+            if model_matches and override.tags.items() <= call.tags.items():
+                return override.sample_rate
+        return self._settings.sample_rate

@@ -1,0 +1,77 @@
+"""Judges' results."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from tallygate.accounting import timestamps
+from tallygate.accounting.database import Database, Row, quoted
+from tallygate.accounting.selection import Selection
+from tallygate.accounting.storable import clean, to_json
+from tallygate.evaluators.interface import EvaluationResponse, Verdict
+from tallygate.evaluators.panel import Seat
+
+
+class Score(msgspec.Struct):
+    call_id: str
+    evaluator: str
+    evaluator_version: str
+    verdict: Verdict
+    score: float | None
+    feedback: str
+    reason: str | None
+    judge_model: str | None
+    context_source: str | None
+    metadata: dict[str, Any]
+    created_at: str
+
+    @classmethod
+    def of(cls, call_id: str, seat: Seat, response: EvaluationResponse, context_source: str | None) -> "Score":
+        metadata = msgspec.to_builtins(response.metadata, enc_hook=str, str_keys=True)
+        return cls(
+            call_id=call_id,
+            evaluator=seat.name,
+            evaluator_version=seat.version,
+            verdict=response.verdict,
+            score=None if response.score is None else float(response.score),
+            feedback=clean(str(response.feedback)),
+            reason=response.reason,
+            judge_model=seat.judge_name,
+            context_source=context_source,
+            metadata=metadata,
+            created_at=timestamps.now(),
+        )
+
+
+_FIELDS = Score.__struct_fields__
+
+
+class ScoreStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, scores: Sequence[Score]) -> None:
+        rows = [
+            (*msgspec.structs.astuple(score)[:-2], to_json(score.metadata).decode(), score.created_at)
+            for score in scores
+        ]
+        with self._database.transaction():
+            self._database.insert("scores", _FIELDS, rows, "ON CONFLICT DO NOTHING")
+
+    def of_call(self, call_id: str) -> list[Score]:
+        sql = f"SELECT {quoted(_FIELDS)} FROM scores WHERE call_id = ? ORDER BY created_at"
+        return [_score(row) for row in self._database.query(sql, [call_id])]
+
+    def newest(self, selection: Selection, limit: int | None, verdict: str | None = None) -> Iterator[Score]:
+        where, params = selection.where(self._database)
+        if verdict:
+            where, params = f"{where} AND verdict = ?", [*params, verdict]
+        sql = f"SELECT {quoted(_FIELDS)} FROM scores CROSS JOIN calls WHERE id = call_id AND {where}"
+        sql += " ORDER BY created_at DESC" + (f" LIMIT {limit:d}" if limit else "")
+        return map(_score, self._database.stream(sql, params))
+
+
+def _score(row: Row) -> Score:
+    values: list[Any] = [*row[:-2], msgspec.json.decode(row[-2]), row[-1]]
+    return Score(*values)

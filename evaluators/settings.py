@@ -1,0 +1,100 @@
+"""Settings of online evaluation."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from tallygate.accounting.settings import Amount, Currency, OneOrMore, Seconds, Settings, Share
+
+
+def _compiled(text: Any) -> Any:
+    try:
+        return re.compile(text, re.DOTALL) if isinstance(text, str) else text
+    except re.error as error:
+        raise ValueError(f"this is not a regular expression: {error}") from None
+
+
+Pattern = Annotated[re.Pattern[str], BeforeValidator(_compiled)]
+
+
+class JudgeSettings(Settings):
+    model: str | None = Field(None, description="The chat model that judges.")
+    upstream: str | None = Field(None, description="Default: the first upstream that takes the model.")
+    api_key_env: str | None = Field(
+        None, description="The judge's key, where its upstream holds none. Default: the provider's usual variable."
+    )
+    timeout: Seconds = Field(120, description="Seconds for one question to the judge.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"model": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _names_a_judge(self) -> Self:
+        if self.model is None:
+            raise ValueError("name the judge with `model`")
+        return self
+
+
+class EvaluatorSettings(Settings):
+    """Any further key is an option of the evaluator."""
+
+    model_config = ConfigDict(extra="allow")
+    name: str = Field(description="A built-in evaluator, or `module:Class`.")
+    label: str | None = Field(None, description="The name on its scores, to use one evaluator twice.")
+    judge: JudgeSettings | None = Field(None, description="Its own judge. Default: `evaluation.judge`.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+
+class RateOverride(Settings):
+    model: str | None = Field(None, description="A glob for the requested model.")
+    tags: dict[str, str] = Field({}, description="Tags that the call must have.")
+    sample_rate: Share = Field(description="The rate for such calls.")
+
+
+class ContextPattern(Settings):
+    pattern: Pattern = Field(description="A regular expression with the groups `context` and, optionally, `question`.")
+    skip: bool = Field(False, description="Do not judge calls whose prompt matches.")
+
+    @model_validator(mode="after")
+    def _has_a_group(self) -> Self:
+        if not self.skip and not {"context", "question"} & self.pattern.groupindex.keys():
+            raise ValueError("the pattern needs a group (?P<context>...) or (?P<question>...), or `skip: true`")
+        return self
+
+
+class DailyLimit(Settings):
+    amount: Amount = Field(description="Judges stop for the rest of the UTC day when they have spent this.")
+    currency: Currency = Field("USD", description="The currency of the amount.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_amount(cls, value: Any) -> Any:
+        return value if isinstance(value, dict) else {"amount": value}
+
+
+class EvaluationSettings(Settings):
+    sample_rate: Share = Field(0, description="The share of answers to judge.")
+    overrides: list[RateOverride] = Field([], description="Other rates, by model or tag; the first match applies.")
+    capture_rate: Share = Field(0, description="The share of calls to keep whole, for `eval export`.")
+    judge: JudgeSettings | None = None
+    evaluators: Annotated[list[EvaluatorSettings], OneOrMore] = Field(
+        [EvaluatorSettings(name="relevancy")], description="Names, or `{name: ..., options}`."
+    )
+    context_patterns: list[ContextPattern] = Field([], description="How to find the context in your prompts.")
+    redact: Annotated[list[Pattern], OneOrMore] = Field([], description="What to blank out before text is stored.")
+    retention_days: float = Field(30, gt=0, le=36500, description="How long stored text is kept.")
+    concurrency: int = Field(4, ge=0, description="Answers judged at once. 0 leaves the work to `eval worker`.")
+    max_pending: int = Field(10_000, gt=0, description="Answers that may wait; older ones are skipped and counted.")
+    daily_limit: DailyLimit | None = None
+
+    @property
+    def judges_answers(self) -> bool:
+        rates = [self.sample_rate, *(override.sample_rate for override in self.overrides)]
+        return any(rates) or self.judge is not None or "evaluators" in self.model_fields_set

@@ -1,0 +1,31 @@
+"""Sentences and scripts of English and Chinese text."""
+
+import re
+
+HAN = re.compile("[\u3400-\u9fff]")
+_LETTER = re.compile(r"[^\W\d_]")
+_BREAK = re.compile(
+    r"""(?:[。！？]+[”’」』）)]*|[.!?]+["”’')]*(?=\s+[^a-z\s]|\s*$|\s*[\[［【]))"""
+    r"(?:[ \t]*[\[［【][^\[\]［］【】\n]{1,80}[\]］】](?!\())*|\n"
+)
+_ABBREVIATION = re.compile(
+    r"(?:\b(?:Mr|Mrs|Ms|Dr|Prof|St|Mt|No|Jr|Sr|Inc|Ltd|Co|Gen|Gov|Sen|Rev|vs|approx|e\.g|i\.e|[A-Z]"
+    r"|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)|^\s*\d{1,2})\.$"
+)
+
+
+def sentences(text: str) -> list[str]:
+    """A citation that follows the full stop stays with its sentence."""
+    found, start = [], 0
+    for end in _BREAK.finditer(text):
+        if end[0] == "." and _ABBREVIATION.search(text[max(start, end.end() - 12) : end.end()]):
+            continue
+        found.append(text[start : end.end()])
+        start = end.end()
+    return [sentence.strip() for sentence in (*found, text[start:]) if re.search(r"\w", sentence)]
+
+
+def is_chinese(text: str) -> bool:
+    # A character says about as much as three letters, and Chinese prose is full of Latin names.
+    sample = text[:4000]
+    return len(HAN.findall(sample)) * 5 > len(_LETTER.findall(sample))

@@ -1,0 +1,22 @@
+"""OpenAI's legacy completions. Replies have the shape of chat's, with text in place of a message."""
+
+from tallygate.proxy.dialects.chat import Chat
+from tallygate.proxy.dialects.prompt import Prompt
+from tallygate.proxy.dialects.reply import Reply
+from tallygate.proxy.wire_json import Json
+
+
+class Completions(Chat):
+    name = "completions"
+    path_end = "/completions"
+    operation = "text_completion"
+    prompt_field = "prompt"
+    output_cap_fields = ("max_tokens",)
+
+    def read_prompt(self, body: Json) -> Prompt:
+        prompt = Prompt()
+        prompt.add_inputs(body.get("prompt"))
+        return prompt
+
+    def _read_output(self, choice: Json, reply: Reply) -> None:
+        reply.add(choice.get("text"), reply.other_output if choice.get("index") else reply.answer)

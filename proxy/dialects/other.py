@@ -1,0 +1,37 @@
+"""Every other path: models, files, images, audio, rerank. They pass through, and are metered if they report usage."""
+
+import math
+import re
+
+from tallygate.accounting.call import Usage
+from tallygate.proxy.dialects.base import Dialect
+from tallygate.proxy.dialects.reply import Reply
+from tallygate.proxy.wire_json import Json, as_count, as_object
+
+_COUNTS_ONLY = re.compile(r"/(count_tokens|input_tokens|tokenize|detokenize|cancel)/?$")
+_SPENDS_WITHOUT_A_MODEL = re.compile(r"/(images|audio|videos|batches|rerank)\b")
+
+
+class Other(Dialect):
+    name = "other"
+    path_end = ""
+    operation = "other"
+    generates = False
+
+    def may_be_billed(self, method: str, path: str, model: str | None) -> bool:
+        if method != "POST" or _COUNTS_ONLY.search(path):
+            return False
+        return model is not None or bool(_SPENDS_WITHOUT_A_MODEL.search(path))
+
+    def read_reply(self, body: Json, reply: Reply) -> None:
+        super().read_reply(body, reply)
+        if reply.native_usage is None:
+            reply.set_usage(as_object(body.get("meta")).get("tokens"))  # rerankers in Cohere's style
+
+    def read_usage(self, native: Json) -> Usage | None:
+        seconds = native.get("seconds")
+        if type(seconds) is float and math.isfinite(seconds):
+            seconds = math.ceil(seconds)
+        if native.get("type") == "duration" and (count := as_count(seconds)) is not None:
+            return Usage(extra_units={"audio_seconds": count})
+        return super().read_usage(native)

@@ -1,0 +1,113 @@
+"""OpenAI Responses."""
+
+from collections import Counter
+
+from tallygate.accounting.storable import label
+from tallygate.proxy.dialects.base import Dialect
+from tallygate.proxy.dialects.prompt import Prompt, system_opening, tool_call
+from tallygate.proxy.dialects.reply import Reply
+from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text
+
+_CLOSING_EVENTS = frozenset({"response.completed", "response.incomplete", "response.failed", "response.cancelled"})
+_TOOL_CALLS = frozenset({"function_call", "custom_tool_call"})
+_CLIENT_TOOLS = frozenset({"computer_call", "shell_call", "local_shell_call", "apply_patch_call"})
+_TOOL_RESULTS = frozenset({"function_call_output", "custom_tool_call_output"})
+
+
+class Responses(Dialect):
+    name = "responses"
+    path_end = "/responses"
+    operation = "chat"
+    prompt_field = "input"
+    output_cap_fields = ("max_output_tokens",)
+
+    def system_opening(self, body: Json) -> str:
+        return as_text(body.get("instructions")) or system_opening(body.get("input"))
+
+    def server_trims(self, body: Json) -> bool:
+        return body.get("truncation") == "auto" or bool(body.get("context_management"))
+
+    def read_prompt(self, body: Json) -> Prompt:
+        held_by_server = ("previous_response_id", "conversation", "prompt")
+        prompt = Prompt(has_unseen_parts=any(body.get(name) for name in held_by_server))
+        items = body.get("input")
+        if type(items) is str:
+            prompt.add("user", items)
+        for position, item in enumerate(map(as_object, items if type(items) is list else ())):
+            _read_item(item, position, prompt)
+        if instructions := body.get("instructions"):
+            prompt.add("system", instructions)
+            prompt.turns.insert(0, prompt.turns.pop())
+        prompt.add_tools(body.get("tools"))
+        return prompt
+
+    def read_reply(self, body: Json, reply: Reply) -> None:
+        super().read_reply(body, reply)
+        status = label(body.get("status"))
+        reply.unfinished = status in ("queued", "in_progress")
+        if reply.unfinished:
+            reply.native_usage, reply.usage_is_final = None, False
+            return
+        reply.finish_reason = label(as_object(body.get("incomplete_details")).get("reason")) or status
+        if status == "failed":
+            reply.fail(body.get("error"))
+        if output := as_objects(body.get("output")):
+            _read_output(output, reply)
+
+    def read_event(self, event: Json, reply: Reply) -> bool:
+        kind = as_text(event.get("type"))
+        if kind == "response.output_text.delta":
+            reply.add(event.get("delta"), reply.answer)
+        elif kind == "response.refusal.delta":
+            reply.add_refusal(event.get("delta"))
+        elif kind.endswith(".delta"):
+            reply.add(event.get("delta"), reply.other_output)
+        elif kind == "response.output_item.added":
+            item = as_object(event.get("item"))
+            if as_text(item.get("type")) in _TOOL_CALLS:
+                reply.add_tool_call(as_count(event.get("output_index")), item.get("name"), item.get("call_id"), None)
+        elif kind in _CLOSING_EVENTS:
+            self.read_reply(as_object(event.get("response")), reply)
+            reply.closed, reply.unfinished = True, False
+            if kind == "response.failed":
+                reply.fail(None)
+        elif kind == "error" or event.get("error"):
+            reply.fail(event.get("error") or event)
+        elif response := as_object(event.get("response")):
+            reply.identify(response)
+            reply.unfinished = response.get("background") is True
+        return False
+
+
+def _read_item(item: Json, position: int, prompt: Prompt) -> None:
+    kind = as_text(item.get("type"))
+    if kind in _TOOL_CALLS:
+        call = tool_call(item.get("name"), item.get("arguments", item.get("input")), item.get("call_id"))
+        prompt.add("assistant", None, position, tool_calls=(call,))
+    elif kind in _TOOL_RESULTS:
+        prompt.add("tool", item.get("output"), position, tool_call_id=as_text(item.get("call_id")))
+    elif kind in ("", "message") and "role" in item:
+        prompt.add(as_text(item["role"]), item.get("content"), position)
+    else:
+        if kind == "compaction":  # it stands in for all that came before
+            prompt.turns.clear()
+        prompt.has_unseen_parts = True
+
+
+def _read_output(items: list[Json], reply: Reply) -> None:
+    """The final response holds all the output, so it replaces what the deltas built."""
+    reply.answer, reply.other_output, reply.tools, reply.characters = [], [], {}, 0
+    hosted: Counter[str] = Counter()
+    for place, item in enumerate(items):
+        kind = as_text(item.get("type"))
+        if kind in _TOOL_CALLS or kind in _CLIENT_TOOLS:
+            arguments = item.get("arguments", item.get("input", item.get("action")))
+            reply.add_tool_call(place, item.get("name") or kind.removesuffix("_call"), item.get("call_id"), arguments)
+        elif kind == "file_search_call":
+            hosted["file_search"] += 1
+        elif kind == "web_search_call" and as_object(item.get("action")).get("type") in (None, "search"):
+            hosted["web_search"] += 1  # opening or searching a page that was found is free
+        for part in as_objects(item.get("content")) + as_objects(item.get("summary")):
+            reply.add(part.get("text"), reply.answer if kind == "message" else reply.other_output)
+            reply.add_refusal(part.get("refusal"))
+    reply.hosted_tools = dict(hosted) or None

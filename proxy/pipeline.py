@@ -1,0 +1,120 @@
+"""The path of every call, from its arrival to the observers of its end."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from multidict import CIMultiDict
+
+from tallygate.accounting.call import Call
+from tallygate.accounting.journal import Journal
+from tallygate.accounting.storable import to_json
+from tallygate.proxy import headers
+from tallygate.proxy.attribution import attribute_from_headers
+from tallygate.proxy.closing import Closer, Sampler
+from tallygate.proxy.context_budget import ContextBudget
+from tallygate.proxy.dialects import MESSAGES, OTHER
+from tallygate.proxy.exchange import Client, ClientGone, Exchange, Incoming
+from tallygate.proxy.faults import Guard
+from tallygate.proxy.intake import read_request
+from tallygate.proxy.refusal import Refusal
+from tallygate.proxy.relay import Relay
+from tallygate.proxy.response_homes import ResponseHomes
+from tallygate.proxy.settings import Limits
+from tallygate.proxy.spans import Spans
+from tallygate.proxy.upstreams import Upstreams
+
+_PARSED_INLINE_BYTES = 1 << 20
+
+
+@dataclass
+class Pipeline:
+    upstreams: Upstreams
+    homes: ResponseHomes
+    limits: Limits
+    budget: ContextBudget
+    journal: Journal
+    closer: Closer
+    spans: Spans
+    sampler: Sampler | None
+    observers: Sequence[Callable[[Exchange], None]]
+    is_stopping: bool = False
+
+    async def handle(self, incoming: Incoming, client: Client) -> Call:
+        exchange = Exchange(incoming, client)
+        try:
+            try:
+                await self._admit(exchange)
+                await self._forward(exchange)
+            except Refusal as refusal:
+                await self._refuse(exchange, refusal)
+        except ClientGone:
+            await self._abandon(exchange)
+        except BaseException:
+            await self._abandon(exchange)
+            raise
+        finally:
+            self._observe(exchange)
+        return exchange.call
+
+    async def _admit(self, exchange: Exchange) -> None:
+        call, incoming, route = exchange.call, exchange.incoming, exchange.incoming.route
+        call.run_id, call.parent_call_id = incoming.run_id, incoming.parent.id if incoming.parent else None
+        if route.climbs:
+            raise Refusal(400, "invalid_path", "The path has a `..` segment, which Tallygate does not forward.")
+        attribute_from_headers(call, route.tags, incoming.headers, self.limits)
+        exchange.raw_body = await exchange.client.read()
+        with Guard(call, "reading"):
+            if len(exchange.raw_body) <= _PARSED_INLINE_BYTES:
+                read_request(exchange, self.limits)
+            else:
+                await asyncio.to_thread(read_request, exchange, self.limits)
+        name = route.upstream
+        if name is None and route.response_id and len(self.upstreams.by_name) > 1:
+            home = await self.homes.find(route.response_id)
+            name = home if home in self.upstreams.by_name else None
+        exchange.upstream = self.upstreams.choose(name, call.request_model)
+        call.upstream, call.provider = exchange.upstream.name, exchange.upstream.provider
+        with Guard(call, "context_check"):
+            await self.budget.check(exchange)
+
+    async def _forward(self, exchange: Exchange) -> None:
+        call, incoming = exchange.call, exchange.incoming
+        request_headers = headers.for_upstream(incoming.headers)
+        exchange.upstream.authorize(request_headers, incoming.route)
+        with Guard(call, "telemetry"):
+            self.spans.begin(exchange)
+            self.spans.pass_upstream(exchange, request_headers)
+        if self.sampler and call.kind == "app" and exchange.dialect.generates and exchange.body is not None:
+            with Guard(call, "sampling"):
+                exchange.keep = self.sampler.choose(call, incoming.headers.get("x-tallygate-evaluate"))
+        if not exchange.dialect.prompt_field:
+            call.billable = OTHER.may_be_billed(incoming.method, incoming.route.rest, call.request_model)
+        self.journal.began(call)
+        await Relay(exchange, self.limits, self.closer.book).run(request_headers)
+
+    async def _refuse(self, exchange: Exchange, refusal: Refusal) -> None:
+        call = exchange.call
+        call.status, call.error_code = refusal.status, refusal.code
+        if call.outcome == "interrupted":
+            call.outcome = "rejected"
+            with Guard(call, "telemetry"):
+                self.spans.begin(exchange)
+        await self.closer.book(exchange)
+        dialect = MESSAGES if "anthropic-version" in exchange.incoming.headers else exchange.dialect
+        reply_headers = CIMultiDict({"Content-Type": "application/json", **exchange.added_headers, **refusal.headers})
+        await exchange.client.send(refusal.status, reply_headers, to_json(dialect.word_error(refusal)))
+
+    async def _abandon(self, exchange: Exchange) -> None:
+        if not exchange.is_booked:
+            if exchange.call.outcome == "interrupted" and not self.is_stopping:
+                exchange.call.outcome = "client_abort"
+            await self.closer.book(exchange)
+
+    def _observe(self, exchange: Exchange) -> None:
+        call = exchange.call
+        if call.api == "responses" and call.response_id and call.upstream:
+            self.homes.remember(call.response_id, call.upstream)
+        for observer in self.observers:
+            with Guard(call, "telemetry"):
+                observer(exchange)

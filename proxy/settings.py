@@ -1,0 +1,79 @@
+"""Settings of the request path."""
+
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field
+
+from tallygate.accounting.settings import AnyCase, Currency, OneOrMore, Seconds, Settings
+
+
+def _http_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
+        raise ValueError("write a whole URL, such as https://api.openai.com/v1")
+    return parts._replace(path=parts.path.rstrip("/"), fragment="").geturl()
+
+
+def _without_credentials(url: str) -> str:
+    if urlsplit(url).username is not None:
+        raise ValueError("take the user name and password out of the URL, and use api_key_env")
+    return url
+
+
+def _variable_name(name: str) -> str:
+    if not name.isidentifier() or (len(name) > 30 and not name.isupper()):
+        raise ValueError("give the name of an environment variable, such as OPENAI_API_KEY, not the key itself")
+    return name
+
+
+HttpUrl = Annotated[str, AfterValidator(_http_url)]
+BaseUrl = Annotated[HttpUrl, AfterValidator(_without_credentials)]
+
+
+class ListenSettings(Settings):
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: int = Field(8400, ge=0, le=65535, description="0 takes any free port.")
+    shutdown_grace: float = Field(25, ge=0, description="Seconds that open calls get to finish after SIGTERM.")
+
+
+class Timeouts(Settings):
+    connect: Seconds = Field(10, description="Seconds to open a connection.")
+    first_byte: Seconds = Field(600, description="Seconds until the reply's body begins.")
+    idle: Seconds = Field(300, description="Seconds between two pieces of a reply.")
+    keep_alive: Seconds = Field(3, description="Seconds to keep an unused connection; less than the upstream does.")
+
+
+class UpstreamSettings(Settings):
+    base_url: BaseUrl = Field("https://api.openai.com/v1", description="Where `/v1/REST` goes, as `base_url/REST`.")
+    api_key_env: Annotated[str, AfterValidator(_variable_name)] | None = Field(
+        None, description="The variable that holds the provider's key. Left out, the caller's own key is passed on."
+    )
+    api_key_header: Annotated[Literal["authorization", "api-key", "x-api-key"], AnyCase] | None = Field(
+        None, description="The header for that key. Default: the one that the API expects."
+    )
+    provider: Annotated[str, AnyCase] | None = Field(
+        None, description="Whose table prices apply; `local` is free. Default: known from the host, else none."
+    )
+    currency: Currency | None = Field(None, description="What it bills in. Any but USD turns the price table off.")
+    models: Annotated[list[str], OneOrMore] = Field(["*"], description="Globs of the models that it takes.")
+    request_usage: bool = Field(True, description="Ask for usage on chat and completions streams.")
+    http_proxy: HttpUrl | None = Field(None, description="A forward proxy to reach it through.")
+    timeouts: Timeouts = Timeouts()
+
+
+class ContextSettings(Settings):
+    on_overflow: Annotated[Literal["reject", "warn", "trim"], AnyCase] = Field(
+        "reject", description="What to do with a request that is surely over its window."
+    )
+    reserve_output: int = Field(0, ge=0, description="Tokens to leave for the answer when a request sets no cap.")
+    margin: float = Field(0.2, ge=0, lt=1, description="The share by which an inexact count may be too high.")
+    download_vocabulary: bool = Field(True, description="Let tiktoken download a vocabulary that is not in its cache.")
+
+
+class Limits(Settings):
+    body_bytes: int = Field(64 << 20, gt=0, description="The largest request, and the largest whole reply to meter.")
+    json_depth: int = Field(200, gt=0, le=250, description="How deeply a request's JSON may nest.")
+    event_bytes: int = Field(16 << 20, gt=0, description="The largest stream event to meter.")
+    tags: int = Field(32, ge=0, description="Tags on one call.")
+    tag_length: int = Field(256, gt=0, le=512, description="Characters in a tag's name or value.")

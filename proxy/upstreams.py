@@ -1,0 +1,115 @@
+"""The providers that calls go to, and the choice between them."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from tallygate.accounting.catalog import matches
+from tallygate.accounting.errors import UserError
+from tallygate.proxy.dialects import MESSAGES
+from tallygate.proxy.headers import KEY_HEADERS
+from tallygate.proxy.refusal import Refusal
+from tallygate.proxy.routing import Route
+from tallygate.proxy.settings import UpstreamSettings
+
+HEADER_LINE_BYTES = 64 << 10
+
+
+class Upstream:
+    def __init__(self, name: str, settings: UpstreamSettings, provider: str | None, key: str | None) -> None:
+        self.name = name
+        self.settings = settings
+        self.provider = provider
+        self.base_url = URL(settings.base_url)
+        self.refuses_usage_option: set[str | None] = set()
+        self.url = lru_cache(maxsize=256)(self._url)
+        self._key = key
+        self._session: aiohttp.ClientSession | None = None
+
+    @property
+    def session(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            timeouts = self.settings.timeouts
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=timeouts.keep_alive),
+                timeout=aiohttp.ClientTimeout(total=None, connect=timeouts.connect),
+                # A shared jar would send one caller's cookies with the next caller's request.
+                cookie_jar=aiohttp.DummyCookieJar(),
+                skip_auto_headers=("Accept", "User-Agent", "Content-Type"),
+                proxy=self.settings.http_proxy,
+                max_line_size=HEADER_LINE_BYTES,
+                max_field_size=HEADER_LINE_BYTES,
+            )
+        return self._session
+
+    def authorize(self, headers: CIMultiDict[str], route: Route | None = None) -> None:
+        """Puts our key in place of the caller's, if we hold one."""
+        if self._key is None:
+            return
+        for name in KEY_HEADERS:
+            headers.popall(name, None)
+        name = self.settings.api_key_header or self._key_header(headers, route)
+        headers[name] = f"Bearer {self._key}" if name == "authorization" else self._key
+
+    async def close(self) -> None:
+        if self._session is not None:
+            await self._session.close()
+
+    def _key_header(self, headers: CIMultiDict[str], route: Route | None) -> str:
+        if (route and route.dialect is MESSAGES) or "anthropic-version" in headers:
+            return "x-api-key"
+        return "api-key" if self.provider == "azure" or (route and route.is_azure) else "authorization"
+
+    def _url(self, rest: str, query: str = "") -> URL:
+        base = self.base_url
+        return URL.build(
+            scheme=base.scheme,
+            authority=base.raw_authority,
+            path=base.raw_path.rstrip("/") + rest,
+            query_string="&".join(filter(None, (base.raw_query_string, query))),
+            encoded=True,
+        )
+
+
+def read_key(name: str, settings: UpstreamSettings, environment: Mapping[str, str]) -> str | None:
+    if settings.api_key_env is None:
+        return None
+    key = environment.get(settings.api_key_env, "").strip()
+    if not key:
+        raise UserError(
+            f"{settings.api_key_env} is not set; export it, or take api_key_env out of upstream {name!r} "
+            "to pass on each caller's own key"
+        )
+    if not (key.isascii() and key.isprintable()):
+        raise UserError(f"{settings.api_key_env} holds a character that no key has; copy the key again")
+    return key
+
+
+class Upstreams:
+    def __init__(self, upstreams: Sequence[Upstream]) -> None:
+        self.by_name = {upstream.name: upstream for upstream in upstreams}
+        self._taker = lru_cache(maxsize=1024)(self._find_taker)
+
+    def choose(self, name: str | None, model: str | None) -> Upstream:
+        if name is not None:
+            if name not in self.by_name:
+                known = ", ".join(self.by_name)
+                raise Refusal(404, "unknown_upstream", f"Tallygate has no upstream {name[:80]!r}; it has {known}.")
+            return self.by_name[name]
+        if (upstream := self._taker(model)) is None:
+            message = f"No upstream of Tallygate takes the model {model!r}; add it to the `models` of one."
+            raise Refusal(404, "model_not_found", message, param="model")
+        return upstream
+
+    async def close(self) -> None:
+        for upstream in self.by_name.values():
+            await upstream.close()
+
+    def _find_taker(self, model: str | None) -> Upstream | None:
+        for upstream in self.by_name.values():
+            if model is None or any(matches(model, glob) for glob in upstream.settings.models):
+                return upstream
+        return None

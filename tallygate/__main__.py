@@ -1,0 +1,3 @@
+from tallygate.cli import main
+
+main()

@@ -1,0 +1,56 @@
+"""Options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tallygate.accounting.connect import open_database
+from tallygate.accounting.database import Database
+from tallygate.accounting.selection_text import parse_selection
+from tallygate.config import Config, load_config
+
+Command = Callable[..., Any]
+
+
+def with_config(**overrides: str) -> Callable[[Command], Command]:
+    """Adds --config and --db, and passes `config`. `overrides` maps the command's own options to config keys."""
+
+    def decorate(command: Command) -> Command:
+        @click.option("--config", "file", type=Path, metavar="FILE", help="Default: config.yaml, if it is here.")
+        @click.option("--db", metavar="PATH_OR_URL", help="The ledger. Default: the config's.")
+        @functools.wraps(command)
+        def run(file: Path | None, db: str | None, **options: Any) -> Any:
+            values = {key: options.pop(option) for option, key in overrides.items()}
+            values["database"] = str(Path(db).expanduser().absolute()) if db and "://" not in db else db
+            return command(config=load_config(file, values), **options)
+
+        return run
+
+    return decorate
+
+
+def with_selection(command: Command) -> Command:
+    """Adds the options that choose calls, and passes `selection`."""
+
+    @click.option("--since", metavar="T", help="From this time on: 7d, 12h, 2026-06-01, or a timestamp.")
+    @click.option("--until", metavar="T", help="Before this time; a date means its first moment.")
+    @click.option("--tz", metavar="ZONE", help="For dates and periods, such as Asia/Shanghai. Default: UTC.")
+    @click.option("--where", multiple=True, metavar="DIM=VALUE", help="Such as tag:team=search. May be repeated.")
+    @functools.wraps(command)
+    def run(since: str | None, until: str | None, tz: str | None, where: tuple[str, ...], **options: Any) -> Any:
+        return command(selection=parse_selection(since, until, tz, where), **options)
+
+    return run
+
+
+with_format = click.option(
+    "--format", "form", type=click.Choice(["table", "json", "csv"], case_sensitive=False), default="table"
+)
+with_limit = click.option("--limit", type=click.IntRange(0, 10**15), default=20, help="Default: 20; 0 for all.")
+
+
+def existing_ledger(config: Config) -> Database:
+    return open_database(config.database_location, create=False)

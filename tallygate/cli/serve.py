@@ -1,0 +1,27 @@
+import click
+
+from tallygate.cli.options import with_config
+from tallygate.config import Config
+from tallygate.service.serving import serve
+
+
+@click.command("serve")
+@click.option("--upstream", metavar="URL", help="The base URL of the first upstream. Default: OpenAI.")
+@click.option("--host", help="Default: 127.0.0.1.")
+@click.option("--port", type=int, help="Default: 8400.")
+@click.option("--judge", metavar="MODEL", help="The model that judges sampled answers.")
+@click.option("--sample", type=float, metavar="RATE", help="The share of answers to judge, from 0 to 1.")
+@with_config(
+    upstream="upstreams.*.base_url",
+    host="listen.host",
+    port="listen.port",
+    judge="evaluation.judge.model",
+    sample="evaluation.sample_rate",
+)
+def command(config: Config) -> None:
+    """Run the proxy. Point your app's base URL at http://127.0.0.1:8400/v1.
+
+    \b
+    tallygate serve --upstream http://127.0.0.1:11434/v1
+    """
+    serve(config)

@@ -1,0 +1,153 @@
+"""The one config file, composed of each package's settings."""
+
+import difflib
+import typing
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import pydantic
+import yaml
+from pydantic import Field, model_validator
+
+from tallygate.accounting.errors import UserError
+from tallygate.accounting.settings import ModelSettings, Settings
+from tallygate.accounting.yaml_file import load_yaml
+from tallygate.evaluators.settings import EvaluationSettings
+from tallygate.proxy.settings import ContextSettings, Limits, ListenSettings, UpstreamSettings
+
+DEFAULT_FILE = Path("config.yaml")
+
+
+class Config(Settings):
+    listen: ListenSettings = ListenSettings()
+    database: str = Field("tallygate.db", min_length=1, description="A SQLite file, relative to this file.")
+    journal_dir: str | None = Field(
+        None, description="On storage that outlives the process. Default: beside the SQLite file, else this file."
+    )
+    upstreams: dict[str, UpstreamSettings] = Field(
+        {"main": UpstreamSettings()},
+        min_length=1,
+        description="By name. A call goes to the first that takes its model.",
+    )
+    models: dict[str, ModelSettings] = Field({}, description="By name or glob.")
+    context: ContextSettings = ContextSettings()
+    limits: Limits = Limits()
+    evaluation: EvaluationSettings = EvaluationSettings()
+
+    _folder: Path = pydantic.PrivateAttr(default_factory=Path.cwd)
+
+    @model_validator(mode="after")
+    def _names_known_upstreams(self) -> Self:
+        named = [(f"models.{name}.price", rule.upstream) for name, model in self.models.items() for rule in model.price]
+        judges = [self.evaluation.judge, *(spec.judge for spec in self.evaluation.evaluators)]
+        for where, name in [*named, *(("the judge", judge.upstream) for judge in judges if judge)]:
+            if name and name not in self.upstreams:
+                raise ValueError(f"{where} names the upstream {name!r}; use one of {', '.join(self.upstreams)}")
+        return self
+
+    @property
+    def folder(self) -> Path:
+        """What relative paths are relative to."""
+        return self._folder
+
+    @property
+    def database_location(self) -> str:
+        return self.database if "://" in self.database else str(self.path(self.database))
+
+    @property
+    def journal_path(self) -> Path:
+        if self.journal_dir:
+            return self.path(self.journal_dir)
+        if "://" in self.database:
+            return self.path("tallygate.journal")
+        # Named after the ledger, so that two ledgers in one folder never adopt each other's calls.
+        ledger = self.path(self.database)
+        return ledger.with_name(ledger.name.removesuffix(".db") + ".journal")
+
+    def path(self, relative: str) -> Path:
+        return self._folder / Path(relative).expanduser()
+
+
+def load_config(file: Path | None, overrides: dict[str, Any] | None = None) -> Config:
+    """`overrides` come from the command line, and map dotted keys to values; None means not given."""
+    if file is None and DEFAULT_FILE.exists():
+        file = DEFAULT_FILE
+    values = (_read(file) if file else None) or {}
+    if not isinstance(values, dict):
+        raise UserError(f"{file}: the config must be keys and values, such as `database: tallygate.db`")
+    config = _validated(values, str(file))
+    if given := {key: value for key, value in (overrides or {}).items() if value is not None}:
+        for dotted, value in given.items():
+            _override(values, dotted, value, config)
+        config = _validated(values, "the command line")
+    config._folder = file.absolute().parent if file else Path.cwd()
+    return config
+
+
+def _read(file: Path) -> Any:
+    try:
+        return load_yaml(file.read_bytes())
+    except OSError as error:
+        raise UserError(f"cannot read the config {file}: {error.strerror}; check --config") from error
+    except yaml.YAMLError as error:
+        raise UserError(f"{file}: {error}") from error
+
+
+def _override(values: dict[str, Any], dotted: str, value: Any, config: Config) -> None:
+    """`*` stands for the first upstream."""
+    *parents, last = (next(iter(config.upstreams)) if key == "*" else key for key in dotted.split("."))
+    for key in parents:
+        section = dict(values[key]) if isinstance(values.get(key), dict) else {}
+        values[key], values = section, section
+    values[last] = value
+
+
+def _validated(values: dict[str, Any], source: str) -> Config:
+    try:
+        return Config.model_validate(values)
+    except pydantic.ValidationError as failure:
+        errors = failure.errors()
+        # A misspelt key also leaves a required one missing; the misspelling is the cause.
+        error = next((error for error in errors if error["type"] == "extra_forbidden"), errors[0])
+        raise UserError(f"{source}: {_explain(error)}") from None
+
+
+def _explain(error: Any) -> str:
+    place = error["loc"]
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+    if error["type"] == "extra_forbidden":
+        nearest = difflib.get_close_matches(str(place[-1]).lower(), _keys_at(place[:-1]), n=1, cutoff=0)
+        # YAML reads {input: 2,5} as two keys.
+        hint = "write numbers with a point and no comma" if str(place[-1]).isdigit() else f"did you mean {nearest[0]}?"
+        return f"unknown key {key}; {hint}"
+    if error["type"] == "invalid_key":
+        return f"unknown key {place[-1]} in {key.rpartition('[')[0]}; write numbers with a point and no comma"
+    if error["type"] in ("model_type", "dict_type"):
+        return f"{key} must be keys and values; see docs/config.md"
+    message = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    shown = error["input"]
+    is_secret = any(word in key for word in ("key", "url", "database", "proxy"))
+    if isinstance(shown, str | int | float) and not is_secret:
+        key += f" is {shown!r}"
+    return f"{key}: {message}" if key else str(message)
+
+
+def _keys_at(place: Sequence[str | int]) -> list[str]:
+    kind: type[Settings] = Config
+    is_name = False
+    for part in place:
+        if isinstance(part, int) or is_name:
+            is_name = False
+            continue
+        annotation = kind.model_fields[part].annotation
+        is_name = typing.get_origin(annotation) is dict
+        kind = next(settings_within(annotation))
+    return [field.alias or name for name, field in kind.model_fields.items()]
+
+
+def settings_within(annotation: Any) -> Iterator[type[Settings]]:
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from settings_within(argument)

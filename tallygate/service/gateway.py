@@ -1,0 +1,90 @@
+"""The pipeline with its books, ready to take calls from a socket or from the product's own judges."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from types import TracebackType
+from typing import Self
+
+from tallygate.accounting.bookkeeper import Bookkeeper
+from tallygate.accounting.call_store import CallStore
+from tallygate.accounting.connect import open_database
+from tallygate.accounting.journal import Journal
+from tallygate.accounting.ledger import Ledger
+from tallygate.config import Config
+from tallygate.evaluators.sampler import Sampler
+from tallygate.proxy.closing import Closer
+from tallygate.proxy.context_budget import ContextBudget
+from tallygate.proxy.metrics import CallMetrics, Metric, Point
+from tallygate.proxy.pipeline import Pipeline
+from tallygate.proxy.response_homes import ResponseHomes
+from tallygate.proxy.spans import Spans
+from tallygate.proxy.upstreams import Upstream, Upstreams, read_key
+from tallygate.proxy.vocabulary import Vocabularies
+from tallygate.proxy.windows import Windows
+from tallygate.service.prices import Prices
+from tallygate.service.telemetry import Telemetry
+
+
+class Gateway:
+    """Building it checks the config and changes nothing; entering it starts the books."""
+
+    def __init__(self, config: Config, *, require_keys: bool = True) -> None:
+        self.config = config
+        self.prices = Prices.of(config)
+        self.upstreams = Upstreams([self._upstream(name, require_keys) for name in config.upstreams])
+        self.vocabularies = Vocabularies(config.context.download_vocabulary)
+        self.windows = Windows(self.prices.catalog)
+        self.metric_sources: list[Callable[[], list[Metric]]] = []
+        self.on_work_for_judges: Callable[[], None] = lambda: None
+
+    async def __aenter__(self) -> Self:
+        self.database = open_database(self.config.database_location)
+        self.telemetry = Telemetry(self.metrics)
+        self.journal = Journal(self.config.journal_path)
+        ledger = Ledger(self.database, self.prices.pricer)
+        self.bookkeeper = Bookkeeper(self.journal, ledger, lambda: self.on_work_for_judges())
+        self.pipeline = self._pipeline()
+        self.bookkeeper.start()
+        return self
+
+    async def __aexit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        await self.upstreams.close()
+        await asyncio.to_thread(self.bookkeeper.stop)
+        self.telemetry.shutdown()
+        self.database.close()
+
+    def metrics(self) -> list[Metric]:
+        return [metric for source in self.metric_sources for metric in source()]
+
+    def _upstream(self, name: str, require_key: bool) -> Upstream:
+        settings = self.config.upstreams[name]
+        is_set = settings.api_key_env and os.environ.get(settings.api_key_env, "").strip()
+        key = read_key(name, settings, os.environ) if require_key or is_set else None
+        return Upstream(name, settings, self.prices.providers[name], key)
+
+    def _pipeline(self) -> Pipeline:
+        config, evaluation = self.config, self.config.evaluation
+        budget = ContextBudget(config.context, self.windows, self.prices.catalog, self.vocabularies)
+        sampler = Sampler(evaluation) if evaluation.judges_answers or evaluation.capture_rate else None
+        spans, call_metrics = Spans(self.telemetry.tracer, self.telemetry.content_mode), CallMetrics()
+        self.metric_sources += [call_metrics.collect, self._losses]
+        return Pipeline(
+            upstreams=self.upstreams,
+            homes=ResponseHomes(CallStore(self.database).upstream_of_response),
+            limits=config.limits,
+            budget=budget,
+            journal=self.journal,
+            closer=Closer(self.journal, self.prices.pricer, budget, sampler),
+            spans=spans,
+            sampler=sampler,
+            observers=[spans.end, call_metrics.observe],
+        )
+
+    def _losses(self) -> list[Metric]:
+        counts = {
+            "tallygate.calls.lost": ("Calls that could be written nowhere", self.journal.lost_calls),
+            "tallygate.calls.set_aside": ("Calls that the database refused", self.bookkeeper.set_aside),
+            "tallygate.spans.dropped": ("Spans that no collector took", self.telemetry.dropped_spans),
+        }
+        return [Metric(name, "counter", "", about, [Point({}, count)]) for name, (about, count) in counts.items()]

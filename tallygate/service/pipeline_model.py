@@ -1,0 +1,92 @@
+"""A chat model reached through the proxy's own pipeline, so that its calls are routed, priced and traced."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from multidict import CIMultiDict
+
+from tallygate.evaluators.chat_model import ChatReply, Errand, ModelError, current_errand
+from tallygate.proxy import wire_json
+from tallygate.proxy.dialects.base import Dialect
+from tallygate.proxy.dialects.reply import Reply
+from tallygate.proxy.exchange import Incoming
+from tallygate.proxy.routing import find_route
+from tallygate.service.gateway import Gateway
+
+
+class _InProcessClient:
+    def __init__(self, body: bytes) -> None:
+        self._request = body
+        self.status = 502
+        self.body = b""
+
+    async def read(self) -> bytes:
+        return self._request
+
+    async def send(self, status: int, headers: CIMultiDict[str], body: bytes) -> None:
+        self.status, self.body = status, body
+
+    async def start(self, status: int, headers: CIMultiDict[str]) -> None:
+        self.status = status
+
+    async def write(self, data: bytes) -> None:
+        self.body += data
+
+    async def end(self) -> None:
+        pass
+
+    def break_off(self) -> None:
+        self.status = 502
+
+
+class PipelineModel:
+    def __init__(self, gateway: Gateway, name: str, upstream: str, key: str | None, timeout: float) -> None:
+        self.name = name
+        self.upstream = upstream
+        self._gateway = gateway
+        self._key = key
+        self._timeout = timeout
+
+    async def complete(self, request: Mapping[str, Any]) -> ChatReply:
+        return await self.call("/chat/completions", request, {})
+
+    async def call(self, path: str, request: Mapping[str, Any], extra_headers: Mapping[str, str]) -> ChatReply:
+        route = find_route("POST", f"/v1{path}")
+        assert route
+        headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "tallygate"})
+        if is_anthropic := route.dialect.name == "messages":
+            headers["anthropic-version"] = "2023-06-01"
+        if self._key:
+            headers.update({"x-api-key": self._key} if is_anthropic else {"Authorization": f"Bearer {self._key}"})
+        headers.update(extra_headers)
+        errand = current_errand.get() or Errand()
+        route = route._replace(upstream=self.upstream)
+        incoming = Incoming("POST", route, "", headers, errand.kind, errand.parent, errand.run_id)
+        client = _InProcessClient(json.dumps({**request, "model": self.name}).encode())
+        try:
+            async with asyncio.timeout(self._timeout):
+                errand.calls.append(await self._gateway.pipeline.handle(incoming, client))
+        except TimeoutError:
+            raise ModelError(504, f"{self.name} gave no answer in {self._timeout:g} s") from None
+        return _read(route.dialect, client.status, client.body)
+
+
+def _read(dialect: Dialect, status: int, data: bytes) -> ChatReply:
+    try:
+        body = wire_json.parse(data)
+    except wire_json.TooDeep:
+        body = None
+    reply = Reply()
+    dialect.read_reply(body or {}, reply)
+    if status >= 300 or body is None or reply.error_code:
+        error = (body or {}).get("error") or body
+        message = wire_json.compact(wire_json.as_object(error).get("message") or error or data.decode(errors="replace"))
+        # A provider quotes the key that it refuses.
+        message = "the key was refused" if status == 401 else message[:500]
+        raise ModelError(status if status >= 300 else 502, message, reply.error_code)
+    choice = next(iter(wire_json.as_objects(body.get("choices"))), {})
+    logprobs = wire_json.as_objects(wire_json.as_object(choice.get("logprobs")).get("content"))
+    refused = reply.refused or reply.finish_reason == "content_filter"
+    return ChatReply("".join(reply.answer), reply.finish_reason, logprobs or None, reply.tool_calls(), refused)

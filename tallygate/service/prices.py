@@ -1,0 +1,39 @@
+"""Builds pricing from the config."""
+
+import difflib
+from dataclasses import dataclass
+
+from tallygate.accounting.catalog import Catalog
+from tallygate.accounting.errors import UserError
+from tallygate.accounting.price_table import PriceTable
+from tallygate.accounting.pricing import LOCAL_PROVIDER, Pricer
+from tallygate.config import Config
+from tallygate.proxy.settings import UpstreamSettings
+
+
+@dataclass(frozen=True)
+class Prices:
+    catalog: Catalog
+    table: PriceTable
+    pricer: Pricer
+    providers: dict[str, str | None]
+    """By upstream."""
+
+    @classmethod
+    def of(cls, config: Config) -> "Prices":
+        catalog, table = Catalog(config.models), PriceTable()
+        currencies = {name: upstream.currency for name, upstream in config.upstreams.items() if upstream.currency}
+        providers = {name: _provider(name, upstream, table) for name, upstream in config.upstreams.items()}
+        return cls(catalog, table, Pricer(catalog, table, currencies), providers)
+
+
+def _provider(name: str, upstream: UpstreamSettings, table: PriceTable) -> str | None:
+    if upstream.provider is None:
+        return table.provider_at(upstream.base_url)
+    if upstream.provider == LOCAL_PROVIDER:
+        return LOCAL_PROVIDER
+    if known := table.provider_named(upstream.provider):
+        return known
+    nearest = difflib.get_close_matches(upstream.provider, [*table.provider_ids(), LOCAL_PROVIDER], n=1)
+    hint = f"did you mean {nearest[0]}?" if nearest else "use `local` if it is free, or leave it out and set prices"
+    raise UserError(f"upstreams.{name}.provider: the price table has no provider {upstream.provider!r}; {hint}")

@@ -1,0 +1,92 @@
+import os
+import socket
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import vocabulary
+from tests.support.collector import Collector
+from tests.support.process import Project, Proxy
+from tests.support.provider import Provider
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# Nothing in the developer's shell may send a test's traffic elsewhere.
+for name in list(os.environ):
+    if name.startswith(("OTEL_", "OPENAI_", "ANTHROPIC_", "LANGCHAIN_", "LANGSMITH_")) or name.endswith("_API_KEY"):
+        del os.environ[name]
+os.environ |= {
+    "TIKTOKEN_CACHE_DIR": vocabulary.unpacked(),
+    "NO_PROXY": "127.0.0.1,localhost",
+    "PYTHONPATH": str(Path(__file__).parents[1]),
+}
+
+
+@pytest.fixture(scope="module")
+def module_provider():
+    with closing(Provider()) as provider:
+        yield provider
+
+
+@pytest.fixture
+def provider(module_provider):
+    module_provider.reset()
+    return module_provider
+
+
+@pytest.fixture(scope="module")
+def second_provider():
+    with closing(Provider()) as provider:
+        yield provider
+
+
+@pytest.fixture(scope="module")
+def collector():
+    with closing(Collector()) as collector:
+        yield collector
+
+
+@pytest.fixture(scope="session")
+def closed_port():
+    """A port of our own on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+def _factory(stack, tmp_path_factory, provider):
+    def make(config=None, env=None, *, serve=True):
+        defaults = {
+            "listen": {"port": 0},
+            "database": "tallygate.db",
+            "upstreams": {"main": {"base_url": provider.url, "provider": "openai"}},
+        }
+        made = (Proxy if serve else Project)(tmp_path_factory.mktemp("project"), defaults | (config or {}), env)
+        stack.callback(made.close)
+        return made.start() if serve is True else made
+
+    return make
+
+
+@pytest.fixture
+def launch(tmp_path_factory, provider):
+    """Starts a proxy for one test. With serve=False it only makes the folder; with "later", it is not yet started."""
+    with ExitStack() as stack:
+        yield _factory(stack, tmp_path_factory, provider)
+
+
+@pytest.fixture(scope="module")
+def launch_shared(tmp_path_factory, module_provider):
+    with ExitStack() as stack:
+        yield _factory(stack, tmp_path_factory, module_provider)
+
+
+@pytest.fixture(scope="module")
+def proxy(launch_shared, request):
+    """One proxy for a whole module, with the module's CONFIG."""
+    return launch_shared(getattr(request.module, "CONFIG", None))
