@@ -8,7 +8,8 @@ from tests.support import replies
 CONTRACT = """id kind api upstream provider request_model model service_tier response_id stream status outcome
 error_code flags prompt_tokens completion_tokens total_tokens cache_read_tokens cache_write_tokens reasoning_tokens
 tool_calls tool_names native_usage usage_source cost currency cost_source started_at first_token_at completed_at
-ttft_ms duration_ms user session key tags prompt_hash trace_id span_id parent_call_id run_id sample_probability forced"""
+ttft_ms duration_ms user session key tags prompt_hash trace_id span_id parent_call_id run_id
+sample_probability forced"""
 CONFIG = {
     "models": {"free": {"price": {"input": 0, "output": 0}}, "yuan": {"price": {"currency": "CNY", "per_call": 2}}}
 }
