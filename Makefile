@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-real lint
+.PHONY: run test test-real lint bench fuzz
 
 run: $(VENV)/.run
 	$(BIN)/tallygate serve $(ARGS)
@@ -18,6 +18,13 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+fuzz: $(VENV)/.dev
+	$(BIN)/python -m pip install -q atheris
+	$(BIN)/python -m tests.fuzz_readers -max_total_time=600 -timeout=5 $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

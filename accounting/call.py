@@ -23,6 +23,8 @@ class Usage(Struct, omit_defaults=True, gc=False):
     charge: str | None = None
     charge_currency: str | None = None
     consistent: bool = True
+    is_only_total: bool = False
+    """The provider gave one number, which stands in `prompt`."""
 
 
 class CostLine(Struct, gc=False):

@@ -60,7 +60,8 @@ def unpriced_models(database: Database, selection: Selection) -> list[Record]:
     where, params = selection.where(database)
     rows = database.query(
         f"SELECT upstream, provider, model, COUNT(*) FROM calls WHERE {where} AND cost IS NULL "
-        "AND completed_at IS NOT NULL AND outcome <> 'pending' AND model IS NOT NULL GROUP BY 1, 2, 3 ORDER BY 4 DESC",
+        "AND (usage_source <> 'none' OR api = 'other' AND outcome = 'ok') AND model IS NOT NULL "
+        "GROUP BY 1, 2, 3 ORDER BY 4 DESC",
         params,
     )
     return [dict(zip(("upstream", "provider", "model", "calls"), row, strict=True)) for row in rows]

@@ -51,6 +51,9 @@ class PriceTable:
     def provider_at(self, base_url: str) -> str | None:
         return next((provider.id for provider in self._providers if re.match(provider.api_pattern, base_url)), None)
 
+    def knows(self, provider: str, model: str) -> bool:
+        return self._find(provider, model) is not None
+
     def context_window(self, provider: str, model: str) -> int | None:
         found = self._find(provider, model)
         return found[0].context_window if found else None

@@ -30,7 +30,7 @@ class Pricer:
         call.cost = call.currency = call.cost_source = call.price_version = call.cache_savings = None
         call.cost_lines = ()
         if call.flags:
-            call.unflag("price_incomplete")
+            call.unflag("price_incomplete", "tokens_not_priced")
         if not call.billable:
             call.cost = "0"
             return
@@ -44,6 +44,8 @@ class Pricer:
         elif rates and billed:
             call.cost, call.cost_lines = money.rounded(billed[0]), tuple(billed[1])
             call.currency, call.cost_source, call.price_version = rates.currency, rates.source, rates.version
+            if call.total_tokens and rates.by_unit.keys() == {"tool_call"}:
+                call.flag("tokens_not_priced")
         elif rates and call.usage_source != "none":
             call.flag("price_incomplete")
         if rates and billed and rates.currency == call.currency and (call.cache_read_tokens or call.cache_write_tokens):

@@ -56,7 +56,7 @@ def _hour_ranges(value: Any) -> list[tuple[str, str]]:
     if isinstance(value, list) and len(value) == 2 and all(type(hour) is int for hour in value):
         value = [value]
     ranges = []
-    for item in value.split(",") if isinstance(value, str) else _as_list(value):
+    for item in _comma_list(value):
         text = "-".join(map(str, item)) if isinstance(item, list) else str(item)
         found = re.fullmatch(r"\s*(\d\d?)(?::([0-5]\d))?\s*[-–]\s*(\d\d?)(?::([0-5]\d))?\s*", text)
         if not found or max(int(found[1]), int(found[3])) > 24:
@@ -65,17 +65,35 @@ def _hour_ranges(value: Any) -> list[tuple[str, str]]:
     return ranges
 
 
+def _whole_number(value: Any) -> Any:
+    """YAML reads 1e6 and 128,000 as text."""
+    if isinstance(value, str) and re.fullmatch(r"\d{1,3}(,\d{3})+|\d+[eE]\+?\d", value.strip()):
+        return int(Decimal(value.replace(",", "")))
+    return value
+
+
+def _percentage(value: Any) -> Any:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?%", value.strip()) if isinstance(value, str) else None
+    return float(Decimal(found[1]) / 100) if found else value
+
+
+def _comma_list(value: Any) -> Any:
+    return value.split(",") if isinstance(value, str) else _as_list(value)
+
+
+Count = Annotated[int, BeforeValidator(_whole_number)]
+Names = Annotated[list[str], BeforeValidator(_comma_list)]
 OneOrMore = BeforeValidator(_as_list)
 AnyCase = BeforeValidator(_lower)
 Currency = Annotated[str, AfterValidator(_currency)]
 Amount = Annotated[Decimal, Field(ge=0, le=10**9, allow_inf_nan=False)]
-Share = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[float, BeforeValidator(_percentage), Field(ge=0, le=1)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class PriceRule(Settings):
     currency: Currency | None = Field(None, description="Default: the upstream's currency, else USD.")
-    per: int = Field(1_000_000, gt=0, description="How many tokens the token rates are for.")
+    per: Count = Field(1_000_000, gt=0, description="How many tokens the token rates are for.")
     input: Amount | None = Field(None, description="Rate for prompt tokens.")
     output: Amount | None = Field(None, description="Rate for completion tokens, reasoning included.")
     cache_read: Amount | None = Field(None, description="Rate for tokens read from the cache. Default: `input`.")
@@ -83,7 +101,7 @@ class PriceRule(Settings):
     cache_write_1h: Amount | None = Field(None, description="Rate for one-hour writes. Default: `cache_write`.")
     per_call: Amount | None = Field(None, description="Added for each call.")
     per_tool_call: Amount | None = Field(None, description="Added for each tool call that the model asks for.")
-    above_prompt_tokens: int | None = Field(None, ge=0, description="Applies only to prompts longer than this.")
+    above_prompt_tokens: Count | None = Field(None, ge=0, description="Applies only to prompts longer than this.")
     start: Annotated[str, BeforeValidator(_moment)] | None = Field(
         None, alias="from", description="Applies from this date or time on; UTC unless it has an offset."
     )
@@ -101,7 +119,7 @@ class PriceRule(Settings):
 
 
 class ModelSettings(Settings):
-    context_window: int | None = Field(None, gt=0, description="Tokens that the prompt and the output may fill.")
+    context_window: Count | None = Field(None, gt=0, description="Tokens that the prompt and the output may fill.")
     price: Annotated[list[PriceRule], OneOrMore] = Field(
         [], description="One rule, or a list of which the first that matches applies."
     )

@@ -112,7 +112,8 @@ class Worker:
                     material if isinstance(material, EvaluationResponse) else await self._ask(seat, call, material)
                 )
             except ModelError as error:
-                self._warn_once(f"the judge {seat.judge_name} answered {error.status}; see `tallygate doctor`")
+                mend = "set api_key_env on its upstream" if error.status == 401 else "run `tallygate doctor`"
+                self._warn_once(f"the judge {seat.judge_name} answered {error.status}; {mend}")
                 if error.is_temporary and job.attempts + 1 < _ATTEMPTS:
                     is_done = False
                     continue

@@ -74,10 +74,15 @@ class Closer:
         tokenizer = self._budget.tokenizer(exchange)
         if not tokenizer.has_vocabulary:
             call.flag("no_vocabulary")
-        if not usage.prompt:
+        total = usage.prompt if usage.is_only_total else None
+        if total or not usage.prompt:
             usage.prompt = call.counted_prompt_tokens or self._budget.measure(exchange).total
             if exchange.prompt.has_unseen_parts:
                 call.flag("estimate_incomplete")
+        if total:
+            usage.prompt = min(usage.prompt, total)
+            usage.completion = total - usage.prompt
+            return usage
         text = reply.output_text()
         counted = tokenizer.count(text)
         if reply.characters > len(text) > 0:
@@ -156,7 +161,7 @@ def _may_be_billed(exchange: Exchange, usage: Usage | None) -> bool:
 def _is_whole(usage: Usage, exchange: Exchange) -> bool:
     reply, generates = exchange.reply, exchange.dialect.generates
     if not generates:
-        return True
+        return bool(usage.prompt) or exchange.dialect is OTHER
     is_final = reply.usage_is_final or (exchange.call.outcome == "ok" and not reply.error_code)
     # Some servers fill in zeros where they do not count.
     is_placeholder = reply.has_output and not usage.prompt and not usage.completion

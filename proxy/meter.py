@@ -68,7 +68,7 @@ class StreamMeter:
         with self._guard:
             name, data = sse.fields(event)
             if data.startswith(b"[DONE]"):
-                self._reply.closed = self._reply.closed or self._exchange.reply_dialect.closes_with_done
+                self._reply.closed = True
                 return True
             body = _parse(data) if data else None
             if name.startswith(b"error"):

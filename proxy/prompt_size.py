@@ -57,6 +57,7 @@ def _turn_tokens(turn: Turn, model: str, tokenizer: Tokenizer) -> int:
 
 def _tool_tokens(tool: Tool, tokenizer: Tokenizer) -> int:
     heading = 7 + tokenizer.count(f"{tool.name}:{tool.description.removesuffix('.')}")
+    heading += tokenizer.count(as_text(tool.parameters.get("description")))
     return heading + (3 if tool.parameters.get("properties") else 0) + _schema_tokens(tool.parameters, tokenizer)
 
 

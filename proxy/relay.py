@@ -95,16 +95,25 @@ class Relay:
             await self._pass_through(response, [])
         elif status >= 400:
             await self._whole(response, *await self._read(response))
-        elif "event-stream" in content_type or (exchange.call.stream and exchange.dialect.generates and not is_json):
+        elif "event-stream" in content_type:
             await self._stream(response)
+        elif exchange.call.stream and exchange.dialect.generates:
+            # Some servers mislabel a stream, and some answer a request for one with a whole reply.
+            first = await response.content.readany()
+            if first.lstrip().startswith((b"data:", b"event:", b":")) or not (
+                is_json or first.lstrip().startswith(b"{")
+            ):
+                await self._stream(response, first)
+            else:
+                await self._whole(response, *await self._read(response, first))
         elif exchange.dialect.prompt_field or (is_json and is_worth_reading):
             await self._whole(response, *await self._read(response))
         else:
             await self._pass_through(response, [])
 
-    async def _read(self, response: ClientResponse) -> tuple[list[bytes], bool]:
+    async def _read(self, response: ClientResponse, first: bytes = b"") -> tuple[list[bytes], bool]:
         """The pieces of a body, up to the limit, and whether they are all of it."""
-        content, pieces, size = response.content, [], 0
+        content, pieces, size = response.content, [first] if first else [], len(first)
         while size <= self._limits.body_bytes:
             piece = await content.readany()
             self._watchdog.deadline = time.monotonic() + self._timeouts.idle
@@ -151,13 +160,13 @@ class Relay:
         await client.write(piece)
         await client.end()
 
-    async def _stream(self, response: ClientResponse) -> None:
+    async def _stream(self, response: ClientResponse, first: bytes = b"") -> None:
         exchange = self._exchange
         meter = StreamMeter(exchange, self._limits.event_bytes)
         exchange.call.stream = True
         await self._start(response.status, self._reply_headers(response))
         try:
-            await self._pump(response, meter)
+            await self._pump(response, meter, first)
         except (asyncio.CancelledError, ClientGone):
             await self._wait_for_usage(response, meter)
             raise
@@ -171,10 +180,11 @@ class Relay:
         else:
             exchange.client.break_off()
 
-    async def _pump(self, response: ClientResponse, meter: StreamMeter) -> None:
+    async def _pump(self, response: ClientResponse, meter: StreamMeter, first: bytes) -> None:
         reply, watchdog, idle = self._exchange.reply, self._watchdog, self._timeouts.idle
         read, write, feed = response.content.readany, self._exchange.client.write, meter.feed
-        while chunk := await read():
+        chunk = first or await read()
+        while chunk:
             watchdog.deadline = None
             passed = feed(chunk)
             if reply.closed:
@@ -182,6 +192,7 @@ class Relay:
             if passed:
                 await write(passed)
             watchdog.deadline = time.monotonic() + idle
+            chunk = await read()
         watchdog.deadline = None
 
     async def _wait_for_usage(self, response: ClientResponse, meter: StreamMeter) -> None:

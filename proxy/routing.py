@@ -9,9 +9,9 @@ from tallygate.accounting.storable import label
 from tallygate.proxy.dialects import OTHER, dialect_for
 from tallygate.proxy.dialects.base import Dialect
 
-_PREFIX = re.compile(r"/(to|t)/([^/]*)(?=/)")
-_VERSION = re.compile(r"(?:/v1){1,2}(?=/)")
-_AZURE = re.compile(r"(?:/v1)?/openai(?=/)")
+_PREFIX = re.compile(r"/+(to|t)/([^/]*)(?=/)")
+_VERSION = re.compile(r"(?:/+v1){1,2}/*(?=/)")
+_AZURE = re.compile(r"(?:/+v1)?/+openai(?=/)")
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 _RESPONSE = re.compile(r"/responses/(?!compact$|input_tokens$)([^/]+)(/cancel|/input_items)?/?$")
 _API_ROOTS = frozenset({
@@ -48,7 +48,7 @@ def find_route(method: str, raw_path: str) -> Route | None:
     azure = _AZURE.match(path)
     if base := azure or _VERSION.match(path):
         path = path[base.end() :]
-    elif path[1:].partition("/")[0] not in _API_ROOTS:
+    elif (path := "/" + path.lstrip("/")).split("/")[1] not in _API_ROOTS:
         return None
     deployment = _DEPLOYMENT.match(path)
     dialect = dialect_for(method, path)

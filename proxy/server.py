@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -101,9 +101,10 @@ log.addFilter(_WithoutCallersBytes())
 
 
 class Server:
-    def __init__(self, pipeline: Pipeline, own_routes: Mapping[str, Handler]) -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._own_routes = own_routes
+        self.own_routes: dict[str, Handler] = {}
+        """By the first segment of the path."""
         self._body_limit = pipeline.limits.body_bytes
         self._open_calls: set[asyncio.Task[object] | None] = set()
         self._http = web.Server(
@@ -141,7 +142,7 @@ class Server:
         url = request.rel_url
         route = find_route(request.method, url.raw_path)
         if route is None:
-            own = self._own_routes.get(url.raw_path[1:].partition("/")[0], _not_found)
+            own = self.own_routes.get(url.raw_path[1:].partition("/")[0], _not_found)
             return await own(request)
         client = _HttpClient(request, self._body_limit)
         self._open_calls.add(task := asyncio.current_task())

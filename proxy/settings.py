@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from tallygate.accounting.settings import AnyCase, Currency, OneOrMore, Seconds, Settings
+from tallygate.accounting.settings import AnyCase, Count, Currency, Names, Seconds, Settings
 
 
 def _http_url(url: str) -> str:
@@ -56,7 +56,7 @@ class UpstreamSettings(Settings):
         None, description="Whose table prices apply; `local` is free. Default: known from the host, else none."
     )
     currency: Currency | None = Field(None, description="What it bills in. Any but USD turns the price table off.")
-    models: Annotated[list[str], OneOrMore] = Field(["*"], description="Globs of the models that it takes.")
+    models: Names = Field(["*"], description="Globs of the models that it takes.")
     request_usage: bool = Field(True, description="Ask for usage on chat and completions streams.")
     http_proxy: HttpUrl | None = Field(None, description="A forward proxy to reach it through.")
     timeouts: Timeouts = Timeouts()
@@ -66,14 +66,14 @@ class ContextSettings(Settings):
     on_overflow: Annotated[Literal["reject", "warn", "trim"], AnyCase] = Field(
         "reject", description="What to do with a request that is surely over its window."
     )
-    reserve_output: int = Field(0, ge=0, description="Tokens to leave for the answer when a request sets no cap.")
+    reserve_output: Count = Field(0, ge=0, description="Tokens to leave for the answer when a request sets no cap.")
     margin: float = Field(0.2, ge=0, lt=1, description="The share by which an inexact count may be too high.")
     download_vocabulary: bool = Field(True, description="Let tiktoken download a vocabulary that is not in its cache.")
 
 
 class Limits(Settings):
-    body_bytes: int = Field(64 << 20, gt=0, description="The largest request, and the largest whole reply to meter.")
+    body_bytes: Count = Field(64 << 20, gt=0, description="The largest request, and the largest whole reply to meter.")
     json_depth: int = Field(200, gt=0, le=250, description="How deeply a request's JSON may nest.")
-    event_bytes: int = Field(16 << 20, gt=0, description="The largest stream event to meter.")
+    event_bytes: Count = Field(16 << 20, gt=0, description="The largest stream event to meter.")
     tags: int = Field(32, ge=0, description="Tags on one call.")
     tag_length: int = Field(256, gt=0, le=512, description="Characters in a tag's name or value.")

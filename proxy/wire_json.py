@@ -23,8 +23,8 @@ def parse(data: bytes) -> Json | None:
         try:
             value = _decode(data)
         except ValueError:
-            # msgspec refuses lone surrogates, NaN and huge numbers, which providers accept.
-            value = json.loads(data)
+            # msgspec refuses lone surrogates, NaN and a character cut in half, which the SDKs read.
+            value = json.loads(data.decode("utf-8-sig", errors="replace"))
     except ValueError:
         return None
     except RecursionError:
@@ -69,7 +69,7 @@ def as_text(value: Any) -> str:
 def as_count(value: Any) -> int | None:
     if type(value) is int:
         return value if 0 <= value <= _LARGEST_COUNT else None
-    if type(value) is float and value.is_integer():
+    if (type(value) is float and value.is_integer()) or (type(value) is str and value.isdecimal() and len(value) < 14):
         return as_count(int(value))
     return None
 

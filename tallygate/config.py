@@ -9,6 +9,7 @@ from typing import Any, Self
 import pydantic
 import yaml
 from pydantic import Field, model_validator
+from pydantic.fields import FieldInfo
 
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.settings import ModelSettings, Settings
@@ -116,21 +117,39 @@ def _validated(values: dict[str, Any], source: str) -> Config:
 def _explain(error: Any) -> str:
     place = error["loc"]
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
-    if error["type"] == "extra_forbidden":
-        nearest = difflib.get_close_matches(str(place[-1]).lower(), _keys_at(place[:-1]), n=1, cutoff=0)
+    if error["type"] in ("extra_forbidden", "invalid_key") and str(place[-1]).isdigit():
         # YAML reads {input: 2,5} as two keys.
-        hint = "write numbers with a point and no comma" if str(place[-1]).isdigit() else f"did you mean {nearest[0]}?"
-        return f"unknown key {key}; {hint}"
-    if error["type"] == "invalid_key":
-        return f"unknown key {place[-1]} in {key.rpartition('[')[0]}; write numbers with a point and no comma"
+        return (
+            f"a comma in {'.'.join(map(str, place[:-1]))} splits a number; write 2.5 with a point, and 128000 with none"
+        )
+    if error["type"] == "extra_forbidden":
+        return f"unknown key {key}; {_hint(str(place[-1]).lower(), _keys_at(place[:-1]))}"
     if error["type"] in ("model_type", "dict_type"):
         return f"{key} must be keys and values; see docs/config.md"
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if error["type"] in ("int_parsing", "float_parsing", "decimal_parsing"):
+        message = "write a plain number, with no unit or symbol"
     shown = error["input"]
     is_secret = any(word in key for word in ("key", "url", "database", "proxy"))
     if isinstance(shown, str | int | float) and not is_secret:
         key += f" is {shown!r}"
     return f"{key}: {message}" if key else str(message)
+
+
+def _hint(key: str, valid: list[str]) -> str:
+    if close := difflib.get_close_matches(key, valid, n=1, cutoff=0.7):
+        return f"did you mean {close[0]}?"
+    if home := next((path for path, _ in every_key(Config) if path.rpartition(".")[2] == key), None):
+        return f"did you mean {home}?"
+    return f"the nearest valid one is {difflib.get_close_matches(key, valid, n=1, cutoff=0)[0]}; see docs/config.md"
+
+
+def every_key(kind: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in kind.model_fields.items():
+        path = prefix + (field.alias or name)
+        yield path, field
+        if inner := next(settings_within(field.annotation), None):
+            yield from every_key(inner, path + (".NAME." if typing.get_origin(field.annotation) is dict else "."))
 
 
 def _keys_at(place: Sequence[str | int]) -> list[str]:

@@ -19,7 +19,6 @@ class Dialect:
     output_cap_fields: tuple[str, ...] = ()
     generates = True
     takes_usage_option = False
-    closes_with_done = False
 
     def output_cap(self, body: Json) -> int | None:
         for name in self.output_cap_fields:

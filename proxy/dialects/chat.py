@@ -8,6 +8,8 @@ from tallygate.proxy.dialects.prompt import Prompt, system_opening, tool_call
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text
 
+_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
+
 
 class Chat(Dialect):
     name = "chat"
@@ -16,7 +18,6 @@ class Chat(Dialect):
     prompt_field = "messages"
     output_cap_fields: tuple[str, ...] = ("max_completion_tokens", "max_tokens")
     takes_usage_option = True
-    closes_with_done = True
 
     def system_opening(self, body: Json) -> str:
         return system_opening(body.get("messages"))
@@ -68,7 +69,8 @@ class Chat(Dialect):
         if not usage:
             return False
         reply.identify(event)
-        reply.set_usage(usage)
+        if reply.native_usage is None or any(as_object(usage).get(name) for name in _COUNTS):
+            reply.set_usage(usage)
         # Some servers send a running count with every chunk.
         reply.usage_is_final = not choices or reply.finish_reason is not None or bool(error)
         return not choices and not error

@@ -11,6 +11,7 @@ from tallygate.proxy.dialects.usage import anthropic_usage
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text
 
+_INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -70,6 +71,8 @@ class Messages(Dialect):
         elif kind == "message_delta":
             # These counts are running totals, and null means unchanged.
             if counts := {name: count for name, count in as_object(event.get("usage")).items() if count is not None}:
+                if not any(counts.get(name) for name in _INPUT_COUNTS):  # imitators send zeros here
+                    counts = {name: count for name, count in counts.items() if name not in _INPUT_COUNTS}
                 reply.set_usage((reply.native_usage or {}) | counts)
             _read_tier(reply)
             _read_stop(as_object(event.get("delta")), reply)

@@ -8,7 +8,8 @@ from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.wire_json import Json, as_count, as_object
 
-_COUNTS_ONLY = re.compile(r"/(count_tokens|input_tokens|tokenize|detokenize|cancel)/?$")
+# These name a model, or show a stored object's usage, and run nothing.
+_FREE = re.compile(r"/(count_tokens|input_tokens|tokenize|detokenize|cancel|assistants(/[^/]+)?|completions/[^/]+)/?$")
 _SPENDS_WITHOUT_A_MODEL = re.compile(r"/(images|audio|videos|batches|rerank)\b")
 
 
@@ -19,7 +20,7 @@ class Other(Dialect):
     generates = False
 
     def may_be_billed(self, method: str, path: str, model: str | None) -> bool:
-        if method != "POST" or _COUNTS_ONLY.search(path):
+        if method != "POST" or _FREE.search(path):
             return False
         return model is not None or bool(_SPENDS_WITHOUT_A_MODEL.search(path))
 

@@ -56,9 +56,9 @@ class Prompt:
 
     def add_tools(self, tools: Any) -> None:
         for tool in as_objects(tools):
-            spec = as_object(tool.get("function")) or tool
+            spec = as_object(tool.get("function") or tool.get("custom")) or tool
             schema = spec.get("parameters", spec.get("input_schema"))
-            if tool.get("defer_loading") or (schema is None and tool.get("type") != "function"):
+            if tool.get("defer_loading") or (schema is None and tool.get("type") not in ("function", "custom")):
                 self.has_unseen_parts = True
             else:
                 self.tools.append(Tool(as_text(spec.get("name")), as_text(spec.get("description")), as_object(schema)))

@@ -92,7 +92,7 @@ def _reconcile(usage: Usage, total: int) -> None:
     if gap < 0:
         usage.consistent = False
     elif usage.prompt is None:
-        usage.prompt = gap
+        usage.prompt, usage.is_only_total = gap, usage.completion is None
     elif usage.completion is None:
         usage.completion = gap
     elif gap and gap != usage.reasoning and gap == (usage.extra_units or _NOTHING).get("input_audio"):

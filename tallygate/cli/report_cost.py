@@ -46,7 +46,7 @@ def _figures(row: Record) -> list[str]:
 def _explain_unpriced(unpriced: int, models: list[Record]) -> None:
     output.note(f"+ leaves out {figures.plural(unpriced, 'unpriced call')}.")
     if other := unpriced - sum(model["calls"] for model in models):
-        output.note(f"No usage is known for {other:,} of them (interrupted, pending, or with no model named).")
+        output.note(f"No usage is known for {other:,} of them (interrupted, pending, or with an unreadable reply).")
     if not models:
         return
     for upstream in sorted({model["upstream"] for model in models if model["provider"] is None}):

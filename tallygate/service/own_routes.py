@@ -1,6 +1,7 @@
 """`/healthz` and `/metrics`."""
 
 import asyncio
+from collections.abc import Callable
 
 from aiohttp import web
 
@@ -9,7 +10,7 @@ from tallygate.service import prometheus
 from tallygate.service.gateway import Gateway
 
 
-def health_route(gateway: Gateway) -> Handler:
+def health_route(gateway: Gateway, open_calls: Callable[[], int]) -> Handler:
     async def health(request: web.BaseRequest) -> web.StreamResponse:
         journal, bookkeeper = gateway.journal, gateway.bookkeeper
         # Always 200: calls still flow, and a supervisor that restarted the proxy would lose what waits in memory.
@@ -19,6 +20,8 @@ def health_route(gateway: Gateway) -> Handler:
                 "journal": journal.error or "ok",
                 "database": bookkeeper.error or "ok",
                 "vocabulary": "ok" if gateway.vocabularies.is_ready else "missing: estimating token counts roughly",
+                "open_calls": open_calls(),
+                "tasks": len(asyncio.all_tasks()),
                 "calls_in_memory": journal.unwritten,
                 "calls_lost": journal.lost_calls,
                 "calls_set_aside": bookkeeper.set_aside,

@@ -26,6 +26,17 @@ class Prices:
         providers = {name: _provider(name, upstream, table) for name, upstream in config.upstreams.items()}
         return cls(catalog, table, Pricer(catalog, table, currencies), providers)
 
+    def unknown_aliases(self, config: Config) -> list[str]:
+        """Targets of `same_as` that neither the config nor the table knows."""
+        providers = set(filter(None, self.providers.values()))
+        targets = {self.catalog.real_name(model.same_as) for model in config.models.values() if model.same_as}
+        return [
+            name
+            for name in sorted(targets)
+            if not (self.catalog.price_rules(name) or self.catalog.context_window(name))
+            and not any(self.table.knows(provider, name) for provider in providers)
+        ]
+
 
 def _provider(name: str, upstream: UpstreamSettings, table: PriceTable) -> str | None:
     if upstream.provider is None:

@@ -29,11 +29,15 @@ async def _serve(config: Config, listener: socket.socket) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     gateway = Gateway(config)
+    for name in gateway.prices.unknown_aliases(config):
+        log.warning("same_as names %r, which has no price or window; check its spelling, and the `provider`", name)
     evaluation = config.evaluation
     seats = seat_evaluators(gateway) if evaluation.judges_answers and evaluation.concurrency else []
     async with gateway, judging(gateway, seats):
         gateway.vocabularies.preload(gateway.prices.catalog.names_with_windows())
-        server = Server(gateway.pipeline, {"healthz": health_route(gateway), "metrics": metrics_route(gateway)})
+        server = Server(gateway.pipeline)
+        server.own_routes["healthz"] = health_route(gateway, lambda: server.open_calls)
+        server.own_routes["metrics"] = metrics_route(gateway)
         # The price table is some 100,000 objects that every full collection would otherwise walk.
         gc.freeze()
         gc.set_threshold(20_000)

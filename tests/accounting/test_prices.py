@@ -21,6 +21,7 @@ models:
   tiered: {price: [{above_prompt_tokens: 200000, input: 6, output: 22.5}, {input: 3, output: 15}]}
   flexible: {price: [{service_tier: flex, input: 1, output: 4}, {input: 2, output: 8}]}
   free: {price: {input: 0, output: 0}}
+  tools-only: {price: {per_tool_call: 1}}
   half: {price: {input: 1}}
   dated: {price: [{from: "2026-06-01", input: 4}, {input: 5}]}
   nightly: {price: [{hours_utc: "16:30-00:30", input: 1}, {input: 2}]}
@@ -205,3 +206,13 @@ def test_missing_usage_is_estimated(proxy, provider, usage):
     provider.script = replies.chat("2 + 2 = 4", usage=usage)
     call = proxy.booked(proxy.chat())
     assert (call.usage_source, call.prompt_tokens, call.completion_tokens, call.cost) == ("estimated", 8, 7, "0.00009")
+
+
+def test_a_bare_total_is_split_by_counting_the_prompt(proxy, provider):
+    provider.script = replies.chat(usage={"total_tokens": 1500})
+    call = proxy.booked(proxy.chat())
+    assert (call.usage_source, call.prompt_tokens, call.completion_tokens) == ("estimated", 8, 1492)
+
+
+def test_a_price_that_is_only_a_tool_fee_is_flagged():
+    assert priced("tools-only", Usage(1000, 500)).flags == ("tokens_not_priced",)

@@ -65,6 +65,7 @@ def test_text_beside_a_part_that_cannot_be_counted_is_still_checked(proxy, provi
     [
         {"tools": tool(**{f"field_{n}": {"type": "string", "description": "what goes in here"} for n in range(500)})},
         {"tools": tool(outer={"type": "array", "items": {"properties": {"x": {"description": " word" * 5000}}}})},
+        {"tools": [{"type": "custom", "custom": {"name": "f", "description": " word" * 5000}}]},
         {"max_tokens": 4000},
         {"max_completion_tokens": 4000, "user": "\ud800"},
     ],

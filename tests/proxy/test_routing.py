@@ -2,6 +2,7 @@ import gzip
 import http.client
 import json
 
+import brotli
 import pytest
 
 from tests.support import replies
@@ -21,7 +22,9 @@ def proxy(launch_shared, module_provider, second_provider, closed_port):
     return launch_shared({"upstreams": upstreams}, {"OUR_KEY": "sk-ours\n"})
 
 
-@pytest.mark.parametrize("base", ["/v1", "", "/v1/v1", "/openai", "/to/main/v1", "/t/a=b/v1", "/t/a=b/to/main/v1/v1"])
+@pytest.mark.parametrize(
+    "base", ["/v1", "", "/v1/", "/t/a=b//v1", "/v1/v1", "/openai", "/to/main/v1", "/t/a=b/v1", "/t/a=b/to/main/v1/v1"]
+)
 def test_each_form_of_base_url(proxy, provider, base):
     reply = proxy.post(f"{base}/chat/completions?q=%2F%3A%41&empty=", BODY)
     assert provider.last.target == "/v1/chat/completions?q=%2F%3A%41&empty="
@@ -120,8 +123,9 @@ def test_a_body_that_cannot_be_parsed_is_forwarded_and_recorded(proxy, provider,
     assert (call.flags, call.cost) == (("request_unreadable",), "0.0075")
 
 
-def test_a_compressed_request_is_read(proxy, provider):
-    reply = proxy.post("/v1/chat/completions", gzip.compress(json.dumps(BODY).encode()), {"content-encoding": "gzip"})
+@pytest.mark.parametrize(("coding", "compress"), [("gzip", gzip.compress), ("br", brotli.compress)])
+def test_a_compressed_request_is_read(proxy, provider, coding, compress):
+    reply = proxy.post("/v1/chat/completions", compress(json.dumps(BODY).encode()), {"content-encoding": coding})
     assert provider.last.json == BODY and "content-encoding" not in provider.last.headers
     assert proxy.booked(reply).request_model == "gpt-4o"
 
@@ -186,3 +190,10 @@ def test_posts_are_never_merged_whatever_their_response_ids(proxy, provider):
     calls = [proxy.booked(proxy.chat()) for _ in range(4)]
     assert len({call.id for call in calls}) == 4
     assert [(call.response_id, call.cost) for call in calls] == [("same", "0.0075")] * 2 + [(None, "0.0075")] * 2
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions/chatcmpl-1", "/v1/assistants", "/v1/messages/count_tokens"])
+def test_a_post_that_runs_no_model_is_free(proxy, provider, path):
+    provider.script = replies.chat()
+    call = proxy.booked(proxy.post(path, {"model": "gpt-4o"}))
+    assert (call.cost, call.total_tokens) == ("0", None)

@@ -191,3 +191,26 @@ def test_streamed_tool_calls_are_counted_and_joined(proxy, provider):
     reply = proxy.chat(stream=True)
     assert (proxy.booked(reply).tool_calls, proxy.booked(reply).tool_names) == (3, ("find", "open", "shut"))
     assert proxy.transcript(reply).tool_calls[0].arguments == '{"q":1}'
+
+
+@pytest.mark.parametrize("content_type", ["text/plain", "application/json"])
+def test_the_first_bytes_outrank_a_wrong_content_type(proxy, provider, content_type):
+    headers = {"Content-Type": content_type}
+    provider.script = [Reply(replies.chat().body, headers=headers), Reply(replies.chat_stream().body, headers=headers)]
+    for expected in (replies.chat().body, sent(replies.chat_stream(usage=None))):
+        reply = proxy.chat(stream=True)
+        assert (reply.content, proxy.booked(reply).outcome, proxy.booked(reply).cost) == (expected, "ok", "0.0075")
+
+
+def test_half_a_character_loses_no_usage(proxy, provider):
+    provider.script = stream(chunk("你", finish="stop", usage=replies.USAGE).replace("你".encode(), b"\xe4\xbd"))
+    reply = proxy.chat(stream=True)
+    assert (reply.content, proxy.booked(reply).cost) == (sent(provider.script), "0.0075")
+
+
+def test_late_zeros_do_not_replace_real_counts(proxy, provider):
+    zeros = usage_chunk({"prompt_tokens": 0, "completion_tokens": 0})
+    anthropic = [step.replace(b'"input_tokens": null', b'"input_tokens": 0') for step in replies.message_stream().body]
+    provider.script = [stream(chunk("Hi", finish="stop", usage=replies.USAGE), zeros, DONE), stream(*anthropic)]
+    for path in ("/v1/chat/completions", "/v1/messages"):
+        assert proxy.booked(proxy.post(path, {"model": "gpt-4o", "stream": True})).cost == "0.0075"

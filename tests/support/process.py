@@ -65,10 +65,15 @@ class Project:
         (self.folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
     @property
+    def location(self):
+        return (
+            self.config["database"] if "://" in self.config["database"] else str(self.folder / self.config["database"])
+        )
+
+    @property
     def database(self):
         if self._database is None:
-            location = self.config["database"]
-            self._database = open_database(location if "://" in location else str(self.folder / location))
+            self._database = open_database(self.location)
         return self._database
 
     def run(self, *args, env=None, **options):

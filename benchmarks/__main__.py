@@ -1,0 +1,28 @@
+import resource
+
+import click
+
+from benchmarks import relay
+from benchmarks.processes import Servers, Target
+
+SECTIONS = {
+    section.__name__: section for section in (relay.calls, relay.streams, relay.latency, relay.stalls, relay.footprint)
+}
+
+
+@click.command()
+@click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
+@click.option("--peer", type=(str, int), metavar="URL PID", help="Another proxy on this machine, to measure alongside.")
+@click.option("--upstream-port", default=0, help="A fixed port for the mock provider, to point the peer at.")
+def main(sections: tuple[str, ...], peer: tuple[str, int] | None, upstream_port: int) -> None:
+    """Runs the named benchmarks, or all. Leave the machine otherwise idle."""
+    if peer and not upstream_port:
+        raise click.UsageError("point the peer at http://127.0.0.1:PORT/v1, and pass that --upstream-port")
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 8192), most_files))
+    for name in sections or SECTIONS:
+        with Servers(upstream_port) as servers:
+            SECTIONS[name](servers, [Target("peer", peer[0].rstrip("/"), peer[1])] if peer else [])
+
+
+main()

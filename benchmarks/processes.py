@@ -1,0 +1,90 @@
+"""Starts the servers that a benchmark measures, all on loopback, and stops them."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import yaml
+
+from tests.support.vocabulary import unpacked
+
+TALLYGATE = str(Path(sys.executable).with_name("tallygate"))
+
+
+@dataclass
+class Target:
+    name: str
+    url: str
+    pid: int
+    folder: Path | None = None
+    key: str = "sk-benchmark"
+
+    def cpu_seconds(self) -> float:
+        """User and system time of every thread and child, as the operating system counts it."""
+        process = psutil.Process(self.pid)
+        return sum(sum(each.cpu_times()[:2]) for each in (process, *process.children(recursive=True)))
+
+    def megabytes(self) -> float:
+        return psutil.Process(self.pid).memory_info().rss / 1e6
+
+
+class Servers(ExitStack):
+    def __init__(self, upstream_port: int = 0) -> None:
+        super().__init__()
+        port = upstream_port or _free_port()
+        self.origin = f"http://127.0.0.1:{port}"
+        self.upstream = self._start("direct", port, [sys.executable, "-m", "benchmarks.upstream", str(port)])
+
+    def bare(self) -> Target:
+        port = _free_port()
+        return self._start("bare", port, [sys.executable, "-m", "benchmarks.bare", str(port), self.origin])
+
+    def folder(self, config: dict | None = None) -> Path:
+        """The default config, but for a priced mock upstream and a window to check against."""
+        folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        defaults = {
+            "upstreams": {"main": {"base_url": f"{self.origin}/v1", "provider": "openai"}},
+            "models": {"gpt-4o": {"context_window": 128_000}},
+        }
+        (folder / "config.yaml").write_text(yaml.safe_dump(defaults | (config or {}), sort_keys=False))
+        return folder
+
+    def tallygate(self, name: str = "tallygate", folder: Path | None = None, **env: str) -> Target:
+        port, folder = _free_port(), folder or self.folder()
+        target = self._start(name, port, [TALLYGATE, "serve", "--port", str(port)], folder, env)
+        target.folder = folder
+        return target
+
+    def _start(
+        self, name: str, port: int, command: list[str], cwd: Path | None = None, env: dict | None = None
+    ) -> Target:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+        env = inherited | {"TIKTOKEN_CACHE_DIR": unpacked()} | (env or {})
+        process = subprocess.Popen(command, cwd=cwd, env=env, stderr=subprocess.DEVNULL)
+        self.callback(process.wait)
+        self.callback(process.kill)
+        _wait_for(port, process)
+        return Target(name, f"http://127.0.0.1:{port}/v1", process.pid)
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+def _wait_for(port: int, process: subprocess.Popen) -> None:
+    for _ in range(3000):
+        assert process.poll() is None, f"{process.args} did not start"
+        try:
+            socket.create_connection(("127.0.0.1", port)).close()
+            return
+        except ConnectionRefusedError:
+            time.sleep(0.01)
+    raise TimeoutError(process.args)

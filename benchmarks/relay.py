@@ -1,0 +1,84 @@
+"""What the proxy adds to a call."""
+
+import json
+import subprocess
+import time
+from statistics import median
+
+from benchmarks import load, upstream
+from benchmarks.processes import TALLYGATE, Servers, Target
+from benchmarks.slices import ROUNDS, compare_cpu, show
+
+SMALL, LARGE, STREAM = load.body_of(1000), load.body_of(100_000), load.body_of(1000, stream=True)
+
+
+def small_calls(target: Target) -> int:
+    return len(load.drive(target, SMALL, 32, 150))
+
+
+def calls(servers: Servers, peers: list[Target]) -> None:
+    bare, plain = servers.bare(), servers.tallygate()
+    traced = servers.tallygate("with a span for each call", OTEL_EXPORTER_OTLP_ENDPOINT=servers.origin)
+    goals = {plain.name: 1.8, traced.name: 3.3}
+    compare_cpu("CPU per 1 KB call, 32 connections", [bare, plain, traced, *peers], small_calls, goals)
+    show("spans dropped", load.health(traced)["spans_dropped"], "", 0)
+    title = "CPU per 100 KB call that fits its window"
+    compare_cpu(title, [bare, plain, *peers], lambda t: len(load.drive(t, LARGE, 32, 80)), {plain.name: 2})
+
+
+def streams(servers: Servers, peers: list[Target]) -> None:
+    def chunks(target: Target) -> int:
+        return len(load.drive(target, STREAM, 200, 2, spread=0.2)) * upstream.CHUNKS
+
+    title = "CPU per chunk, 200 streams paced 10 ms apart"
+    compare_cpu(title, [servers.bare(), servers.tallygate(), *peers], chunks, {"tallygate": 1.3})
+    target = servers.tallygate()
+    print("\n1,000 such streams at once")
+    show("complete", len(load.drive(target, STREAM, 1000, 1)), "", 1000, at_least=True)
+    time.sleep(1)
+    report = subprocess.check_output(
+        [TALLYGATE, "report", "--where", "outcome=ok", "--format", "json"], cwd=target.folder
+    )
+    show("on the books", json.loads(report)["totals"][0]["calls"], "", 1000, at_least=True)
+
+
+def latency(servers: Servers, peers: list[Target]) -> None:
+    targets = [servers.upstream, servers.bare(), servers.tallygate(), *peers]
+    rounds = [[median(load.drive(target, SMALL, 1, 2000)) for target in targets] for _ in range(ROUNDS)]
+    print("\nAdded median latency, one connection")
+    for at, target in list(enumerate(targets))[1:]:
+        ratio = median((times[at] - times[0]) / (times[1] - times[0]) for times in rounds)
+        added = median(times[at] - times[0] for times in rounds)
+        show(target.name, ratio, "x", 2 if target.name == "tallygate" else None, f"{added * 1e6:.0f} µs")
+
+
+def stalls(servers: Servers, peers: list[Target]) -> None:
+    target = servers.tallygate()
+    spaces = json.dumps({"model": "gpt-4o", "messages": [{"role": "user", "content": " " * 1_000_000}]}).encode()
+    many = json.dumps({"model": "gpt-4o", "messages": [{"role": "user", "content": "word " * 40}] * 44_000}).encode()
+    print("\nLongest gap in a stream paced 10 ms apart, the worst of three tries, beside")
+    for name, body, status in (
+        ("a 10 MB prompt", load.body_of(10_000_000), 400),
+        ("a 10 MB prompt in 44,000 messages", many, 400),
+        ("a million spaces", spaces, 200),
+        ("a 2 MB event", load.body_of(1000, huge_event=True, stream=True), 200),
+    ):
+        show(name, max(load.longest_gap(target, body, status) for _ in range(3)) * 1000, "ms", 100)
+
+
+def footprint(servers: Servers, peers: list[Target]) -> None:
+    launches, helps = [], []
+    for _ in range(5):
+        started = time.perf_counter()
+        target = servers.tallygate()
+        load.drive(target, SMALL, 1, 1)
+        launches.append(time.perf_counter() - started)
+        started = time.perf_counter()
+        subprocess.run([TALLYGATE, "--help"], capture_output=True, check=True)
+        helps.append(time.perf_counter() - started)
+    print("\nStart-up, and memory with one vocabulary loaded")
+    show("launch to first reply", median(launches), "s", 1.5)
+    show("tallygate --help", median(helps), "s", 0.3)
+    for total, each in ((10_000, 400), (100_000, 3600)):
+        load.drive(target, SMALL, 25, each)
+        show(f"after {total:,} calls", target.megabytes(), "MB", 200)

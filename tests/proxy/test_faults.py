@@ -1,0 +1,186 @@
+import gzip
+import json
+import socket
+import time
+from contextlib import closing, suppress
+
+import httpx2
+import openai
+import pytest
+
+from tests.support import replies
+from tests.support.process import HELLO, eventually
+from tests.support.provider import Provider
+from tests.support.replies import CUT, DONE, Reply, chunk, stream
+
+LIMIT = 1_000_000
+
+
+@pytest.fixture(scope="module")
+def deaf_port():
+    """Its queue of connections is full, so the next one hangs."""
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as server, socket.create_connection(server.getsockname()):
+        yield server.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def impatient():
+    with closing(Provider(keep_alive=5)) as provider:
+        yield provider
+
+
+@pytest.fixture(scope="module")
+def proxy(launch_shared, module_provider, deaf_port, impatient):
+    upstreams = {
+        "deaf": {"base_url": f"http://127.0.0.1:{deaf_port}", "models": "deaf", "timeouts": {"connect": 0.3}},
+        "hasty": {"base_url": module_provider.url, "models": "hasty", "timeouts": {"first_byte": 0.5, "idle": 0.5}},
+        "impatient": {"base_url": impatient.url, "models": "impatient"},
+        "main": {"base_url": module_provider.url, "provider": "openai"},
+    }
+    return launch_shared({"upstreams": upstreams, "limits": {"body_bytes": LIMIT, "event_bytes": LIMIT}})
+
+
+def raw_call(proxy, body, length=None, headers=""):
+    connection = socket.create_connection(("127.0.0.1", proxy.port), timeout=10)
+    head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\n{headers}"
+    head += f"Content-Length: {length or len(body)}\r\n\r\n"
+    connection.sendall(head.encode() + body)
+    return connection
+
+
+def request(**fields):
+    return json.dumps({"model": "gpt-4o", "messages": HELLO} | fields).encode()
+
+
+def test_a_client_that_hangs_up_before_the_first_byte(proxy, provider):
+    provider.script = replies.chat(delay=60)
+    with raw_call(proxy, request(user="early")):
+        eventually(lambda: provider.requests)
+    eventually(lambda: provider.last.was_abandoned)
+    [call] = proxy.calls(1, user="early")
+    assert (call.outcome, call.status, call.usage_source, call.prompt_tokens) == ("client_abort", None, "estimated", 8)
+
+
+def test_a_client_that_hangs_up_while_sending_costs_nothing(proxy, provider):
+    with raw_call(proxy, b'{"model":', length=500, headers="x-tallygate-user: partial\r\n"):
+        eventually(lambda: proxy.http.get("/healthz").json()["open_calls"])
+    [call] = proxy.calls(1, user="partial")
+    assert (call.outcome, call.cost, provider.requests) == ("client_abort", "0", [])
+
+
+def test_a_slow_reader_holds_the_upstream_back(proxy, provider):
+    provider.script = stream(*[chunk("x" * 50_000)] * 4000)
+    with raw_call(proxy, request(model="hasty", stream=True, user="slow")):
+        eventually(lambda: provider.requests and provider.last.sent)
+        sizes = [-1]
+        while sizes[-1] != provider.last.sent:
+            sizes.append(provider.last.sent)
+            time.sleep(1)
+        assert sizes[-1] < 50_000_000
+    # Waiting on the client is not the upstream's silence.
+    assert proxy.calls(1, user="slow")[0].outcome == "client_abort"
+
+
+@pytest.mark.parametrize(
+    ("model", "script", "status", "outcome", "usage_source"),
+    [
+        ("deaf", None, 504, "timeout", "none"),
+        ("hasty", replies.chat(delay=60), 504, "timeout", "estimated"),
+        ("hasty", Reply([b'{"id":', 60]), 504, "timeout", "estimated"),
+        ("gpt-4o", Reply(CUT), 502, "upstream_error", "estimated"),
+        ("gpt-4o", Reply([b'{"id":', 0.05, CUT]), 502, "upstream_error", "estimated"),
+    ],
+)
+def test_an_upstream_that_stalls_or_drops_a_whole_reply(proxy, provider, model, script, status, outcome, usage_source):
+    provider.script = script
+    client = openai.OpenAI(base_url=proxy.url, api_key="k", max_retries=0)
+    with pytest.raises(openai.InternalServerError) as raised:
+        client.chat.completions.create(model=model, messages=HELLO)
+    call = proxy.booked(raised.value.response)
+    assert (raised.value.status_code, call.status, call.outcome, call.usage_source) == (
+        status,
+        status,
+        outcome,
+        usage_source,
+    )
+    assert len(provider.requests) == (model != "deaf")
+
+
+def test_a_stream_that_goes_silent_is_broken_off(proxy, provider):
+    provider.script, got = stream(chunk("one"), 60), []
+    with proxy.open_stream(model="hasty") as reply, pytest.raises(httpx2.RemoteProtocolError):
+        got.extend(reply.iter_bytes())
+    assert got == [chunk("one")]
+    assert (proxy.booked(reply).outcome, proxy.booked(reply).completion_tokens) == ("timeout", 1)
+    eventually(lambda: provider.last.was_abandoned)
+
+
+def test_an_error_inside_a_whole_200_is_named(proxy, provider):
+    provider.script = replies.error(200, code="overloaded")
+    reply = proxy.chat()
+    assert reply.content == provider.script.body
+    assert (proxy.booked(reply).outcome, proxy.booked(reply).error_code) == ("upstream_error", "overloaded")
+
+
+def test_an_idle_connection_is_dropped_before_the_upstream_would_drop_it(proxy, impatient):
+    for pause in (0, 4.5, 0):
+        assert proxy.chat("impatient").status_code == 200
+        time.sleep(pause)
+    first, second, third = (seen.peer for seen in impatient.requests)
+    assert first == second != third
+
+
+def test_requests_over_a_limit_are_refused_clearly(proxy, provider):
+    with raw_call(proxy, b"", length=10**12) as connection:
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+    path = "/v1/chat/completions"
+    for reply, status, code in (
+        (proxy.chat(messages="x" * LIMIT), 413, "request_too_large"),
+        (proxy.post(path, gzip.compress(b" " * 50 * LIMIT), {"content-encoding": "gzip"}), 413, "request_too_large"),
+        (proxy.post(path, b"not gzip", {"content-encoding": "gzip"}), 400, "invalid_body"),
+        (proxy.post(path, b'{"a":' * 201 + b"1" + b"}" * 201), 400, "json_too_deep"),
+        (proxy.post(path, b"[" * 100_000), 400, "json_too_deep"),
+        (proxy.chat(headers={"x-tallygate-tags": ",".join(f"t{n}=v" for n in range(33))}), 400, "invalid_tags"),
+        (proxy.chat(tallygate={"tags": {"t": "v" * 257}}), 400, "invalid_tags"),
+    ):
+        assert (reply.status_code, reply.json()["error"]["code"], proxy.booked(reply).outcome) == (
+            status,
+            code,
+            "rejected",
+        )
+    assert provider.requests == []
+    assert proxy.post("/to/main" + path, b'{"a":' * 200 + b"1" + b"}" * 200).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("script", "flag"),
+    [
+        (replies.chat("x" * 2 * LIMIT), "reply_too_large"),
+        (stream(chunk("x" * 2 * LIMIT), chunk(finish="stop"), DONE), "reply_too_large"),
+        (Reply(b'{"a":' * 50_000), "reply_unreadable"),
+        (Reply(b"<html>Welcome</html>", headers={"Content-Type": "text/html"}), "reply_unreadable"),
+    ],
+)
+def test_a_reply_that_cannot_be_metered_passes_through_flagged(proxy, provider, script, flag):
+    provider.script = script
+    reply = proxy.chat()
+    assert reply.content == (script.body if isinstance(script.body, bytes) else b"".join(script.body))
+    assert (proxy.booked(reply).flags, proxy.booked(reply).cost, proxy.booked(reply).usage_source) == (
+        (flag,),
+        None,
+        "none",
+    )
+
+
+def test_no_callers_key_or_text_reaches_the_log(proxy, provider):
+    with raw_call(proxy, b"", headers="Authorization Bearer confidential\r\n") as connection:
+        assert b" 400 " in connection.recv(100)
+    provider.script = [Reply(CUT), replies.error(401, "Wrong key: confidential")]
+    for _ in range(2):
+        with suppress(httpx2.TransportError):
+            proxy.booked(
+                proxy.post(
+                    "/v1/messages?key=confidential", request(system="confidential"), {"x-api-key": "confidential"}
+                )
+            )
+    assert "confidential" not in proxy.log + repr(proxy.calls()) + proxy.http.get("/metrics").text
