@@ -13,7 +13,7 @@ from tallygate.accounting.journal_reader import JournalReader, NewerJournal, par
 from tallygate.accounting.ledger import Ledger
 from tallygate.accounting.storable import to_json
 
-_INTERVAL = 0.1
+_INTERVAL = 0.2
 _CHORES_INTERVAL = 5
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Bookkeeper:
             if with_chores := time.monotonic() >= next_chores:
                 next_chores = time.monotonic() + _CHORES_INTERVAL
             self._attempt(with_chores)
-            self._stopping.wait(_INTERVAL * 5 if self.error else _INTERVAL)
+            self._stopping.wait(_INTERVAL * 2 if self.error else _INTERVAL)
         self._attempt(with_chores=True)
         self._ledger.database.close()
 

@@ -126,4 +126,4 @@ _entropy = random.Random()
 
 def new_id(epoch_micros: int) -> str:
     """An id that sorts by time."""
-    return f"{epoch_micros:014x}{_entropy.getrandbits(64):016x}"
+    return (epoch_micros << 64 | _entropy.getrandbits(64)).to_bytes(15).hex()

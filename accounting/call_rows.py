@@ -1,5 +1,6 @@
 """Turns calls into rows of the `calls` table, and back."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -10,25 +11,29 @@ from tallygate.accounting.database import Row, quoted
 
 FIELDS = Call.__struct_fields__
 SELECT_FIELDS = quoted(FIELDS)
-COLUMNS = (*FIELDS, "cost_micros", "cost_picos", "savings_micros", "savings_picos")
+Columns = dict[str, Sequence[Any]]
 
 _JSON_FIELDS = ("flags", "tool_names", "native_usage", "extra_units", "other_models", "cost_lines", "trimmed", "tags")
 _JSON_AT = [FIELDS.index(name) for name in _JSON_FIELDS]
-_BOOLEAN_AT = [FIELDS.index(name) for name in ("stream", "billable", "forced")]
-_NO_AMOUNT = (None, None)
-_encode = msgspec.json.Encoder(order="deterministic").encode
+_encode_lines = msgspec.json.Encoder(order="deterministic").encode_lines
 
 
-def to_row(call: Call) -> Row:
-    values = list(msgspec.structs.astuple(call))
-    for at in _JSON_AT:
-        if (value := values[at]) is not None:
-            values[at] = _encode(value).decode()
-    for at in _BOOLEAN_AT:
-        values[at] = 1 if values[at] else 0
-    values += _NO_AMOUNT if call.cost is None else money.split(money.to_picos(call.cost))
-    values += _NO_AMOUNT if call.cache_savings is None else money.split(money.to_picos(call.cache_savings))
-    return tuple(values)
+def to_columns(calls: Sequence[Call]) -> Columns:
+    """Column by column, so that the loops run in C. A column that is null throughout is left out."""
+    transposed = zip(FIELDS, zip(*map(msgspec.structs.astuple, calls), strict=True), strict=False)
+    columns: Columns = {name: values for name, values in transposed if values.count(None) < len(values)}
+    for name in columns.keys() & _JSON_FIELDS:
+        texts = _encode_lines(columns[name]).decode().split("\n")[:-1]
+        columns[name] = [None if text == "null" else text for text in texts] if "null" in texts else texts
+    for name in columns.keys() & ("stream", "billable", "forced"):
+        columns[name] = list(map(int, columns[name]))
+    for name, prefix in (("cost", "cost"), ("cache_savings", "savings")):
+        if name in columns:
+            parts = [
+                (None, None) if amount is None else money.split(money.to_picos(amount)) for amount in columns[name]
+            ]
+            columns[f"{prefix}_micros"], columns[f"{prefix}_picos"] = zip(*parts, strict=True)
+    return columns
 
 
 def from_row(row: Row) -> Call:

@@ -1,6 +1,6 @@
 """Reads a journal in order, remembering how far the ledger has got."""
 
-import logging
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -11,7 +11,6 @@ from tallygate.accounting.journal import VERSION, Entry, segments_of
 
 _BATCH_BYTES = 1 << 20
 _decode = msgspec.json.Decoder(Entry).decode
-log = logging.getLogger(__name__)
 
 
 class NewerJournal(Exception):
@@ -73,19 +72,21 @@ class JournalReader:
             self._open.pop(call_id, None)
 
     def _drain_segment(self, segment: Path, book: Callable[[list[Entry]], None]) -> None:
-        with segment.open("rb") as file:
-            file.seek(self._offsets.get(segment, 0))
-            while lines := file.readlines(_BATCH_BYTES):
-                is_torn = not lines[-1].endswith(b"\n")
-                if is_torn:
-                    lines.pop()
-                entries = parse(lines)
-                book([entry for entry in entries if entry.event != "began"])
-                for entry in entries:
-                    if entry.event == "began":
-                        self._open[entry.call.id] = (entry.call, segment)
-                    elif entry.event == "ended":
-                        self._open.pop(entry.call.id, None)
-                self._offsets[segment] = self._offsets.get(segment, 0) + sum(map(len, lines))
-                if is_torn:
+        # One large read: each system call hands the GIL back and forth with the event loop.
+        with segment.open("rb", buffering=0) as file:
+            size = _BATCH_BYTES
+            while data := os.pread(file.fileno(), size, self._offsets.get(segment, 0)):
+                *lines, torn = data.split(b"\n")
+                self._take(parse(lines), segment, book)
+                self._offsets[segment] = self._offsets.get(segment, 0) + len(data) - len(torn)
+                if len(data) < size:
                     return
+                size = _BATCH_BYTES if lines else size * 2
+
+    def _take(self, entries: list[Entry], segment: Path, book: Callable[[list[Entry]], None]) -> None:
+        book([entry for entry in entries if entry.event != "began"])
+        for entry in entries:
+            if entry.event == "began":
+                self._open[entry.call.id] = (entry.call, segment)
+            elif entry.event == "ended":
+                self._open.pop(entry.call.id, None)

@@ -46,7 +46,8 @@ class Ledger:
         self._insert(changed)
 
     def _insert(self, calls: Sequence[Call]) -> None:
-        self.database.insert("calls", call_rows.COLUMNS, [call_rows.to_row(call) for call in calls])
+        columns = call_rows.to_columns(calls)
+        self.database.insert("calls", list(columns), list(zip(*columns.values(), strict=True)))
 
     def _store_text(self, entries: Sequence[Entry]) -> None:
         texts = [(entry.call.id, entry.call.started_at, to_json(entry.transcript).decode()) for entry in entries]

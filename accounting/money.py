@@ -9,10 +9,14 @@ _TWELVE_PLACES = Decimal("1e-12")
 
 def spell(amount: Decimal) -> str:
     """The amount in plain digits, with no exponent and no trailing zeros."""
-    return f"{amount.normalize(EXACT):f}" if amount else "0"
+    if not amount:
+        return "0"
+    text = str(shortest := amount.normalize(EXACT))
+    return f"{shortest:f}" if "E" in text else text
 
 
 def rounded(amount: Decimal) -> str:
+    """To 12 places, half to even."""
     return spell(EXACT.quantize(amount, _TWELVE_PLACES))
 
 

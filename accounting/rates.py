@@ -47,7 +47,7 @@ class Rates:
         if not self._covers(units):
             return None
         left = dict(units)
-        for part, wholes in _PARTS.items():
+        for part, wholes in () if _PARTS.keys().isdisjoint(left) else _PARTS.items():
             if part in left and part in rates:
                 # Providers do report parts that are larger than their whole.
                 left[part] = taken = min(left[part], left.get(wholes[-1], 0))

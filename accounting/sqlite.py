@@ -11,10 +11,9 @@ import msgspec
 
 from tallygate.accounting.database import Database, DatabaseUnavailable, Params, Row, RowRefused, quoted
 
-_READ_WAIT_MS = 5000
 # Many rows go in one statement, because each statement hands the GIL back and forth with the event loop.
 # A few fixed sizes keep the prepared statements cached.
-_ROWS_PER_STATEMENT = (128, 16, 4, 1)
+_ROWS_PER_STATEMENT = (256, 64, 16, 4, 1)
 
 
 @contextmanager
@@ -45,15 +44,15 @@ class SQLite(Database):
 
     def query(self, sql: str, params: Params = ()) -> list[Row]:
         with _translated_errors():
-            return self._connection().execute(sql, params).fetchall()
+            return _when_unlocked(self._connection(), sql, params).fetchall()
 
     def stream(self, sql: str, params: Params = ()) -> Iterator[Row]:
         with _translated_errors():
-            yield from self._connection().execute(sql, params)
+            yield from _when_unlocked(self._connection(), sql, params)
 
     def execute(self, sql: str, params: Params = ()) -> int:
         with _translated_errors():
-            return self._connection().execute(sql, params).rowcount
+            return _when_unlocked(self._connection(), sql, params).rowcount
 
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> None:
         head = f"INSERT INTO {table} ({quoted(columns)}) VALUES "
@@ -69,7 +68,7 @@ class SQLite(Database):
     def transaction(self, wait: float = 5) -> Iterator[None]:
         with _translated_errors():
             connection = self._connection()
-            _when_unlocked(connection, "BEGIN IMMEDIATE", wait)
+            _when_unlocked(connection, "BEGIN IMMEDIATE", wait=wait)
             try:
                 yield
                 connection.commit()
@@ -91,8 +90,8 @@ class SQLite(Database):
     def _connection(self) -> sqlite3.Connection:
         connection: sqlite3.Connection | None = getattr(self._thread, "connection", None)
         if connection is None:
-            connection = sqlite3.connect(self.path, isolation_level=None)
-            _when_unlocked(connection, "PRAGMA journal_mode = WAL", _READ_WAIT_MS / 1000)
+            connection = sqlite3.connect(self.path, isolation_level=None, timeout=0)
+            _when_unlocked(connection, "PRAGMA journal_mode = WAL")
             # Journal segments are deleted once their calls are committed, so a commit must reach the disk.
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA secure_delete = FAST")
@@ -100,18 +99,13 @@ class SQLite(Database):
         return connection
 
 
-def _when_unlocked(connection: sqlite3.Connection, sql: str, wait: float) -> None:
+def _when_unlocked(connection: sqlite3.Connection, sql: str, params: Params = (), wait: float = 5) -> sqlite3.Cursor:
     """SQLite's own wait backs off to 100 ms between tries, which starves a writer that has a short deadline."""
     deadline = time.monotonic() + wait
-    connection.execute("PRAGMA busy_timeout = 0")
-    try:
-        while True:
-            try:
-                connection.execute(sql)
-                return
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
-                    raise
-                time.sleep(0.002)
-    finally:
-        connection.execute(f"PRAGMA busy_timeout = {_READ_WAIT_MS}")
+    while True:
+        try:
+            return connection.execute(sql, params)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+                raise
+            time.sleep(0.002)

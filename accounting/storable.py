@@ -37,7 +37,7 @@ def map_text(value: Any, change: Callable[[str], str], *, keys: bool = False) ->
 def to_json(value: Any) -> bytes:
     try:
         encoded = _encode(value)
-        if b"\\u0000" not in encoded:
+        if encoded.find(b"\\u0000") < 0:
             return encoded
     except UnicodeEncodeError:
         pass

@@ -11,8 +11,7 @@ def _second(epoch: int) -> str:
 
 
 def from_micros(epoch_micros: int) -> str:
-    seconds, micros = divmod(epoch_micros, 1_000_000)
-    return f"{_second(seconds)}.{micros:06d}Z"
+    return f"{_second(epoch_micros // 1_000_000)}.{str(1_000_000 + epoch_micros % 1_000_000)[1:]}Z"
 
 
 def from_datetime(moment: datetime) -> str:

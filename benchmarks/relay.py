@@ -13,7 +13,7 @@ SMALL, LARGE, STREAM = load.body_of(1000), load.body_of(100_000), load.body_of(1
 
 
 def small_calls(target: Target) -> int:
-    return len(load.drive(target, SMALL, 32, 150))
+    return len(load.drive(target, SMALL, 32, 100))
 
 
 def calls(servers: Servers, peers: list[Target]) -> None:
@@ -23,7 +23,7 @@ def calls(servers: Servers, peers: list[Target]) -> None:
     compare_cpu("CPU per 1 KB call, 32 connections", [bare, plain, traced, *peers], small_calls, goals)
     show("spans dropped", load.health(traced)["spans_dropped"], "", 0)
     title = "CPU per 100 KB call that fits its window"
-    compare_cpu(title, [bare, plain, *peers], lambda t: len(load.drive(t, LARGE, 32, 80)), {plain.name: 2})
+    compare_cpu(title, [bare, plain, *peers], lambda t: len(load.drive(t, LARGE, 32, 60)), {plain.name: 2})
 
 
 def streams(servers: Servers, peers: list[Target]) -> None:

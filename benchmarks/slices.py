@@ -6,7 +6,7 @@ from statistics import median
 
 from benchmarks.processes import Target
 
-ROUNDS = 9
+ROUNDS = 15
 
 
 def compare_cpu(title: str, targets: Sequence[Target], load: Callable[[Target], int], goals: dict[str, float]) -> None:

@@ -1,6 +1,7 @@
 """The context check before forwarding. It refuses only when sure."""
 
 from tallygate.accounting.catalog import Catalog
+from tallygate.proxy.dialects.prompt import IMAGE_PARTS
 from tallygate.proxy.exchange import Exchange
 from tallygate.proxy.prompt_size import PromptSize, measure
 from tallygate.proxy.refusal import Refusal
@@ -8,9 +9,6 @@ from tallygate.proxy.settings import ContextSettings
 from tallygate.proxy.trimming import plan_trim
 from tallygate.proxy.vocabulary import Tokenizer, Vocabularies, WordCounter
 from tallygate.proxy.windows import Windows
-
-# No picture is counted as more.
-_MOST_TOKENS_OF_AN_IMAGE = 10_000
 
 
 class ContextBudget:
@@ -35,10 +33,7 @@ class ContextBudget:
         )
         # A token is at least a byte, and JSON's punctuation outweighs the tokens between messages.
         most = len(exchange.raw_body) + output
-        if (
-            most <= window.tokens
-            and most + exchange.raw_body.count(b"image") * _MOST_TOKENS_OF_AN_IMAGE <= window.tokens
-        ):
+        if most <= window.tokens and not _may_hold_pictures(body.get(exchange.dialect.prompt_field)):
             return
         may_act = window.is_certain and self._settings.on_overflow != "warn" and not exchange.dialect.server_trims(body)
         await exchange.compute(lambda: self._count_and_act(exchange, window.tokens, output, may_act))
@@ -87,6 +82,16 @@ class ContextBudget:
         exchange.call.trimmed = {"messages": len(plan.positions), "tokens": plan.tokens}
         exchange.call.counted_prompt_tokens = size.total - plan.tokens
         return True
+
+
+def _may_hold_pictures(items: object) -> bool:
+    """A picture can cost more tokens than it has bytes. Pictures are parts of a message, or of a tool's result."""
+    for item in items if type(items) is list else ():
+        if type(item) is dict:
+            parts = item.get("content") or item.get("output")
+            if item.get("type") in IMAGE_PARTS or (type(parts) is list and _may_hold_pictures(parts)):
+                return True
+    return False
 
 
 def _overflow(exchange: Exchange, size: PromptSize, window: int, output: int) -> Refusal:

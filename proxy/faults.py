@@ -24,7 +24,7 @@ class Guard:
         pass
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> bool:
-        if not isinstance(error, Exception) or isinstance(error, Refusal):
+        if error is None or not isinstance(error, Exception) or isinstance(error, Refusal):
             return False
         self._call.flag(f"{self._stage}_failed")
         if (self._stage, type(error)) not in _already_logged:

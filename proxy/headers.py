@@ -1,7 +1,9 @@
 """Which headers cross the proxy."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
+from aiohttp import hdrs
 from multidict import CIMultiDict, istr
 
 KEY_HEADERS = ("authorization", "api-key", "x-api-key")
@@ -13,13 +15,12 @@ _NOT_SENT_UP = _HOP_BY_HOP | {"host", "content-length", "accept-encoding", "expe
 _NOT_SENT_DOWN = _HOP_BY_HOP | {"content-length"}
 # aiohttp has already undone these.
 _DECODED = frozenset({"gzip", "deflate", "br", "zstd"})
-_ACCEPT_ENCODING = istr("Accept-Encoding")
 
 
 def for_upstream(received: Mapping[str, str]) -> CIMultiDict[str]:
     headers = _without(received, _NOT_SENT_UP)
     # Compression would cost CPU, and some servers hold events back to fill a block.
-    headers[_ACCEPT_ENCODING] = "identity"
+    headers[hdrs.ACCEPT_ENCODING] = "identity"
     return headers
 
 
@@ -29,13 +30,17 @@ def for_client(received: Mapping[str, str]) -> CIMultiDict[str]:
 
 def _without(received: Mapping[str, str], unwanted: frozenset[str]) -> CIMultiDict[str]:
     headers = CIMultiDict(received)
-    for name in received:
-        lower = name.lower()
-        if lower in unwanted or lower.startswith("x-tallygate-"):
-            headers.popall(name, None)
-            if lower == "connection":
-                for named in received[name].split(","):
-                    headers.popall(named.strip(), None)
-        elif lower == "content-encoding" and received[name].lower() in _DECODED:
-            headers.popall(name, None)
+    if connection := headers.get(hdrs.CONNECTION):
+        for named in connection.split(","):
+            headers.popall(named.strip(), None)
+    if (coding := headers.get(hdrs.CONTENT_ENCODING)) and coding.lower() in _DECODED:
+        del headers[hdrs.CONTENT_ENCODING]
+    for name in _to_drop(tuple(received), unwanted):
+        headers.popall(name, None)
     return headers
+
+
+@lru_cache(maxsize=64)
+def _to_drop(names: tuple[str, ...], unwanted: frozenset[str]) -> list[istr]:
+    """A client sends the same names with every call."""
+    return [istr(name) for name in names if name.lower() in unwanted or name.lower().startswith("x-tallygate-")]

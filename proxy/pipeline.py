@@ -115,6 +115,6 @@ class Pipeline:
         call = exchange.call
         if call.api == "responses" and call.response_id and call.upstream:
             self.homes.remember(call.response_id, call.upstream)
-        for observer in self.observers:
-            with Guard(call, "telemetry"):
+        with Guard(call, "telemetry"):
+            for observer in self.observers:
                 observer(exchange)

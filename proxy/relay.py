@@ -1,7 +1,6 @@
 """Sends a request to its upstream, and the reply to the client."""
 
 import asyncio
-import io
 import logging
 import re
 import time
@@ -9,7 +8,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import aiohttp
-from aiohttp import ClientResponse
+from aiohttp import hdrs
+from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 
 from tallygate.accounting.call import Outcome
@@ -18,6 +18,7 @@ from tallygate.proxy.exchange import ClientGone, Exchange
 from tallygate.proxy.meter import StreamMeter, give_up, meter_whole
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
+from tallygate.proxy.upstream_client import Response, hang_up
 from tallygate.proxy.watchdog import UpstreamSilent, Watchdog
 
 _REFUSES_OPTION = re.compile(
@@ -45,7 +46,7 @@ class Relay:
         try:
             with self._watchdog:
                 await self._forward(request_headers)
-        except (aiohttp.ClientError, UpstreamSilent) as error:
+        except (aiohttp.ClientError, HttpProcessingError, UpstreamSilent) as error:
             await self._upstream_failed(error)
 
     async def _forward(self, request_headers: CIMultiDict[str]) -> None:
@@ -63,10 +64,10 @@ class Relay:
                     exchange.upstream.refuses_usage_option.add(exchange.call.request_model)
             await self._answer(response)
         finally:
-            # Closes the connection unless the reply was read to its end, which stops the provider's work.
-            response.release()
+            # This is what stops the provider's work when the client has left.
+            hang_up(response.connection)
 
-    async def _send(self, request_headers: CIMultiDict[str]) -> ClientResponse:
+    async def _send(self, request_headers: CIMultiDict[str]) -> Response:
         exchange, incoming = self._exchange, self._exchange.incoming
         body, edits = exchange.raw_body, exchange.edits
         if exchange.body is not None:
@@ -77,18 +78,13 @@ class Relay:
                 body = wire_json.edit(body, exchange.body, edits)
         exchange.may_have_arrived = True
         self._watchdog.deadline = time.monotonic() + self._timeouts.first_byte
-        return await exchange.upstream.session.request(
-            incoming.method,
-            exchange.upstream.url(incoming.route.rest, incoming.query),
-            headers=request_headers,
-            data=_payload(body),
-            allow_redirects=False,
-        )
+        client, route = exchange.upstream.client, incoming.route
+        return await client.request(incoming.method, route.rest, incoming.query, request_headers, body)
 
-    async def _answer(self, response: ClientResponse) -> None:
+    async def _answer(self, response: Response) -> None:
         exchange = self._exchange
         status = exchange.call.status = response.status
-        content_type = response.headers.get("content-type", "")
+        content_type = response.headers.get(hdrs.CONTENT_TYPE, "")
         is_json = "json" in content_type
         is_worth_reading = exchange.incoming.method == "POST" or exchange.incoming.route.reads_response
         if exchange.incoming.method == "HEAD" or status in (204, 304):
@@ -111,7 +107,7 @@ class Relay:
         else:
             await self._pass_through(response, [])
 
-    async def _read(self, response: ClientResponse, first: bytes = b"") -> tuple[list[bytes], bool]:
+    async def _read(self, response: Response, first: bytes = b"") -> tuple[list[bytes], bool]:
         """The pieces of a body, up to the limit, and whether they are all of it."""
         content, pieces, size = response.content, [first] if first else [], len(first)
         while size <= self._limits.body_bytes:
@@ -123,7 +119,7 @@ class Relay:
                 return pieces, size <= self._limits.body_bytes
         return pieces, False
 
-    async def _whole(self, response: ClientResponse, pieces: list[bytes], is_complete: bool) -> None:
+    async def _whole(self, response: Response, pieces: list[bytes], is_complete: bool) -> None:
         exchange, call = self._exchange, self._exchange.call
         call.status = response.status
         if not is_complete:
@@ -140,7 +136,7 @@ class Relay:
         await exchange.client.send(response.status, reply_headers, body)
         return None
 
-    async def _pass_through(self, response: ClientResponse, pieces: list[bytes]) -> None:
+    async def _pass_through(self, response: Response, pieces: list[bytes]) -> None:
         client, content, watchdog = self._exchange.client, response.content, self._watchdog
         reply_headers = self._reply_headers(response)
         if "content-length" in response.headers and "content-encoding" not in response.headers:
@@ -160,7 +156,7 @@ class Relay:
         await client.write(piece)
         await client.end()
 
-    async def _stream(self, response: ClientResponse, first: bytes = b"") -> None:
+    async def _stream(self, response: Response, first: bytes = b"") -> None:
         exchange = self._exchange
         meter = StreamMeter(exchange, self._limits.event_bytes)
         exchange.call.stream = True
@@ -180,7 +176,7 @@ class Relay:
         else:
             exchange.client.break_off()
 
-    async def _pump(self, response: ClientResponse, meter: StreamMeter, first: bytes) -> None:
+    async def _pump(self, response: Response, meter: StreamMeter, first: bytes) -> None:
         reply, watchdog, idle = self._exchange.reply, self._watchdog, self._timeouts.idle
         read, write, feed = response.content.readany, self._exchange.client.write, meter.feed
         chunk = first or await read()
@@ -195,7 +191,7 @@ class Relay:
             chunk = await read()
         watchdog.deadline = None
 
-    async def _wait_for_usage(self, response: ClientResponse, meter: StreamMeter) -> None:
+    async def _wait_for_usage(self, response: Response, meter: StreamMeter) -> None:
         """Some clients hang up at the finish reason. The exact usage is then one chunk away."""
         exchange, reply = self._exchange, self._exchange.reply
         if exchange.is_booked or reply.finish_reason is None or self._watchdog.has_fired:
@@ -217,7 +213,7 @@ class Relay:
             self._exchange.call.outcome = outcome
             await self._book(self._exchange)
 
-    def _reply_headers(self, response: ClientResponse) -> CIMultiDict[str]:
+    def _reply_headers(self, response: Response) -> CIMultiDict[str]:
         reply_headers = headers.for_client(response.headers)
         reply_headers.update(self._exchange.added_headers)
         return reply_headers
@@ -238,11 +234,6 @@ class Relay:
             await exchange.client.end()
         else:
             exchange.client.break_off()
-
-
-def _payload(body: bytes) -> aiohttp.Payload | bytes | None:
-    # aiohttp warns of plain bytes above a megabyte, and writes a file object in pieces.
-    return aiohttp.BytesIOPayload(io.BytesIO(body), disposition=None) if len(body) > 1 << 20 else body or None
 
 
 def _should_ask_for_usage(exchange: Exchange) -> bool:

@@ -14,7 +14,7 @@ from tallygate.proxy.exchange import ClientGone, Incoming
 from tallygate.proxy.pipeline import Pipeline
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.routing import find_route
-from tallygate.proxy.upstreams import HEADER_LINE_BYTES
+from tallygate.proxy.upstream_client import HEADER_LINE_BYTES
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 # Longer than the clients' pools keep a connection, so that they close it first.

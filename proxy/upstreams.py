@@ -1,9 +1,8 @@
 """The providers that calls go to, and the choice between them."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
-import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -14,8 +13,7 @@ from tallygate.proxy.headers import KEY_HEADERS
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.routing import Route
 from tallygate.proxy.settings import UpstreamSettings
-
-HEADER_LINE_BYTES = 64 << 10
+from tallygate.proxy.upstream_client import UpstreamClient
 
 
 class Upstream:
@@ -25,25 +23,11 @@ class Upstream:
         self.provider = provider
         self.base_url = URL(settings.base_url)
         self.refuses_usage_option: set[str | None] = set()
-        self.url = lru_cache(maxsize=256)(self._url)
         self._key = key
-        self._session: aiohttp.ClientSession | None = None
 
-    @property
-    def session(self) -> aiohttp.ClientSession:
-        if self._session is None:
-            timeouts = self.settings.timeouts
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=timeouts.keep_alive),
-                timeout=aiohttp.ClientTimeout(total=None, connect=timeouts.connect),
-                # A shared jar would send one caller's cookies with the next caller's request.
-                cookie_jar=aiohttp.DummyCookieJar(),
-                skip_auto_headers=("Accept", "User-Agent", "Content-Type"),
-                proxy=self.settings.http_proxy,
-                max_line_size=HEADER_LINE_BYTES,
-                max_field_size=HEADER_LINE_BYTES,
-            )
-        return self._session
+    @cached_property
+    def client(self) -> UpstreamClient:
+        return UpstreamClient(self.settings)
 
     def authorize(self, headers: CIMultiDict[str], route: Route | None = None) -> None:
         """Puts our key in place of the caller's, if we hold one."""
@@ -55,23 +39,12 @@ class Upstream:
         headers[name] = f"Bearer {self._key}" if name == "authorization" else self._key
 
     async def close(self) -> None:
-        if self._session is not None:
-            await self._session.close()
+        await self.client.close()
 
     def _key_header(self, headers: CIMultiDict[str], route: Route | None) -> str:
         if (route and route.dialect is MESSAGES) or "anthropic-version" in headers:
             return "x-api-key"
         return "api-key" if self.provider == "azure" or (route and route.is_azure) else "authorization"
-
-    def _url(self, rest: str, query: str = "") -> URL:
-        base = self.base_url
-        return URL.build(
-            scheme=base.scheme,
-            authority=base.raw_authority,
-            path=base.raw_path.rstrip("/") + rest,
-            query_string="&".join(filter(None, (base.raw_query_string, query))),
-            encoded=True,
-        )
 
 
 def read_key(name: str, settings: UpstreamSettings, environment: Mapping[str, str]) -> str | None:

@@ -50,9 +50,9 @@ class Chat(Dialect):
 
     def read_event(self, event: Json, reply: Reply) -> bool:
         # Most chunks repeat the first one's names. The tier that counts is the last one named.
-        if reply.model is None or event.get("service_tier", reply.service_tier) != reply.service_tier:
-            reply.identify(event)
         usage = event.get("usage")
+        if usage or reply.model is None or event.get("service_tier", reply.service_tier) != reply.service_tier:
+            reply.identify(event)
         choices = event.get("choices")
         for choice in choices if type(choices) is list else ():
             if type(choice) is dict:
@@ -68,7 +68,6 @@ class Chat(Dialect):
             reply.fail(error)
         if not usage:
             return False
-        reply.identify(event)
         if reply.native_usage is None or any(as_object(usage).get(name) for name in _COUNTS):
             reply.set_usage(usage)
         # Some servers send a running count with every chunk.
@@ -84,7 +83,7 @@ class Chat(Dialect):
         content = message.get("content")
         if type(content) is str:
             reply.add(content, answer)
-            if len(message) == 1:
+            if len(message) == 1 + ("role" in message):
                 return
         for part in as_objects(content):  # Mistral
             reply.add(part.get("text"), answer)

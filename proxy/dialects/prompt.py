@@ -7,7 +7,7 @@ from tallygate.accounting.transcript import Message, ToolCall
 from tallygate.proxy.wire_json import Json, as_object, as_objects, as_text, compact
 
 _TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
-_IMAGE_PARTS = frozenset({"image_url", "input_image", "image"})
+IMAGE_PARTS = ("image_url", "input_image", "image")
 _PASSAGE_PARTS = frozenset({"document", "search_result"})
 
 
@@ -83,7 +83,7 @@ class Prompt:
             kind, source = as_text(part.get("type")), as_object(part.get("source"))
             if kind in _TEXT_PARTS:
                 texts.append(as_text(part.get("text")))
-            elif kind in _IMAGE_PARTS:
+            elif kind in IMAGE_PARTS:
                 images.append(_image(part, source))
             elif kind in _PASSAGE_PARTS and source.get("type") in (None, "text", "content"):
                 self._read_parts(source.get("data") or source.get("content") or part.get("content"), texts, images)

@@ -9,6 +9,9 @@ from tallygate.accounting.storable import label
 from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects
 
 _NOTHING: Json = {}
+# DeepSeek, Moonshot, Mistral
+_CACHE_READ_FIELDS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
+_RARER_FIELDS = frozenset({*_CACHE_READ_FIELDS, "reasoning_tokens"})
 _LARGEST_CHARGE = 10**9
 # xAI's cost_in_usd_ticks
 _TICK = Decimal("1e-10")
@@ -25,25 +28,30 @@ def openai_usage(native: Json) -> Usage | None:
     usage = Usage(prompt, completion)
     inputs = as_object(get("prompt_tokens_details") or get("input_tokens_details") or get("input_token_details"))
     outputs = as_object(get("completion_tokens_details") or get("output_tokens_details"))
-    usage.cache_read = _first_count(
-        inputs.get("cached_tokens"), get("prompt_cache_hit_tokens"), get("cached_tokens"), get("num_cached_tokens")
-    )
-    usage.cache_write = _first_count(inputs.get("cache_write_tokens"), inputs.get("cache_creation_input_tokens"))
-    usage.reasoning = _first_count(outputs.get("reasoning_tokens"), get("reasoning_tokens"))
-    if inputs or outputs:
-        usage.extra_units = _positive(
-            input_audio=inputs.get("audio_tokens"),
-            input_image=inputs.get("image_tokens"),
-            output_audio=outputs.get("audio_tokens"),
-            output_image=outputs.get("image_tokens"),
-        )
-    if total:
+    usage.cache_read = as_count(inputs.get("cached_tokens"))
+    usage.cache_write = as_count(inputs.get("cache_write_tokens"))
+    usage.reasoning = as_count(outputs.get("reasoning_tokens"))
+    if any(inputs.values()) or any(outputs.values()) or not _RARER_FIELDS.isdisjoint(native):
+        _read_rarer_fields(native, inputs, outputs, usage)
+    if total and total != (prompt or 0) + (completion or 0):
         _reconcile(usage, total)
-    elif prompt is None and completion is None:
-        usage.prompt = usage.completion = 0
+    elif total is not None:
+        usage.prompt, usage.completion = prompt or 0, completion or 0
     if "cost" in native or "cost_in_usd_ticks" in native:
         _read_charge(native, usage)
     return _checked(usage)
+
+
+def _read_rarer_fields(native: Json, inputs: Json, outputs: Json, usage: Usage) -> None:
+    usage.cache_read = _first_count(usage.cache_read, *map(native.get, _CACHE_READ_FIELDS))
+    usage.cache_write = _first_count(usage.cache_write, inputs.get("cache_creation_input_tokens"))  # DashScope
+    usage.reasoning = _first_count(usage.reasoning, native.get("reasoning_tokens"))
+    usage.extra_units = _positive(
+        input_audio=inputs.get("audio_tokens"),
+        input_image=inputs.get("image_tokens"),
+        output_audio=outputs.get("audio_tokens"),
+        output_image=outputs.get("image_tokens"),
+    )
 
 
 def anthropic_usage(native: Json) -> Usage | None:

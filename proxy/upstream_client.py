@@ -1,0 +1,96 @@
+"""HTTP requests to one upstream, on aiohttp's connector and parser.
+
+ClientSession is left out. Its cookies, redirects, retries and automatic headers would all have to be turned off, and
+it would still be a fifth of a call's CPU. The layer below it is not all public, hence the narrow version range.
+"""
+
+import asyncio
+from typing import NamedTuple
+
+import aiohttp
+from aiohttp import hdrs
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, StreamWriter
+from multidict import CIMultiDict, CIMultiDictProxy
+from yarl import URL
+
+from tallygate.proxy.settings import UpstreamSettings
+
+HEADER_LINE_BYTES = 64 << 10
+
+
+class Response(NamedTuple):
+    status: int
+    headers: CIMultiDictProxy[str]
+    content: aiohttp.StreamReader
+    connection: Connection
+
+
+def hang_up(connection: Connection) -> None:
+    """Drops the connection, unless its reply was read to the end and it has gone back to the pool."""
+    if transport := connection.transport:
+        transport.abort()
+    connection.close()
+
+
+class UpstreamClient:
+    def __init__(self, settings: UpstreamSettings) -> None:
+        url, proxy = URL(settings.base_url), URL(settings.http_proxy) if settings.http_proxy else None
+        self._loop = asyncio.get_running_loop()
+        self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=settings.timeouts.keep_alive)
+        self._timeout = aiohttp.ClientTimeout(connect=settings.timeouts.connect)
+        self._destination = aiohttp.ClientRequest("GET", url.origin(), loop=self._loop, proxy=proxy)
+        # A forward proxy is told the whole URL, unless TLS goes through it in a tunnel.
+        self._names_origin = proxy is not None and url.scheme == "http"
+        self._prefix = (str(url.origin()) if self._names_origin else "") + url.raw_path.rstrip("/")
+        self._query = url.raw_query_string
+        self._host = self._destination.headers[hdrs.HOST]
+
+    async def request(self, method: str, rest: str, query: str, headers: CIMultiDict[str], body: bytes) -> Response:
+        """Raises aiohttp.ClientError. The caller must `hang_up` the response's connection when it is done."""
+        try:
+            connection = await self._connector.connect(self._destination, [], self._timeout)
+        except TimeoutError as error:
+            raise aiohttp.ConnectionTimeoutError from error
+        try:
+            protocol = connection.protocol
+            assert protocol is not None
+            protocol.set_response_params(
+                skip_payload=method == "HEAD",
+                read_until_eof=True,
+                max_line_size=HEADER_LINE_BYTES,
+                max_field_size=HEADER_LINE_BYTES,
+            )
+            writer = StreamWriter(protocol, self._loop)
+            await writer.write_headers(self._request_line(method, rest, query), self._headers(method, headers, body))
+            # Not drained: an upstream may answer, and stop reading, before it has the whole body.
+            await writer.write(body, drain=False)
+            message, content = await protocol.read()
+            while 100 <= message.code < 200:
+                message, content = await protocol.read()
+            if connection.transport and connection.transport.get_write_buffer_size():
+                protocol.force_close()
+            content.on_eof(connection.release)
+        except BaseException as error:
+            hang_up(connection)
+            if isinstance(error, HttpProcessingError | aiohttp.EofStream):
+                raise aiohttp.ServerDisconnectedError from error
+            raise
+        return Response(message.code, message.headers, content, connection)
+
+    async def close(self) -> None:
+        await self._connector.close()
+
+    def _request_line(self, method: str, rest: str, query: str) -> str:
+        if self._query:
+            query = f"{self._query}&{query}" if query else self._query
+        return f"{method} {self._prefix}{rest}{'?' if query else ''}{query} HTTP/1.1"
+
+    def _headers(self, method: str, given: CIMultiDict[str], body: bytes) -> CIMultiDict[str]:
+        headers = CIMultiDict(((hdrs.HOST, self._host),))
+        headers.extend(given)
+        if body or method in ("POST", "PUT", "PATCH"):
+            headers[hdrs.CONTENT_LENGTH] = str(len(body))
+        if self._names_origin and (credentials := self._destination.headers.get(hdrs.PROXY_AUTHORIZATION)):
+            headers[hdrs.PROXY_AUTHORIZATION] = credentials
+        return headers
