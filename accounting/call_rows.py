@@ -11,6 +11,7 @@ from tallygate.accounting.database import Row, quoted
 
 FIELDS = Call.__struct_fields__
 SELECT_FIELDS = quoted(FIELDS)
+COLUMNS = (*FIELDS, "cost_micros", "cost_picos", "savings_micros", "savings_picos")
 Columns = dict[str, Sequence[Any]]
 
 _JSON_FIELDS = ("flags", "tool_names", "native_usage", "extra_units", "other_models", "cost_lines", "trimmed", "tags")

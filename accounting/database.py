@@ -57,6 +57,10 @@ class Database(ABC):
     def one_of(self, column: str, values: Sequence[str]) -> tuple[str, Params]:
         """A condition for membership in a list of any length, and its parameters."""
 
+    @abstractmethod
+    def erase_deleted(self) -> None:
+        """Clears deleted text from the database's own log, as far as a client can."""
+
     def close(self) -> None:
         """Closes this thread's connection."""
         if connection := self._thread.__dict__.pop("connection", None):

@@ -1,6 +1,8 @@
 """Figures as people read them. JSON and CSV carry the exact ones."""
 
+from collections.abc import Mapping
 from decimal import Decimal
+from typing import Any
 
 UNKNOWN = "-"
 
@@ -40,3 +42,11 @@ def milliseconds(value: float | None) -> str:
 
 def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def cost_of(row: Mapping[str, Any]) -> str:
+    """A cost row's amount, with ~ if some of it is estimated and + if unpriced calls are left out."""
+    if row["cost"] is None:
+        return "unpriced"
+    about, more = "~" if row["estimated_calls"] else "", "+" if row["unpriced_calls"] else ""
+    return f"{about}{amount(row['cost'])}{more} {row['currency'] or ''}".strip()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tallygate.accounting import call_rows, timestamps
+from tallygate.accounting import call_rows, rollups, timestamps
 from tallygate.accounting.call import Call
 from tallygate.accounting.database import Database
 from tallygate.accounting.journal import Entry
@@ -42,12 +42,19 @@ class Ledger:
     def replace(self, changed: Sequence[Call]) -> None:
         """Puts new versions of booked calls in place of the old. Call it inside a transaction."""
         condition, params = self.database.one_of("id", [call.id for call in changed])
-        self.database.execute(f"DELETE FROM calls WHERE {condition}", params)
-        self._insert(changed)
+        rollups.apply(self.database, condition, params, sign=-1)
+        updates = ", ".join(f'"{name}" = excluded."{name}"' for name in call_rows.COLUMNS if name != "id")
+        self._write(changed, f"ON CONFLICT (id) DO UPDATE SET {updates}")
+        rollups.apply(self.database, condition, params)
 
     def _insert(self, calls: Sequence[Call]) -> None:
+        [(last,)] = self.database.query("SELECT COALESCE(MAX(seq), 0) FROM calls")
+        self._write(calls)
+        rollups.apply(self.database, "seq > ?", [last])
+
+    def _write(self, calls: Sequence[Call], on_conflict: str = "") -> None:
         columns = call_rows.to_columns(calls)
-        self.database.insert("calls", list(columns), list(zip(*columns.values(), strict=True)))
+        self.database.insert("calls", list(columns), list(zip(*columns.values(), strict=True)), on_conflict)
 
     def _store_text(self, entries: Sequence[Entry]) -> None:
         texts = [(entry.call.id, entry.call.started_at, to_json(entry.transcript).decode()) for entry in entries]

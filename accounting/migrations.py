@@ -6,7 +6,8 @@ from tallygate.accounting.errors import UserError
 
 _CALLS = """
 CREATE TABLE calls (
-    id {text} PRIMARY KEY, started_at {text} NOT NULL, kind {text} NOT NULL, api {text} NOT NULL, endpoint {text},
+    seq {serial},
+    id {text} NOT NULL UNIQUE, started_at {text} NOT NULL, kind {text} NOT NULL, api {text} NOT NULL, endpoint {text},
     upstream {text}, provider {text}, request_model {text}, model {text}, service_tier {text}, response_id {text},
     stream {int} NOT NULL, status {int}, outcome {text} NOT NULL, error_code {text}, finish_reason {text},
     flags {json} NOT NULL,
@@ -23,6 +24,7 @@ CREATE TABLE calls (
     cost_micros {int}, cost_picos {int}, savings_micros {int}, savings_picos {int}
 );
 CREATE INDEX calls_by_time ON calls (started_at);
+CREATE INDEX calls_sampled ON calls (started_at) WHERE substr(started_at, 26, 1) = '0';
 CREATE INDEX calls_by_response ON calls (response_id) WHERE api = 'responses';
 CREATE TABLE transcripts (call_id {text} PRIMARY KEY, started_at {text} NOT NULL, transcript {json} NOT NULL);
 CREATE INDEX transcripts_by_time ON transcripts (started_at);
@@ -44,7 +46,26 @@ CREATE TABLE scores (
 CREATE INDEX scores_by_time ON scores (created_at)
 """
 
-MIGRATIONS = {"calls": _CALLS, "scores": _SCORES}
+_ROLLUP = """
+CREATE TABLE %s (
+    started_at {text}, kind {text}, upstream {text}, provider {text}, model {text}, "key" {text}, currency {text}%s,
+    calls {int}, prompt_tokens {int}, completion_tokens {int}, total_tokens {int},
+    cache_read_tokens {int}, cache_write_tokens {int}, reasoning_tokens {int},
+    cost_micros {int}, cost_picos {int}, savings_micros {int}, savings_picos {int},
+    estimated_calls {int}, estimated_micros {int}, estimated_picos {int},
+    unpriced_calls {int}, no_price_calls {int}, failed_calls {int}, rejected_calls {int},
+    PRIMARY KEY (started_at, kind, upstream, provider, model, "key", currency%s)
+) {clustered}
+"""
+_ROLLUPS = ";".join(
+    _ROLLUP % ((table, f', "{extra}" {{text}}', f', "{extra}"') if extra else (table, "", ""))
+    for table, extra in (
+        *(("_days", ""), ("_quarters", ""), ("_tag_days", "tags"), ("_tag_quarters", "tags")),
+        *(("_user_days", "user"), ("_prompt_days", "prompt_hash")),
+    )
+)
+
+MIGRATIONS = {"calls": _CALLS, "rollups": _ROLLUPS, "scores": _SCORES}
 
 
 def migrate(database: Database) -> None:

@@ -1,14 +1,16 @@
 """The bundled price table, genai-prices, read into our own rates."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
+from pathlib import Path
 
 import genai_prices
 from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
 from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
+from tallygate.accounting import price_refresh
 from tallygate.accounting.rates import Rate, Rates
 
 _MILLION = 1_000_000
@@ -36,9 +38,15 @@ Tiers = list[tuple[int, Rates]]
 
 
 class PriceTable:
-    def __init__(self) -> None:
-        self._providers = get_snapshot().providers
-        self.version = f"genai-prices {genai_prices.__version__}"
+    def __init__(self, refreshed: Path | None = None) -> None:
+        if refreshed and refreshed.exists():
+            self._providers, version, fetched_at = price_refresh.load(refreshed)
+            self.obtained_at = datetime.fromisoformat(fetched_at)
+        else:
+            self._providers, version = get_snapshot().providers, genai_prices.__version__
+            # The package carries no date of its own.
+            self.obtained_at = datetime.fromtimestamp(Path(genai_prices.__file__).stat().st_mtime, UTC)
+        self.version = f"genai-prices {version}"
         self._find = lru_cache(maxsize=4096)(self._search)
 
     def provider_ids(self) -> list[str]:

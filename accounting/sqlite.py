@@ -34,6 +34,7 @@ class SQLite(Database):
         self.path = path
         self.name = str(path)
         self.column_types = {
+            "serial": "INTEGER PRIMARY KEY",
             "text": "TEXT",
             "json": "TEXT",
             "int": "INTEGER",
@@ -75,6 +76,9 @@ class SQLite(Database):
             finally:
                 connection.rollback()
 
+    def erase_deleted(self) -> None:
+        self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def has_table(self, table: str) -> bool:
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", [table]))
 
@@ -94,7 +98,7 @@ class SQLite(Database):
             _when_unlocked(connection, "PRAGMA journal_mode = WAL")
             # Journal segments are deleted once their calls are committed, so a commit must reach the disk.
             connection.execute("PRAGMA synchronous = FULL")
-            connection.execute("PRAGMA secure_delete = FAST")
+            connection.execute("PRAGMA secure_delete = ON")
             self._thread.connection = connection
         return connection
 

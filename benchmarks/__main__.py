@@ -2,11 +2,12 @@ import resource
 
 import click
 
-from benchmarks import relay
+from benchmarks import books, relay
 from benchmarks.processes import Servers, Target
 
 SECTIONS = {
-    section.__name__: section for section in (relay.calls, relay.streams, relay.latency, relay.stalls, relay.footprint)
+    section.__name__: section
+    for section in (relay.calls, relay.streams, relay.latency, relay.stalls, relay.footprint, books.reports)
 }
 
 

@@ -1,4 +1,8 @@
 """The request path: server, routing, dialects, context budget, relay and telemetry.
 
-`pipeline.py` is the place to start reading. The modules here are internal.
+`pipeline.py` is the place to start reading. Only the names listed here are public.
 """
+
+from tallygate.proxy.chunk_budget import max_chunks
+
+__all__ = ["max_chunks"]

@@ -13,6 +13,7 @@ from tallygate.proxy.context_budget import ContextBudget
 from tallygate.proxy.dialects import OTHER
 from tallygate.proxy.exchange import Exchange
 from tallygate.proxy.faults import Guard
+from tallygate.proxy.truncation import looks_truncated
 
 _USAGE_DEPTH = 16
 
@@ -63,6 +64,8 @@ class Closer:
             call.outcome = "pending"
         elif usage and _is_whole(usage, exchange):
             call.set_usage(usage, "reported")
+            if looks_truncated(exchange):
+                call.flag("prompt_truncated")
         elif exchange.is_metered and exchange.dialect.prompt_field and exchange.body is not None:
             call.set_usage(await exchange.compute(lambda: self._estimate(exchange, usage)), "estimated")
         elif call.endpoint and call.endpoint.endswith("/audio/speech") and exchange.body:

@@ -68,7 +68,7 @@ class ContextBudget:
             return size.in_one_window
         if not self.tokenizer(exchange).has_vocabulary:
             size = measure(exchange.prompt, self._model(exchange), WordCounter(None))
-        return int(size.in_one_window * (1 - self._settings.margin))
+        return int((size.in_one_window - size.doubtful) * (1 - self._settings.margin))
 
     def _trim(self, exchange: Exchange, size: PromptSize, room: int) -> bool:
         field = exchange.dialect.prompt_field

@@ -62,6 +62,8 @@ class Exchange:
     added_usage_option = False
     may_have_arrived = False
     """Whether the upstream may have got the request."""
+    model_list = b""
+    """The reply, where the call fetched the upstream's models."""
     is_metered = True
     is_booked = False
     _prompt: Prompt | None = None

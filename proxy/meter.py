@@ -6,6 +6,9 @@ from tallygate.proxy.faults import Guard
 
 
 def meter_whole(exchange: Exchange, status: int, data: bytes) -> None:
+    if status == 200 and exchange.incoming.route.lists_models:
+        exchange.model_list = data
+        return
     with Guard(exchange.call, "metering"):
         body = _parse(data)
         if status >= 400:
@@ -29,11 +32,20 @@ class StreamMeter:
         self._exchange = exchange
         self._reply = exchange.reply
         self._read_event = exchange.reply_dialect.read_event
+        self._read_plain = exchange.reply_dialect.read_plain_delta
+        self._is_mid_answer = False
         self._event_bytes = event_bytes
         self._framer = sse.Framer()
         self._guard = Guard(exchange.call, "metering")
 
     def feed(self, chunk: bytes) -> bytes:
+        if (
+            self._is_mid_answer
+            and chunk[:6] == b"data: "
+            and chunk[-2:] == b"\n\n"
+            and self._read_plain(chunk[6:], self._reply)
+        ):
+            return chunk
         exchange = self._exchange
         if not exchange.is_metered:
             return chunk
@@ -47,6 +59,7 @@ class StreamMeter:
             passed += self._framer.flush()
         if exchange.call.ttft_ms is None and self._reply.has_output:
             exchange.mark_first_token()
+        self._is_mid_answer = self._reply.has_output and not self._framer.pending and exchange.is_metered
         return passed
 
     def flush(self) -> bytes:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from tallygate.accounting.transcript import Message
 from tallygate.proxy.dialects.prompt import Prompt, Tool, Turn
 from tallygate.proxy.image_tokens import image_tokens
 from tallygate.proxy.vocabulary import Tokenizer
@@ -20,6 +21,8 @@ class PromptSize:
     fixed: int
     """Tools, and the tokens that start the answer."""
     is_exact: bool
+    doubtful: int
+    """Tokens in the total that this model may not be shown at all, or that follow another provider's formula."""
 
     @property
     def total(self) -> int:
@@ -37,19 +40,35 @@ def measure(prompt: Prompt, model: str, tokenizer: Tokenizer) -> PromptSize:
     if prompt.tools:
         fixed += 12 + sum(_tool_tokens(tool, tokenizer) for tool in prompt.tools)
     is_plain_text = not prompt.tools and not any(turn.images or turn.message.tool_calls for turn in prompt.turns)
+    tool_names = {call.id: call.name for turn in prompt.turns for call in turn.message.tool_calls}
     is_token_ids = bool(prompt.inputs) and all(isinstance(item, int) for item in prompt.inputs)
     return PromptSize(
-        turns=[_turn_tokens(turn, model, tokenizer) for turn in prompt.turns],
+        turns=[_turn_tokens(turn, model, tokenizer, tool_names) for turn in prompt.turns],
         inputs=[item if isinstance(item, int) else tokenizer.count(item) for item in prompt.inputs],
         fixed=fixed,
         is_exact=is_token_ids or (tokenizer.is_models_own and is_plain_text),
+        doubtful=0
+        if tokenizer.is_models_own
+        else sum(_doubtful_tokens(turn, model, tokenizer) for turn in prompt.turns),
     )
 
 
-def _turn_tokens(turn: Turn, model: str, tokenizer: Tokenizer) -> int:
+def visible_text(message: Message) -> str:
+    """Chat templates drop the thinking of earlier answers, and some drop such an answer whole."""
+    return "" if message.role == "assistant" and "</think>" in message.text else message.text
+
+
+def _doubtful_tokens(turn: Turn, model: str, tokenizer: Tokenizer) -> int:
+    tokens = 0 if visible_text(turn.message) else tokenizer.count(turn.message.text)
+    return tokens if "claude" in model.lower() else tokens + sum(image_tokens(image, model) for image in turn.images)
+
+
+def _turn_tokens(turn: Turn, model: str, tokenizer: Tokenizer, tool_names: dict[str, str]) -> int:
     message = turn.message
     tokens = _PER_MESSAGE + tokenizer.count(message.text)
-    if message.name:
+    if message.role == "tool":
+        tokens += 2 + tokenizer.count(message.name or tool_names.get(message.tool_call_id, ""))
+    elif message.name:
         tokens += 1 + tokenizer.count(message.name)
     tokens += sum(3 + tokenizer.count(call.name) + tokenizer.count(call.arguments) for call in message.tool_calls)
     return tokens + sum(image_tokens(image, model) for image in turn.images)

@@ -82,11 +82,11 @@ class Relay:
         return await client.request(incoming.method, route.rest, incoming.query, request_headers, body)
 
     async def _answer(self, response: Response) -> None:
-        exchange = self._exchange
+        exchange, route = self._exchange, self._exchange.incoming.route
         status = exchange.call.status = response.status
         content_type = response.headers.get(hdrs.CONTENT_TYPE, "")
         is_json = "json" in content_type
-        is_worth_reading = exchange.incoming.method == "POST" or exchange.incoming.route.reads_response
+        is_worth_reading = exchange.incoming.method == "POST" or route.reads_response or route.lists_models
         if exchange.incoming.method == "HEAD" or status in (204, 304):
             await self._pass_through(response, [])
         elif status >= 400:

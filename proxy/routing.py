@@ -33,6 +33,7 @@ class Route(NamedTuple):
     response_id: str | None
     """The stored response that the path is about."""
     reads_response: bool
+    lists_models: bool
     climbs: bool
 
 
@@ -63,6 +64,7 @@ def find_route(method: str, raw_path: str) -> Route | None:
         deployment=label(unquote(deployment[1])) if deployment else None,
         response_id=label(unquote(response[1])) if response else None,
         reads_response=bool(response and (method, response[2]) in (("GET", None), ("POST", "/cancel"))),
+        lists_models=(method, path) == ("GET", "/models"),
         climbs=_climbs(path),
     )
 

@@ -58,6 +58,7 @@ class UpstreamSettings(Settings):
     currency: Currency | None = Field(None, description="What it bills in. Any but USD turns the price table off.")
     models: Names = Field(["*"], description="Globs of the models that it takes.")
     request_usage: bool = Field(True, description="Ask for usage on chat and completions streams.")
+    read_model_list: bool = Field(True, description="Learn context windows from its model list.")
     http_proxy: HttpUrl | None = Field(None, description="A forward proxy to reach it through.")
     timeouts: Timeouts = Timeouts()
 

@@ -1,5 +1,6 @@
 """The providers that calls go to, and the choice between them."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 
@@ -13,7 +14,7 @@ from tallygate.proxy.headers import KEY_HEADERS
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.routing import Route
 from tallygate.proxy.settings import UpstreamSettings
-from tallygate.proxy.upstream_client import UpstreamClient
+from tallygate.proxy.upstream_client import UpstreamClient, hang_up
 
 
 class Upstream:
@@ -37,6 +38,19 @@ class Upstream:
             headers.popall(name, None)
         name = self.settings.api_key_header or self._key_header(headers, route)
         headers[name] = f"Bearer {self._key}" if name == "authorization" else self._key
+
+    async def model_list(self, seconds: float = 10) -> tuple[int, bytes]:
+        """The status and body of its `/models`. Raises aiohttp.ClientError or TimeoutError."""
+        headers = CIMultiDict({"User-Agent": "tallygate"})
+        if self.provider == "anthropic":
+            headers["anthropic-version"] = "2023-06-01"
+        self.authorize(headers)
+        async with asyncio.timeout(seconds):
+            response = await self.client.request("GET", "/models", "", headers, b"")
+            try:
+                return response.status, await response.content.read()
+            finally:
+                hang_up(response.connection)
 
     async def close(self) -> None:
         await self.client.close()

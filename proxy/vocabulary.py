@@ -75,12 +75,13 @@ class Vocabularies:
         self._may_download = may_download
         self._loaded: dict[str, tiktoken.Encoding] = {}
         self._asked_for: set[str] = set()
+        self._loaders: list[threading.Thread] = []
 
     @property
     def is_ready(self) -> bool:
         return bool(self._loaded)
 
-    def preload(self, models: Iterable[str]) -> None:
+    def preload(self, models: Iterable[str], wait_seconds: float = 0) -> None:
         """Loads now what is on disk, and starts to download the rest."""
         for vocabulary in {DEFAULT, *filter(None, map(vocabulary_of, models))}:
             if cache_path(vocabulary).exists():
@@ -88,6 +89,8 @@ class Vocabularies:
                 self._load(vocabulary)
             else:
                 self._load_later(vocabulary)
+        for thread in self._loaders:
+            thread.join(wait_seconds)
 
     def tokenizer(self, model: str | None) -> Tokenizer:
         own = vocabulary_of(model) if model else None
@@ -102,7 +105,8 @@ class Vocabularies:
         self._asked_for.add(vocabulary)
         if self._may_download or cache_path(vocabulary).exists():
             # A daemon, because tiktoken's download has no timeout.
-            threading.Thread(target=self._load, args=[vocabulary], name="vocabulary", daemon=True).start()
+            self._loaders.append(threading.Thread(target=self._load, args=[vocabulary], daemon=True))
+            self._loaders[-1].start()
         else:
             _warn(vocabulary, "it is not in the cache")
 

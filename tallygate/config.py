@@ -4,7 +4,7 @@ import difflib
 import typing
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import pydantic
 import yaml
@@ -12,10 +12,10 @@ from pydantic import Field, model_validator
 from pydantic.fields import FieldInfo
 
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.settings import ModelSettings, Settings
+from tallygate.accounting.settings import ModelSettings, OneOrMore, Settings
 from tallygate.accounting.yaml_file import load_yaml
 from tallygate.evaluators.settings import EvaluationSettings
-from tallygate.proxy.settings import ContextSettings, Limits, ListenSettings, UpstreamSettings
+from tallygate.proxy.settings import BaseUrl, ContextSettings, Limits, ListenSettings, UpstreamSettings
 
 DEFAULT_FILE = Path("config.yaml")
 
@@ -32,10 +32,19 @@ class Config(Settings):
         description="By name. A call goes to the first that takes its model.",
     )
     models: dict[str, ModelSettings] = Field({}, description="By name or glob.")
+    price_table: str = Field(
+        "tallygate.prices.json",
+        description="Where `prices update` saves. If it is there, it replaces the bundled table.",
+    )
+    local_servers: Annotated[list[BaseUrl], OneOrMore] = Field(
+        [f"http://127.0.0.1:{port}/v1" for port in (11434, 8080, 8000, 1234)],
+        description="Where `doctor` and `eval run` look for an inference server: Ollama, llama.cpp, vLLM, LM Studio.",
+    )
     context: ContextSettings = ContextSettings()
     limits: Limits = Limits()
     evaluation: EvaluationSettings = EvaluationSettings()
 
+    _file: Path | None = pydantic.PrivateAttr(None)
     _folder: Path = pydantic.PrivateAttr(default_factory=Path.cwd)
 
     @model_validator(mode="after")
@@ -46,6 +55,10 @@ class Config(Settings):
             if name and name not in self.upstreams:
                 raise ValueError(f"{where} names the upstream {name!r}; use one of {', '.join(self.upstreams)}")
         return self
+
+    @property
+    def file(self) -> Path | None:
+        return self._file
 
     @property
     def folder(self) -> Path:
@@ -82,6 +95,7 @@ def load_config(file: Path | None, overrides: dict[str, Any] | None = None) -> C
         for dotted, value in given.items():
             _override(values, dotted, value, config)
         config = _validated(values, "the command line")
+    config._file = file
     config._folder = file.absolute().parent if file else Path.cwd()
     return config
 

@@ -64,6 +64,7 @@ def _factory(stack, tmp_path_factory, provider):
         defaults = {
             "listen": {"port": 0},
             "database": "tallygate.db",
+            "local_servers": [],
             "upstreams": {"main": {"base_url": provider.url, "provider": "openai"}},
         }
         made = (Proxy if serve else Project)(tmp_path_factory.mktemp("project"), defaults | (config or {}), env)

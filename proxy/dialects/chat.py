@@ -1,6 +1,8 @@
 """OpenAI chat completions, with the habits of the providers that imitate it."""
 
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from tallygate.accounting.storable import label
 from tallygate.proxy.dialects.base import Dialect
@@ -9,6 +11,33 @@ from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text
 
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
+
+
+class _PlainDelta(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    content: str | None = None
+    reasoning_content: str | None = None
+    role: str | None = None
+    refusal: None = None
+    tool_calls: None = None
+
+
+class _PlainChoice(msgspec.Struct, gc=False):
+    delta: _PlainDelta
+    index: Literal[0] = 0
+    finish_reason: None = None
+    usage: None = None
+
+
+class _PlainChunk(msgspec.Struct, gc=False):
+    """A chunk with more text and no other news."""
+
+    choices: tuple[_PlainChoice]
+    usage: None = None
+    error: None = None
+    x_groq: None = None
+
+
+_decode_plain = msgspec.json.Decoder(_PlainChunk).decode
 
 
 class Chat(Dialect):
@@ -73,6 +102,16 @@ class Chat(Dialect):
         # Some servers send a running count with every chunk.
         reply.usage_is_final = not choices or reply.finish_reason is not None or bool(error)
         return not choices and not error
+
+    def read_plain_delta(self, data: bytes, reply: Reply) -> bool:
+        try:
+            delta = _decode_plain(data).choices[0].delta
+        except (ValueError, RecursionError):
+            return False
+        reply.add(delta.content, reply.answer)
+        if delta.reasoning_content:
+            reply.add(delta.reasoning_content, reply.other_output)
+        return True
 
     def _read_output(self, choice: Json, reply: Reply) -> None:
         message = choice.get("delta") or ("delta" not in choice and choice.get("message"))

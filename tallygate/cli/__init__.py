@@ -13,8 +13,13 @@ from tallygate.accounting.errors import UserError
 COMMANDS = {
     "serve": "Run the proxy.",
     "calls": "List calls, or explain one.",
-    "report": "Sum up what the calls cost.",
+    "report": "Report on cost, latency, context or quality.",
     "scores": "List the judges' results.",
+    "budget": "Say how many retrieved chunks fit in a window.",
+    "reprice": "Price stored usage again with today's config.",
+    "prices": "Download a newer price table.",
+    "prune": "Drop stored text.",
+    "doctor": "Check the installation.",
 }
 
 

@@ -1,11 +1,13 @@
+import sys
 from collections.abc import Iterable
 from datetime import datetime, tzinfo
+from itertools import islice
 
 import click
 
 from tallygate.accounting import call_rows, figures, money
 from tallygate.accounting.call import Call
-from tallygate.accounting.call_store import CallStore
+from tallygate.accounting.call_store import CallStore, Only
 from tallygate.accounting.cost_basis import cost_basis
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.rates import line_amount
@@ -13,6 +15,7 @@ from tallygate.accounting.selection import Selection
 from tallygate.accounting.storable import to_json
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_limit, with_selection
+from tallygate.cli.report_table import NO_CALLS
 from tallygate.config import Config
 
 _HEADINGS = ("id", "time", "model", "outcome", "in", "out", "took", "cost")
@@ -20,35 +23,65 @@ _HEADINGS = ("id", "time", "model", "outcome", "in", "out", "took", "cost")
 
 @click.command("calls")
 @click.argument("call_id", metavar="[ID]", required=False)
+@click.option("--sort", type=click.Choice(["time", "cost"]), default="time", help="The newest or the dearest first.")
+@click.option("--flag", metavar="NAME", help="Only calls with this flag, such as prompt_truncated.")
+@click.option("--near-window", is_flag=True, help="Only calls that filled 90% of their window or more.")
+@click.option("--follow", "-f", is_flag=True, help="Then print calls as they are booked. JSON: one object a line.")
 @with_limit
 @with_selection
 @with_format
 @with_config()
-def command(config: Config, selection: Selection, call_id: str | None, limit: int, form: str) -> None:
+def command(
+    config: Config,
+    selection: Selection,
+    call_id: str | None,
+    sort: str,
+    flag: str | None,
+    near_window: bool,
+    follow: bool,
+    limit: int,
+    form: str,
+) -> None:
     """List the newest calls, or show one in full with its cost line by line.
 
     \b
     tallygate calls --where outcome=upstream_error --since 1h
+    tallygate calls --sort cost --where tag:team=search
     """
-    store = CallStore(existing_ledger(config))
-    if call_id is None:
-        calls: Iterable[Call] = store.newest(selection, limit)
-    elif call := store.get(call_id.strip().lower()):
-        calls = [call]
-        if form == "table":
-            return _explain(call)
+    store, only = CallStore(existing_ledger(config)), Only(flag, near_window)
+    if call_id is not None:
+        if (call := store.get(call_id.strip().lower())) is None:
+            raise UserError(f"there is no call {call_id}; copy a whole id from `tallygate calls`")
+        _explain(call) if form == "table" else _list([call], form, selection.zone)
+    elif follow:
+        _follow(store, selection, only, limit, form)
     else:
-        raise UserError(f"there is no call {call_id}; copy a whole id from `tallygate calls`")
-    if form == "table":
-        output.print_table(
-            _HEADINGS,
-            [_row(call, selection.zone) for call in calls],
-            names=(2,),
-            dispensable=("took", "time", "in", "out"),
-        )
-    else:
+        _list((store.dearest if sort == "cost" else store.newest)(selection, limit, only), form, selection.zone)
+
+
+def _list(calls: Iterable[Call], form: str, zone: tzinfo) -> None:
+    if form != "table":
         output.print_records(form, call_rows.FIELDS, map(call_rows.to_record, calls))
-    return None
+        return
+    # A long listing is printed in pages, so that it needs no more memory than a short one.
+    remaining, has_printed = iter(calls), False
+    while rows := [_row(call, zone) for call in islice(remaining, 500)]:
+        output.print_table(_HEADINGS, rows, names=(2,), dispensable=("took", "time", "out", "in"))
+        has_printed = True
+    if not has_printed:
+        output.note(NO_CALLS)
+
+
+def _follow(store: CallStore, selection: Selection, only: Only, limit: int, form: str) -> None:
+    calls = store.follow(selection, only, backlog=limit)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    if form == "csv":
+        output.print_records(form, call_rows.FIELDS, map(call_rows.to_record, calls))
+    for call in calls:
+        is_json = form == "json"
+        click.echo(
+            to_json(call_rows.to_record(call)) if is_json else output.plain("  ".join(_row(call, selection.zone)))
+        )
 
 
 def _row(call: Call, zone: tzinfo) -> list[str]:

@@ -55,9 +55,11 @@ def print_table(
 ) -> None:
     """The columns at `names` hold text and may fold. A figure is never cut: `dispensable` columns go first."""
     console, names = Console(highlight=False), set(names)
-    body, totals = ([[plain(cell) for cell in row] for row in part] for part in (rows, footers))
+    body, totals = (
+        [[_cell(cell, at in names) for at, cell in enumerate(row)] for row in part] for part in (rows, footers)
+    )
     widths = [
-        max(cell_len(cell) for cell in (*heading.split("\n"), *(row[at] for row in body + totals)))
+        max(cell_len(line) for cell in (heading, *(row[at] for row in body + totals)) for line in cell.split("\n"))
         for at, heading in enumerate(headings)
     ]
     shown = list(range(len(headings)))
@@ -85,3 +87,7 @@ def print_table(
 
 def plain_lines(text: str) -> str:
     return "\n".join(map(plain, text.split("\n")))
+
+
+def _cell(value: object, is_name: bool) -> str:
+    return plain(value) if is_name else plain_lines(str(value))

@@ -1,57 +1,64 @@
 """`tallygate report cost`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tallygate.accounting import figures
-from tallygate.accounting.cost_report import FIELDS, CostReport, Record, cost_report, unpriced_models
+from tallygate.accounting.cost_report import FIELDS, Record, cost_report, unpriced_models
 from tallygate.accounting.database import Database
 from tallygate.accounting.selection import Selection
 from tallygate.cli import output
+from tallygate.cli.report_table import print_report
+from tallygate.config import Config
 
 _MOST_MODELS_NAMED = 10
 
 
-def show(database: Database, selection: Selection, by: Sequence[str], form: str) -> None:
+def show(config: Config, database: Database, selection: Selection, by: Sequence[str], form: str) -> None:
     report = cost_report(database, selection, by)
-    if form == "json":
-        output.print_json(report)
-    elif form == "csv":
-        output.print_records(form, list(dict.fromkeys([*by, *FIELDS])), report.rows)
-    elif report.rows:
-        _print_table(report, by)
-    else:
-        output.note("No calls match. Point an app's base URL at the proxy, or widen --since and --where.")
+    columns: dict[str, Callable[[Record], str]] = {
+        "calls": lambda row: f"{row['calls']:,}",
+        "prompt": lambda row: figures.count(row["prompt_tokens"]),
+        "output": lambda row: figures.count(row["completion_tokens"]),
+    }
+    if any(total["cache_read_tokens"] or total["cache_write_tokens"] for total in report.totals):
+        columns["cached"] = lambda row: figures.share(row["cache_hit_rate"])
+        columns["saved"] = lambda row: figures.amount(row["cache_savings"])
+    columns["cost"] = figures.cost_of
+    print_report(report, form, by, FIELDS, columns, dispensable=("saved", "output", "cached", "prompt"))
+    if form == "table":
+        for total in report.totals:
+            _explain_total(total)
     if unpriced := sum(total["unpriced_calls"] for total in report.totals):
-        _explain_unpriced(unpriced, unpriced_models(database, selection))
+        _explain_unpriced(config, unpriced, unpriced_models(database, selection))
 
 
-def _print_table(report: CostReport, by: Sequence[str]) -> None:
-    rows = [[*(row[name] or "(none)" for name in by), *_figures(row)] for row in report.rows]
-    totals = [["total", *[""] * (len(by) - 1), *_figures(total)] for total in report.totals]
-    headings = [*by, "calls", "prompt", "output", "cost"]
-    output.print_table(headings, rows, names=range(len(by)), footers=totals, dispensable=("output", "prompt"))
-    if estimated := sum(total["estimated_calls"] for total in report.totals):
-        output.note(f"~ includes estimated usage: {figures.plural(estimated, 'call')}.")
+def _explain_total(total: Record) -> None:
+    def amount(name: str) -> str:
+        return f"{figures.amount(total[name])} {total['currency']}"
+
+    if total["currency"] and total["app_cost"] != total["cost"]:
+        output.note(f"App {amount('app_cost')}, judges {amount('judge_cost')}, evaluation runs {amount('eval_cost')}.")
+    if total["currency"] and total["cache_savings"] != "0":
+        served = figures.share(total["cache_hit_rate"])
+        output.note(f"The cache served {served} of prompt tokens and saved {amount('cache_savings')}.")
+    if total["estimated_calls"]:
+        worth = f", worth {amount('estimated_cost')}" if total["currency"] else ""
+        output.note(f"~ includes {figures.plural(total['estimated_calls'], 'call')} with estimated usage{worth}.")
 
 
-def _figures(row: Record) -> list[str]:
-    cost = "unpriced"
-    if row["cost"] is not None:
-        about, more = "~" if row["estimated_calls"] else "", "+" if row["unpriced_calls"] else ""
-        cost = f"{about}{figures.amount(row['cost'])}{more} {row['currency'] or ''}".strip()
-    return [f"{row['calls']:,}", figures.count(row["prompt_tokens"]), figures.count(row["completion_tokens"]), cost]
-
-
-def _explain_unpriced(unpriced: int, models: list[Record]) -> None:
-    output.note(f"+ leaves out {figures.plural(unpriced, 'unpriced call')}.")
+def _explain_unpriced(config: Config, unpriced: int, models: list[Record]) -> None:
+    output.note(f"+ The cost leaves out {figures.plural(unpriced, 'unpriced call')}.")
     if other := unpriced - sum(model["calls"] for model in models):
-        output.note(f"No usage is known for {other:,} of them (interrupted, pending, or with an unreadable reply).")
+        output.note(f"No usage is known for {other:,} of them (interrupted, pending or unreadable).")
     if not models:
         return
+    currencies = {name: upstream.currency or "USD" for name, upstream in config.upstreams.items()}
     for upstream in sorted({model["upstream"] for model in models if model["provider"] is None}):
-        output.note(f"Upstream {upstream!r} has no known provider: set its `provider` (`local` if it is free).")
-    output.note("To price these models, fill this in, add it to the config and run `tallygate reprice`:\n\nmodels:")
-    for name in list(dict.fromkeys(model["model"] for model in models))[:_MOST_MODELS_NAMED]:
+        if currencies.get(upstream, "USD") == "USD":
+            output.note(f"Upstream {upstream!r} has no known provider: set `provider` (`local` if it is free).")
+    output.note("To price these models, fill this into the config, then run `tallygate reprice`:\n\nmodels:")
+    currency_of = {model["model"]: currencies.get(model["upstream"], "USD") for model in models}
+    for name, currency in list(currency_of.items())[:_MOST_MODELS_NAMED]:
         output.note(f"  {json.dumps(name, ensure_ascii=False)}:")
-        output.note("    price: {currency: USD, per: 1000000, input: RATE, output: RATE}")
+        output.note(f"    price: {{currency: {currency}, per: 1000000, input: RATE, output: RATE}}")

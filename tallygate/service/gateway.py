@@ -9,6 +9,7 @@ from typing import Self
 from tallygate.accounting.bookkeeper import Bookkeeper
 from tallygate.accounting.call_store import CallStore
 from tallygate.accounting.connect import open_database
+from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal import Journal
 from tallygate.accounting.ledger import Ledger
 from tallygate.config import Config
@@ -17,6 +18,7 @@ from tallygate.proxy.closing import Closer
 from tallygate.proxy.context_budget import ContextBudget
 from tallygate.proxy.metrics import CallMetrics, Metric, Point
 from tallygate.proxy.pipeline import Pipeline
+from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.response_homes import ResponseHomes
 from tallygate.proxy.spans import Spans
 from tallygate.proxy.upstreams import Upstream, Upstreams, read_key
@@ -34,7 +36,7 @@ class Gateway:
         self.prices = Prices.of(config)
         self.upstreams = Upstreams([self._upstream(name, require_keys) for name in config.upstreams])
         self.vocabularies = Vocabularies(config.context.download_vocabulary)
-        self.windows = Windows(self.prices.catalog)
+        self.windows = Windows(self.prices.catalog, self.prices.table)
         self.metric_sources: list[Callable[[], list[Metric]]] = []
         self.on_work_for_judges: Callable[[], None] = lambda: None
 
@@ -53,6 +55,12 @@ class Gateway:
         await asyncio.to_thread(self.bookkeeper.stop)
         self.telemetry.shutdown()
         self.database.close()
+
+    def upstream_for(self, model: str, name: str | None = None) -> Upstream:
+        try:
+            return self.upstreams.choose(name, model)
+        except Refusal as refusal:
+            raise UserError(refusal.message) from None
 
     def metrics(self) -> list[Metric]:
         return [metric for source in self.metric_sources for metric in source()]
@@ -78,7 +86,7 @@ class Gateway:
             closer=Closer(self.journal, self.prices.pricer, budget, sampler),
             spans=spans,
             sampler=sampler,
-            observers=[spans.end, call_metrics.observe],
+            observers=[spans.end, call_metrics.observe, self.windows.observe],
         )
 
     def _losses(self) -> list[Metric]:

@@ -21,7 +21,7 @@ class Prices:
 
     @classmethod
     def of(cls, config: Config) -> "Prices":
-        catalog, table = Catalog(config.models), PriceTable()
+        catalog, table = Catalog(config.models), PriceTable(config.path(config.price_table))
         currencies = {name: upstream.currency for name, upstream in config.upstreams.items() if upstream.currency}
         providers = {name: _provider(name, upstream, table) for name, upstream in config.upstreams.items()}
         return cls(catalog, table, Pricer(catalog, table, currencies), providers)

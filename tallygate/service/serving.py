@@ -15,6 +15,7 @@ from tallygate.service.judges import seat_evaluators
 from tallygate.service.judging import judging
 from tallygate.service.listener import address_of, listen
 from tallygate.service.own_routes import health_route, metrics_route
+from tallygate.service.upkeep import upkeep
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ async def _serve(config: Config, listener: socket.socket) -> None:
         log.warning("same_as names %r, which has no price or window; check its spelling, and the `provider`", name)
     evaluation = config.evaluation
     seats = seat_evaluators(gateway) if evaluation.judges_answers and evaluation.concurrency else []
-    async with gateway, judging(gateway, seats):
+    async with gateway, judging(gateway, seats), upkeep(gateway):
         gateway.vocabularies.preload(gateway.prices.catalog.names_with_windows())
         server = Server(gateway.pipeline)
         server.own_routes["healthz"] = health_route(gateway, lambda: server.open_calls)

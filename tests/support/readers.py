@@ -1,5 +1,6 @@
 """What must hold of the SSE and dialect readers on any input. The property tests and the fuzzer share it."""
 
+import json
 import re
 from decimal import Decimal
 from pathlib import Path
@@ -24,8 +25,14 @@ def check_any_object(body):
         size = measure(prompt, "gpt-4o", Tokenizer(None))
         plan_trim(prompt, size, 20)
         assert size.total >= size.in_one_window >= 0
-        reply = Reply()
+        reply, by_short_cut = Reply(), Reply()
         dialect.read_event(body, reply)
+        if dialect.name == "chat" and dialect.read_plain_delta(json.dumps(body).encode(), by_short_cut):
+            assert (by_short_cut.output_text(), reply.finish_reason, reply.native_usage) == (
+                reply.output_text(),
+                None,
+                None,
+            )
         dialect.read_reply(body, reply)
         _check_reply(dialect, reply)
         _check_usage(dialect.read_usage(body))

@@ -1,0 +1,18 @@
+import click
+
+from tallygate.accounting import figures
+from tallygate.accounting.selection_text import parse_time
+from tallygate.cli import output
+from tallygate.cli.options import existing_ledger, with_config
+from tallygate.config import Config
+from tallygate.evaluators.retention import prune_text
+
+
+@click.command("prune")
+@click.option("--before", required=True, metavar="T", help="A date in UTC, a timestamp, or an age such as 30d.")
+@click.option("--dry-run", is_flag=True, help="Only count.")
+@with_config()
+def command(config: Config, before: str, dry_run: bool) -> None:
+    """Drop the stored prompts, answers and judges' feedback of older calls. Calls, costs and verdicts stay."""
+    calls = figures.plural(prune_text(existing_ledger(config), parse_time(before), dry_run=dry_run), "call")
+    output.note(f"{'Would drop' if dry_run else 'Dropped'} the text of {calls}.")

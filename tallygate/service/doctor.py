@@ -1,0 +1,160 @@
+"""Checks each part of an installation, and says how to mend it."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import aiohttp
+
+from tallygate.accounting.connect import open_database
+from tallygate.accounting.database import DatabaseUnavailable
+from tallygate.accounting.errors import UserError
+from tallygate.accounting.journal import segments_of, try_lock
+from tallygate.accounting.transcript import Document, Expectations
+from tallygate.config import Config
+from tallygate.evaluators.chat_model import ModelError
+from tallygate.evaluators.interface import EvaluationRequest
+from tallygate.evaluators.panel import Seat
+from tallygate.proxy import vocabulary
+from tallygate.proxy.upstreams import Upstream, read_key
+from tallygate.service import credentials
+from tallygate.service.gateway import Gateway
+from tallygate.service.judges import seat_evaluators
+
+_OLD_TABLE_DAYS = 60
+_EASY_CASE = EvaluationRequest(
+    user_text="When does the shop open?",
+    documents=[Document(id="hours", text="The shop opens at nine.")],
+    response="The shop opens at nine [hours#1].",
+    expectations=Expectations(reference="At nine."),
+)
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+    mend: str = ""
+
+
+async def examine(config: Config) -> list[Finding]:
+    gateway = Gateway(config, require_keys=False)
+    findings = [_config(gateway), _database(config), *_journal(config), _vocabulary(), _price_table(gateway)]
+    findings += await asyncio.gather(*map(_upstream, gateway.upstreams.by_name.values()))
+    findings += await _judges(gateway)
+    await gateway.upstreams.close()
+    keys = credentials.keys_set()
+    named = [", ".join(name for name in keys if keys[name] is state) or "none" for state in (True, False)]
+    servers = await credentials.local_servers(config.local_servers)
+    answering = ", ".join(f"{address} answers" for address in servers)
+    return [
+        *findings,
+        Finding("keys", "ok", f"set: {named[0]}; not set: {named[1]}"),
+        Finding(
+            "local server", "ok", answering or f"none answers at {', '.join(config.local_servers) or 'no address'}"
+        ),
+    ]
+
+
+def _config(gateway: Gateway) -> Finding:
+    if unknown := gateway.prices.unknown_aliases(gateway.config):
+        detail = f"same_as names {', '.join(unknown)}, with no price or window"
+        return Finding("config", "warning", detail, "check its spelling, and the upstream's `provider`")
+    return Finding("config", "ok", str(gateway.config.file or "built-in defaults"))
+
+
+def _database(config: Config) -> Finding:
+    location = config.database_location
+    if "://" not in location and not Path(location).exists():
+        folder = next(parent for parent in Path(location).parents if parent.exists())
+        if folder.is_dir() and os.access(folder, os.W_OK):
+            return Finding("database", "ok", f"{location} will be made by `tallygate serve`")
+        return Finding("database", "failed", f"{folder} is no folder that can be written", "set `database`")
+    try:
+        database = open_database(location)
+        with database.transaction():
+            return Finding("database", "ok", f"{database.name} can be written")
+    except UserError as error:
+        return _failure("database", error)
+    except DatabaseUnavailable as error:
+        return Finding("database", "failed", str(error), "stop the program that holds it, or free some disk space")
+
+
+def _journal(config: Config) -> Iterator[Finding]:
+    for lock_path in config.journal_path.glob("*.lock"):
+        if (lock := try_lock(lock_path)) is not None:
+            os.close(lock)
+            if segments_of(lock_path):
+                yield Finding("journal", "warning", "a process left calls unbooked", "start `tallygate serve`")
+                break
+    if (refused := config.journal_path / "refused.jsonl").exists():
+        yield Finding("journal", "warning", "the database refused some calls", f"they are in {refused}")
+
+
+def _vocabulary() -> Finding:
+    path = vocabulary.cache_path(vocabulary.DEFAULT)
+    if path.exists():
+        return Finding("vocabulary", "ok", f"{vocabulary.DEFAULT} is in {path.parent}")
+    mend = f"`tallygate serve` downloads it; with no network, copy it to {path}, or set TIKTOKEN_CACHE_DIR"
+    return Finding("vocabulary", "warning", f"{vocabulary.DEFAULT} is missing, so token estimates are rough", mend)
+
+
+def _price_table(gateway: Gateway) -> Finding:
+    table = gateway.prices.table
+    days = (datetime.now(UTC) - table.obtained_at).days
+    detail = f"{table.version}, obtained {days} days ago"
+    if days > _OLD_TABLE_DAYS:
+        return Finding("price table", "warning", detail, "run `tallygate prices update`")
+    return Finding("price table", "ok", detail)
+
+
+async def _upstream(upstream: Upstream) -> Finding:
+    check, where = f"upstream {upstream.name}", upstream.base_url.with_query(None)
+    try:
+        has_key = read_key(upstream.name, upstream.settings, os.environ) is not None
+        status, _ = await upstream.model_list()
+    except UserError as error:
+        return _failure(check, error)
+    except (aiohttp.ClientError, TimeoutError):
+        return Finding(check, "failed", f"{where} does not answer", "check its base_url, and that it is running")
+    if status in (401, 403) and has_key:
+        return Finding(check, "failed", f"{where} refuses the key", f"check {upstream.settings.api_key_env}")
+    if status not in (200, 401, 403):
+        return Finding(check, "warning", f"{where}/models gives {status}", "check base_url; most end in /v1")
+    if upstream.provider is None:
+        mend = "set `provider` (`local` if it is free), or give its models prices"
+        return Finding(check, "warning", f"{where} answers, and has no known provider", mend)
+    return Finding(check, "ok", f"{where} answers; provider {upstream.provider}")
+
+
+async def _judges(gateway: Gateway) -> list[Finding]:
+    if not gateway.config.evaluation.judges_answers:
+        return [Finding("judge", "ok", "evaluation is off")]
+    try:
+        seats = {seat.judge_name: seat for seat in reversed(seat_evaluators(gateway)) if seat.judge_name}
+        if not seats:
+            return [Finding("judge", "ok", "the evaluators need no judge")]
+        async with gateway:
+            return [await _judge(seat) for seat in seats.values()]
+    except UserError as error:
+        return [_failure("judge", error)]
+
+
+async def _judge(seat: Seat) -> Finding:
+    try:
+        response = await seat.evaluate(_EASY_CASE)
+    except ModelError as error:
+        return Finding("judge", "failed", f"{seat.judge_name} gives {error.status}: {error}", "check its name and key")
+    if response.verdict == "unscored":
+        return Finding(
+            "judge", "warning", f"{seat.judge_name} gave no verdict ({response.reason})", "try a stronger model"
+        )
+    return Finding("judge", "ok", f"{seat.judge_name} answered a test question")
+
+
+def _failure(check: str, error: UserError) -> Finding:
+    cause, _, mend = str(error).partition("; ")
+    return Finding(check, "failed", cause, mend)
