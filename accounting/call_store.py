@@ -81,6 +81,14 @@ class CallStore:
         rows = self._database.query("SELECT transcript FROM transcripts WHERE call_id = ?", [call_id])
         return msgspec.json.decode(rows[0][0], type=Transcript) if rows else None
 
+    def with_text(self, selection: Selection) -> Iterator[tuple[Call, Transcript]]:
+        """The newest first."""
+        where, params = selection.where(self._database)
+        texts = "(SELECT call_id, transcript FROM transcripts) texts"
+        sql = f"SELECT {call_rows.SELECT_FIELDS}, transcript FROM {texts} CROSS JOIN calls WHERE id = call_id AND {where}"
+        for row in self._database.stream(f"{sql} ORDER BY call_id DESC", params):
+            yield call_rows.from_row(row), msgspec.json.decode(row[-1], type=Transcript)
+
     def upstream_of_response(self, response_id: str) -> str | None:
         sql = "SELECT upstream FROM calls WHERE api = 'responses' AND response_id = ? ORDER BY id DESC LIMIT 1"
         rows = self._database.query(sql, [response_id])

@@ -34,6 +34,11 @@ def share(value: float | None) -> str:
     return "<0.1%" if 0 < value < 0.001 else ">99.9%" if 0.999 < value < 1 else f"{value:.1%}"
 
 
+def rate(value: float | None, low: float | None, high: float | None) -> str:
+    """With its 95% interval."""
+    return UNKNOWN if value is None or low is None or high is None else f"{share(value)} ({low:.0%}-{high:.0%})"
+
+
 def milliseconds(value: float | None) -> str:
     if value is None:
         return UNKNOWN

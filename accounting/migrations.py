@@ -43,7 +43,19 @@ CREATE TABLE scores (
     created_at {text} NOT NULL,
     PRIMARY KEY (call_id, evaluator, evaluator_version)
 );
-CREATE INDEX scores_by_time ON scores (created_at)
+CREATE INDEX scores_by_time ON scores (created_at);
+CREATE TABLE labels (
+    call_id {text}, evaluator {text}, label {text} NOT NULL, labelled_at {text} NOT NULL,
+    PRIMARY KEY (call_id, evaluator)
+)
+"""
+
+_RUNS = """
+CREATE TABLE runs (id {text} PRIMARY KEY, started_at {text} NOT NULL, setup {json} NOT NULL, status {text}, report {json});
+CREATE TABLE run_attempts (
+    run_id {text}, case_id {text}, repeat {int}, verdict {text} NOT NULL, attempt {json} NOT NULL,
+    PRIMARY KEY (run_id, case_id, repeat)
+)
 """
 
 _ROLLUP = """
@@ -65,7 +77,7 @@ _ROLLUPS = ";".join(
     )
 )
 
-MIGRATIONS = {"calls": _CALLS, "rollups": _ROLLUPS, "scores": _SCORES}
+MIGRATIONS = {"calls": _CALLS, "rollups": _ROLLUPS, "scores": _SCORES, "runs": _RUNS}
 
 
 def migrate(database: Database) -> None:

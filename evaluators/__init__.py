@@ -1,19 +1,20 @@
-"""Evaluation: the evaluator interface, judges, the sampler and its worker. The names listed here are public."""
+"""Evaluation: evaluators and judges, the sampler and its worker, datasets, runs and their statistics.
+
+Only the names listed here are public.
+"""
 
 from tallygate.accounting.transcript import Document, Expectations, ToolCall
 from tallygate.evaluators.chat_model import ChatModel, ChatReply, ModelError
+from tallygate.evaluators.citations import Citations
+from tallygate.evaluators.fact_check import CitationSupport, FactCheck
 from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse, Evaluator
-from tallygate.evaluators.judged import Relevancy
+from tallygate.evaluators.judged import Correctness, Relevancy, Rubric
+from tallygate.evaluators.local import LocalJudge
+from tallygate.evaluators.refusal import Refusal
+from tallygate.evaluators.tool_match import ToolMatch
 
 __all__ = [
-    "ChatModel",
-    "ChatReply",
-    "Document",
-    "EvaluationRequest",
-    "EvaluationResponse",
-    "Evaluator",
-    "Expectations",
-    "ModelError",
-    "Relevancy",
-    "ToolCall",
+    "ChatModel", "ChatReply", "CitationSupport", "Citations", "Correctness", "Document", "EvaluationRequest",
+    "EvaluationResponse", "Evaluator", "Expectations", "FactCheck", "LocalJudge", "ModelError", "Refusal", "Relevancy",
+    "Rubric", "ToolCall", "ToolMatch",
 ]

@@ -33,6 +33,20 @@ class ModelError(Exception):
         return self.status in (408, 409, 429) or self.status >= 500
 
 
+class Blocked(ModelError):
+    """There is no key or server for the model. The message says how to get one."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(401, message)
+
+
+class KeyRefused(ModelError):
+    """A mistake that every further call would meet too."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(401, message)
+
+
 class ChatModel(Protocol):
     @property
     def name(self) -> str: ...

@@ -18,6 +18,7 @@ _LABEL = re.compile(
 )
 # The lines that Spring AI's question-first template puts between the question and the passages.
 _LEAD_IN = re.compile(r"\n[ \t]*(?:Context information|(?:The )?context is below)[^\n]*\s*$", re.IGNORECASE)
+_PASSAGE_LABEL = re.compile(r"^[ \t]*\[((?:[^\[\]\n#]{1,200}#)?\d{1,6})\]", re.MULTILINE)
 # A shorter system prompt is taken for instructions, which support no fact.
 _SHORTEST_SYSTEM_CONTEXT = 200
 
@@ -47,7 +48,7 @@ def material_of(transcript: Transcript, patterns: Sequence[ContextPattern] = ())
         if passage := _passage(message, split):
             found.append(passage)
     source = "+".join(sorted({where for where, _ in found})) or "none"
-    documents = [Document(text=text) for _, text in found]
+    documents = [document for _, text in found for document in _itemised(text)]
     if transcript.documents is not None:
         source, documents = "request", list(transcript.documents)
     request = EvaluationRequest(
@@ -66,6 +67,13 @@ def _passage(message: Message, split: _Split | None) -> tuple[str, str] | None:
     text = split.context if split else message.text if where in ("system", "tool") else ""
     is_instruction = where == "system" and not split and not _holds_facts(text)
     return (where, text.strip()) if text.strip() and not is_instruction else None
+
+
+def _itemised(text: str) -> list[Document]:
+    """Passages that a prompt labels `[1]` or `[name#1]` get those labels as their ids."""
+    opening, *parts = _PASSAGE_LABEL.split(text)
+    labelled = [Document(id=label, text=passage.strip()) for label, passage in zip(parts[::2], parts[1::2], strict=True)]
+    return labelled + [Document(text=opening.strip())] * bool(opening.strip())
 
 
 def _holds_facts(system_text: str) -> bool:

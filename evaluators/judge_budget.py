@@ -36,3 +36,6 @@ class JudgeBudget:
     def add(self, calls: Iterable[Call]) -> None:
         if self._limit:
             self._spent += sum(Decimal(call.cost or 0) for call in calls if call.currency == self._limit.currency)
+
+    def can_count(self, calls: Iterable[Call]) -> bool:
+        return self._limit is None or all(call.cost == "0" or call.currency == self._limit.currency for call in calls)

@@ -1,13 +1,15 @@
 """Evaluators that put one question about the answer to a judge."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.transcript import Document
 from tallygate.evaluators import templates
 from tallygate.evaluators.chat_model import ChatModel
 from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse
+from tallygate.evaluators.citation_marks import without_citations
+from tallygate.evaluators.local import CannotRead, LocalJudge
 from tallygate.evaluators.model_judge import ModelJudge
 from tallygate.evaluators.text import is_chinese
 
@@ -21,10 +23,11 @@ class Judged:
     prompt: ClassVar[str]
     required_placeholders: ClassVar[tuple[str, ...]]
     optional_placeholders: ClassVar[tuple[str, ...]] = ()
+    works_locally: ClassVar[bool] = False
 
     def __init__(
         self,
-        judge: ChatModel,
+        judge: ChatModel | LocalJudge,
         *,
         template: str | None = None,
         delimiters: Sequence[str] = ("{", "}"),
@@ -35,7 +38,10 @@ class Judged:
         if language not in ("auto", "en", "zh"):
             raise UserError(f"there are no prompts in {language!r}; use auto, en or zh, or give a template")
         self.judge = judge
-        self._model_judge = ModelJudge(judge, max_tokens)
+        if not isinstance(judge, LocalJudge):
+            self._model_judge = ModelJudge(judge, max_tokens)
+        elif template or not self.works_locally:
+            raise UserError(f"a local judge cannot run {'a template' if template else self.name}; give it a `judge` of its own")
         self._strict = strict
         self._language = language
         self._template = None
@@ -47,7 +53,10 @@ class Judged:
     @property
     def version(self) -> str:
         """Changes with the built-in prompts. The options and the judge are added to it where scores are stored."""
-        return "".join(templates.prompt_text(self.prompt, language) for language in ("en", "zh"))
+        if isinstance(self.judge, LocalJudge):
+            return self.judge.version
+        names = (self.prompt, "fences", "reply_json", "reply_word")
+        return "".join(templates.prompt_text(name, language) for name in names for language in ("en", "zh"))
 
     def _instructions(self, language: str) -> str:
         return templates.prompt_text(self.prompt, language)
@@ -70,14 +79,63 @@ class Relevancy(Judged):
     name = prompt = "relevancy"
     required_placeholders = ("query", "response")
     optional_placeholders = ("context",)
+    works_locally = True
 
     async def evaluate(self, request: EvaluationRequest) -> EvaluationResponse:
         if settled := without_a_judge(request):
             return settled
         if not request.user_text.strip():
             return EvaluationResponse.not_applicable("There is no question.")
-        context = joined(request.documents)
-        return await self._ask(request.response, query=request.user_text, context=context, response=request.response)
+        if not isinstance(self.judge, LocalJudge):
+            return await self._ask(request.response, **_fields(request))
+        try:
+            score = await self.judge.relevance(request.user_text, without_citations(request.response))
+        except CannotRead as error:
+            return unreadable_language(error)
+        feedback = f"The answer {'addresses' if score >= 0.5 else 'does not address'} the question."
+        return EvaluationResponse("pass" if score >= 0.5 else "fail", score, feedback)
+
+
+class Correctness(Judged):
+    """Does the answer agree with a reference answer?"""
+
+    name = prompt = "correctness"
+    required_placeholders = ("reference", "response")
+    optional_placeholders = ("query",)
+
+    async def evaluate(self, request: EvaluationRequest) -> EvaluationResponse:
+        if not (reference := request.expectations.reference):
+            return EvaluationResponse.not_applicable("There is no reference answer.")
+        fields = {"query": request.user_text, "reference": reference, "response": request.response}
+        return without_a_judge(request) or await self._ask(request.response, **fields)
+
+
+class Rubric(Judged):
+    """Does the answer meet a criterion in the user's own words?"""
+
+    name = prompt = "rubric"
+    required_placeholders = ("response",)
+    optional_placeholders = ("query", "context")
+
+    def __init__(self, judge: ChatModel, *, criterion: str = "", **options: Any) -> None:
+        super().__init__(judge, **options)
+        if bool(criterion.strip()) == bool(self._template):
+            raise UserError('give it either a `criterion`, such as "The answer is polite.", or a `template`')
+        self._criterion = criterion
+
+    async def evaluate(self, request: EvaluationRequest) -> EvaluationResponse:
+        return without_a_judge(request) or await self._ask(request.response, **_fields(request))
+
+    def _instructions(self, language: str) -> str:
+        return f"{super()._instructions(language)}\n{self._criterion}"
+
+
+def _fields(request: EvaluationRequest) -> dict[str, str]:
+    return {"query": request.user_text, "context": joined(request.documents), "response": request.response}
+
+
+def unreadable_language(error: CannotRead) -> EvaluationResponse:
+    return EvaluationResponse("unscored", feedback=str(error), reason="unsupported_language")
 
 
 def without_a_judge(request: EvaluationRequest) -> EvaluationResponse | None:

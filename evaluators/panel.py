@@ -15,11 +15,17 @@ import pydantic
 from tallygate.accounting.errors import UserError
 from tallygate.evaluators.chat_model import ChatModel, ModelError
 from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse, Evaluator
-from tallygate.evaluators.judged import Relevancy
+from tallygate.evaluators.judged import Correctness, Relevancy, Rubric
+from tallygate.evaluators.citations import Citations
+from tallygate.evaluators.fact_check import CitationSupport, FactCheck
+from tallygate.evaluators.local import LocalJudge
+from tallygate.evaluators.refusal import Refusal
+from tallygate.evaluators.tool_match import ToolMatch
 from tallygate.evaluators.settings import EvaluatorSettings, JudgeSettings
 
-BUILT_IN: dict[str, type] = {kind.name: kind for kind in (Relevancy,)}
-MakeJudge = Callable[[JudgeSettings], ChatModel]
+_KINDS: tuple[Any, ...] = (Relevancy, FactCheck, Correctness, Rubric, Citations, CitationSupport, Refusal, ToolMatch)
+BUILT_IN = {kind.name: kind for kind in _KINDS}
+MakeJudge = Callable[[JudgeSettings], ChatModel | LocalJudge]
 log = logging.getLogger(__name__)
 
 
@@ -29,6 +35,10 @@ class Seat:
     evaluator: Evaluator
     version: str
     judge_name: str | None
+
+    @property
+    def spends(self) -> bool:
+        return self.judge_name is not None and not self.judge_name.startswith("local:")
 
     async def evaluate(self, request: EvaluationRequest) -> EvaluationResponse:
         """A broken evaluator gives an unscored result. A judge's ModelError is left to the caller."""
@@ -102,7 +112,8 @@ def _checked_options(spec: EvaluatorSettings, kind: type) -> dict[str, Any]:
             hint = f"the nearest is {nearest[0]}" if nearest else "it takes none"
             raise UserError(f"evaluator {spec.name} has no option {name}; {hint}")
         try:
-            options[name] = pydantic.TypeAdapter(parameters[name].annotation).validate_python(value)
+            is_one_of_many = isinstance(value, str) and parameters[name].annotation == Sequence[str]
+            options[name] = pydantic.TypeAdapter(parameters[name].annotation).validate_python([value] if is_one_of_many else value)
         except pydantic.ValidationError as error:
             raise UserError(f"evaluator {spec.name}, option {name}: {error.errors()[0]['msg']}") from None
     return options

@@ -24,13 +24,14 @@ class Sampler:
         directive = directive and directive.strip().lower()
         if directive == "never":
             return None
-        judge = False
+        # One throw for both, so that captured calls are the judged ones as far as the rates allow.
+        throw, judge = self._dice.random(), False
         if self._judges and directive == "always":
-            judge = call.forced = True
+            throw, judge, call.forced = 0, True, True
         elif self._judges:
             call.sample_probability = self._rate(call)
-            judge = self._dice.random() < call.sample_probability
-        if self._dice.random() < self._settings.capture_rate:
+            judge = throw < call.sample_probability
+        if throw < self._settings.capture_rate:
             return "both" if judge else "capture"
         return "judge" if judge else None
 

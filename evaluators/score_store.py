@@ -1,13 +1,13 @@
 """Judges' results."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.database import Database, Row, quoted
-from tallygate.accounting.selection import Selection
+from tallygate.accounting.selection import Grouping, Selection
 from tallygate.accounting.storable import clean, to_json
 from tallygate.evaluators.interface import EvaluationResponse, Verdict
 from tallygate.evaluators.panel import Seat
@@ -44,6 +44,20 @@ class Score(msgspec.Struct):
         )
 
 
+class Tally(NamedTuple):
+    """Scores that are alike."""
+
+    evaluator: str
+    version: str
+    judge: str | None
+    verdict: Verdict
+    reason: str | None
+    label: str | None
+    forced: int
+    sample_probability: float | None
+    calls: int
+
+
 _FIELDS = Score.__struct_fields__
 
 
@@ -70,6 +84,22 @@ class ScoreStore:
         sql = f"SELECT {quoted(_FIELDS)} FROM scores CROSS JOIN calls WHERE id = call_id AND {where}"
         sql += " ORDER BY created_at DESC" + (f" LIMIT {limit:d}" if limit else "")
         return map(_score, self._database.stream(sql, params))
+
+    def tallies(self, selection: Selection, by: Sequence[str]) -> Iterator[tuple[tuple[str | None, ...], Tally]]:
+        grouping = Grouping(self._database, by, selection.zone)
+        where, params = selection.where(self._database)
+        alike = ("scores.evaluator", "evaluator_version", "judge_model", "verdict", "reason", "label", "forced")
+        columns = [*grouping.columns, *alike, "sample_probability"]
+        # No score is older than its call, which narrows the search.
+        earliest = timestamps.from_datetime(selection.since) if selection.since else ""
+        sql = (
+            f"SELECT {', '.join(columns)}, COUNT(*) FROM scores "
+            "LEFT JOIN labels ON labels.call_id = scores.call_id AND labels.evaluator = scores.evaluator "
+            f"CROSS JOIN calls WHERE id = scores.call_id AND created_at >= ? AND {where} "
+            f"GROUP BY {', '.join(str(n + 1) for n in range(len(columns)))}"
+        )
+        for row in self._database.query(sql, [*grouping.params, earliest, *params]):
+            yield grouping.key(row), Tally(*row[len(by) :])
 
 
 def _score(row: Row) -> Score:

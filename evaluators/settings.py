@@ -20,6 +20,7 @@ Pattern = Annotated[re.Pattern[str], BeforeValidator(_compiled)]
 
 class JudgeSettings(Settings):
     model: str | None = Field(None, description="The chat model that judges.")
+    local: str | None = Field(None, description="In place of `model`: `default`, a Hugging Face name, or a folder.")
     upstream: str | None = Field(None, description="Default: the first upstream that takes the model.")
     api_key_env: str | None = Field(
         None, description="The judge's key, where its upstream holds none. Default: the provider's usual variable."
@@ -29,12 +30,16 @@ class JudgeSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: Any) -> Any:
-        return {"model": value} if isinstance(value, str) else value
+        """As on the command line, `local` and `local:NAME` name a local judge."""
+        value = {"model": value} if isinstance(value, str) else value
+        if isinstance(value, dict) and (found := re.fullmatch("local(?::(.+))?", str(value.get("model")))):
+            return {"local": found[1] or "default"}
+        return value
 
     @model_validator(mode="after")
     def _names_a_judge(self) -> Self:
-        if self.model is None:
-            raise ValueError("name the judge with `model`")
+        if (self.model is None) == (self.local is None):
+            raise ValueError("name the judge with either `model` or `local`")
         return self
 
 

@@ -13,6 +13,7 @@ from tallygate.accounting.database import Database, DatabaseUnavailable
 from tallygate.evaluators.chat_model import Errand, ModelError, on_errand
 from tallygate.evaluators.context import Material, material_of
 from tallygate.evaluators.events import emit_result
+from tallygate.evaluators.families import kinship_warning
 from tallygate.evaluators.interface import EvaluationResponse
 from tallygate.evaluators.job_store import LEASE_SECONDS, Job, JobStore
 from tallygate.evaluators.judge_budget import JudgeBudget
@@ -143,7 +144,9 @@ class Worker:
         return call, material or EvaluationResponse.not_applicable("A context pattern skips this call."), seats
 
     async def _ask(self, seat: Seat, call: Call, material: Material) -> EvaluationResponse:
-        if seat.judge_name and await self._budget.is_spent():
+        if warning := kinship_warning(seat.judge_name, call.model):
+            self._warn_once(warning)
+        if seat.spends and await self._budget.is_spent():
             self._warn_once("the judges have spent their daily limit; further answers are skipped and counted")
             return _skipped("daily_limit", "The judges had spent their daily limit.")
         with on_errand(Errand("judge", parent=call)) as errand:
@@ -151,6 +154,8 @@ class Worker:
                 return await seat.evaluate(material.request)
             finally:
                 self._budget.add(errand.calls)
+                if self._settings.daily_limit and not self._budget.can_count(errand.calls):
+                    self._warn_once(f"daily_limit cannot see what {seat.judge_name} costs; price it in the limit's currency")
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned and len(self._warned) < 100:

@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from pydantic.fields import FieldInfo
 
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.settings import ModelSettings, OneOrMore, Settings
+from tallygate.accounting.settings import Count, ModelSettings, OneOrMore, Settings
 from tallygate.accounting.yaml_file import load_yaml
 from tallygate.evaluators.settings import EvaluationSettings
 from tallygate.proxy.settings import BaseUrl, ContextSettings, Limits, ListenSettings, UpstreamSettings
@@ -41,6 +41,9 @@ class Config(Settings):
         description="Where `doctor` and `eval run` look for an inference server: Ollama, llama.cpp, vLLM, LM Studio.",
     )
     context: ContextSettings = ContextSettings()
+    assumed_output_tokens: Count = Field(
+        4096, gt=0, description="For caps and dry runs: the most that a request with no output cap is taken to write."
+    )
     limits: Limits = Limits()
     evaluation: EvaluationSettings = EvaluationSettings()
 
@@ -114,6 +117,8 @@ def _override(values: dict[str, Any], dotted: str, value: Any, config: Config) -
     *parents, last = (next(iter(config.upstreams)) if key == "*" else key for key in dotted.split("."))
     for key in parents:
         section = dict(values[key]) if isinstance(values.get(key), dict) else {}
+        if key == "judge":
+            section.pop("local", None)
         values[key], values = section, section
     values[last] = value
 

@@ -1,0 +1,1 @@
+"""Offline evaluation: datasets, runs over them, the gate, and comparisons. The modules here are internal."""

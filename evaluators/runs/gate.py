@@ -1,0 +1,110 @@
+"""Turns a run's attempts into its report and its status."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from fractions import Fraction
+from statistics import median
+
+import msgspec
+
+from tallygate.accounting.cost_report import Record
+from tallygate.evaluators.runs.records import Attempt, Charge, Setup, spend
+from tallygate.evaluators.statistics import wilson
+
+
+def by_case(attempts: Sequence[Attempt]) -> dict[str, list[Attempt]]:
+    cases = defaultdict(list)
+    for attempt in attempts:
+        cases[attempt.case].append(attempt)
+    return dict(cases)
+
+
+def share_passed(tries: Sequence[Attempt]) -> Fraction:
+    return Fraction(sum(attempt.verdict == "pass" for attempt in tries), len(tries))
+
+
+def run_report(run_id: str, setup: Setup, attempts: Sequence[Attempt], threshold: float) -> Record:
+    cases = by_case(attempts)
+    verdicts = Counter(map(_verdict, cases.values()))
+    blocks = sorted({attempt.error or "" for attempt in attempts if attempt.unfinished == "blocked"})
+    # Repeats make each case's share finer. They add no cases, so n stays the number of cases.
+    rate = sum(map(share_passed, cases.values()), Fraction(0)) / len(cases) if cases and not blocks else None
+    estimate = wilson(float(rate), len(cases)) if rate is not None else None
+    failures = _failures(attempts, Fraction(str(threshold)))
+    return {
+        "run_id": run_id,
+        "status": "fail" if failures else "blocked" if blocks else "pass",
+        "reasons": failures,
+        "to_unblock": blocks,
+        "threshold": threshold,
+        **msgspec.to_builtins(setup),
+        "passed": verdicts["pass"],
+        "failed": verdicts["fail"],
+        "unscored": verdicts["unscored"],
+        **dict(zip(("pass_rate", "ci_low", "ci_high"), estimate or (None,) * 3, strict=True)),
+        **_probes(cases, is_blocked=bool(blocks)),
+        **(_variance(cases, attempts) if setup.repeat > 1 and not blocks else {}),
+        **spend(charge for attempt in attempts for charge in attempt.charges),
+        "answers": answer_figures(attempts),
+        "complete": not any(attempt.unfinished for attempt in attempts),
+        "notes": _notes(estimate.low, verdicts, threshold) if estimate and not failures else [],
+    }
+
+
+def answer_figures(attempts: Sequence[Attempt]) -> Record:
+    """What one pass over the cases costs to answer, judges left out."""
+    answers = [attempt.answer for attempt in attempts if attempt.answer]
+    total = spend(Charge(answer.cost, answer.currency) for answer in answers)
+    latencies = [answer.latency_ms for answer in answers if answer.latency_ms is not None]
+    is_known = answers and not total["unpriced_calls"]
+    return {
+        "n": len(answers),
+        "cost": total["cost"] if is_known else None,
+        "currency": total["currency"] if is_known else None,
+        "median_latency_ms": median(latencies) if latencies else None,
+    }
+
+
+def _verdict(tries: Sequence[Attempt]) -> str:
+    verdicts = {attempt.verdict for attempt in tries}
+    return "fail" if "fail" in verdicts else "unscored" if "unscored" in verdicts else "pass"
+
+
+def _failures(attempts: Sequence[Attempt], threshold: Fraction) -> list[str]:
+    """A blocked case is given the benefit of the doubt, so a blocked run fails only on what did run."""
+    if not attempts:
+        return ["The dataset has no cases."]
+
+    def may_pass(attempt: Attempt) -> bool:
+        return attempt.verdict == "pass" or (attempt.unfinished == "blocked" and attempt.verdict != "fail")
+
+    failures = []
+    if (best := Fraction(sum(map(may_pass, attempts)), len(attempts))) < threshold:
+        is_blocked = any(attempt.unfinished == "blocked" for attempt in attempts)
+        what = "The checks that did run leave at most" if is_blocked else "The pass rate is"
+        failures.append(f"{what} {float(best):.1%}, under the threshold of {float(threshold):.1%}.")
+    if open_probes := sorted({attempt.case for attempt in attempts if attempt.is_probe and not may_pass(attempt)}):
+        failures.append(f"Permission probes that were not cleanly refused: {', '.join(open_probes)}.")
+    return failures
+
+
+def _probes(cases: dict[str, list[Attempt]], is_blocked: bool) -> Record:
+    probes = [tries for tries in cases.values() if tries[0].is_probe]
+    refused = sum(_verdict(tries) == "pass" for tries in probes)
+    is_known = probes and not (is_blocked and any(attempt.answer is None for tries in probes for attempt in tries))
+    return {"probes": len(probes), "probes_refused": refused, "refusal_rate": refused / len(probes) if is_known else None}
+
+
+def _variance(cases: dict[str, list[Attempt]], attempts: Sequence[Attempt]) -> Record:
+    repeats = sorted({attempt.repeat for attempt in attempts})
+    return {
+        "pass_rate_by_repeat": [float(share_passed([a for a in attempts if a.repeat == n])) for n in repeats],
+        "unstable_cases": [case for case, tries in cases.items() if 0 < share_passed(tries) < 1],
+    }
+
+
+def _notes(lower_bound: float, verdicts: Counter[str], threshold: float) -> list[str]:
+    if lower_bound >= threshold:
+        return []
+    proof = f"{verdicts['pass']} of {verdicts.total()} only proves a pass rate of {lower_bound:.0%} or more"
+    return [f"The set is too small to show much: {proof}."]

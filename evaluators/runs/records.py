@@ -1,0 +1,138 @@
+"""What a run knows about itself, and about each try of each case."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from tallygate.accounting import money
+from tallygate.accounting.call import Call
+from tallygate.accounting.transcript import Document, ToolCall
+from tallygate.evaluators.interface import NOT_APPLICABLE, Verdict
+
+BLOCKED = "blocked"
+
+
+class Setup(Struct):
+    """What must be the same for a run to be resumed."""
+
+    dataset: str
+    dataset_version: str
+    dataset_size: int
+    model: str | None
+    target: str | None
+    judge: str | None
+    evaluators: dict[str, str]
+    """Each one's version."""
+    repeat: int
+
+
+class Charge(Struct):
+    cost: str | None
+    currency: str | None
+
+    @classmethod
+    def of(cls, call: Call) -> "Charge":
+        return cls(call.cost, call.currency)
+
+
+class Result(Struct):
+    verdict: Verdict
+    score: float | None = None
+    feedback: str = ""
+    reason: str | None = None
+    metadata: dict[str, Any] = {}  # noqa: RUF012
+
+
+class Answer(Struct):
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    refused: bool = False
+    status: int | None = None
+    documents: tuple[Document, ...] | None = None
+    model: str | None = None
+    call_id: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cost: str | None = None
+    currency: str | None = None
+    latency_ms: float | None = None
+
+
+class Attempt(Struct):
+    """It is stored after each step that cost money, so that a resumed run pays for none twice."""
+
+    case: str
+    repeat: int
+    asked: dict[str, Any]
+    expected: dict[str, Any]
+    tags: dict[str, str]
+    time: str
+    answer: Answer | None = None
+    results: dict[str, Result] = {}  # noqa: RUF012
+    charges: list[Charge] = []  # noqa: RUF012
+    unfinished: Literal["blocked", "stopped", "error"] | None = "stopped"
+    error: str | None = None
+
+    @property
+    def is_probe(self) -> bool:
+        return bool(self.expected.get("expect_refusal"))
+
+    @property
+    def verdict(self) -> Verdict:
+        verdicts = {result.verdict for result in self.results.values() if result.reason != NOT_APPLICABLE}
+        if "fail" in verdicts:
+            return "fail"
+        return "pass" if verdicts == {"pass"} and not self.unfinished else "unscored"
+
+    @property
+    def denied(self) -> bool:
+        return any(result.metadata.get("refused") is True for result in self.results.values())
+
+    @property
+    def why(self) -> str:
+        faults = [(name, r) for name, r in self.results.items() if r.verdict != "pass" and r.reason != NOT_APPLICABLE]
+        named = " ".join(f"{name}: {result.feedback or result.reason or 'failed'}" for name, result in faults)
+        return named or self.error or ("The run stopped first." if self.unfinished else "No evaluator applies.")
+
+    def as_record(self) -> dict[str, Any]:
+        answer = self.answer or Answer()
+        scores = [result.score for result in self.results.values() if result.score is not None]
+        record = {
+            "case": self.case,
+            "repeat": self.repeat,
+            "pass": self.verdict == "pass",
+            "verdict": self.verdict,
+            "score": sum(scores) / len(scores) if scores else None,
+            "denied": self.denied,
+            "asked": self.asked,
+            "expected": self.expected,
+            "answer": self.answer.text if self.answer else None,
+            "tool_calls": answer.tool_calls,
+            "evaluators": self.results,
+            "error": self.error,
+            **{name: getattr(answer, name) for name in ("status", "model", "call_id", "prompt_tokens", "completion_tokens")},
+            **spend(self.charges),
+            "answer_cost": answer.cost,
+            "answer_currency": answer.currency,
+            "latency_ms": answer.latency_ms,
+            "tags": self.tags,
+            "time": self.time,
+        }
+        plain: dict[str, Any] = msgspec.to_builtins(record)
+        return plain
+
+
+def spend(charges: Iterable[Charge]) -> dict[str, Any]:
+    """`cost` is null unless all that is known is in one currency."""
+    picos: dict[str, int] = {}
+    unpriced = 0
+    for charge in charges:
+        unpriced += charge.cost is None
+        if charge.cost is not None and charge.currency:
+            picos[charge.currency] = picos.get(charge.currency, 0) + money.to_picos(charge.cost)
+    costs = {currency: money.from_picos(amount) for currency, amount in sorted(picos.items())}
+    currency = next(iter(costs)) if len(costs) == 1 else None
+    cost = costs[currency] if currency else None if costs or unpriced else "0"
+    return {"cost": cost, "currency": currency, "costs": costs, "unpriced_calls": unpriced}

@@ -1,0 +1,59 @@
+"""Checks one step of an agent against the step that was recorded."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from tallygate.accounting.transcript import ToolCall
+from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse
+
+
+class ToolMatch:
+    """The same tools with equivalent arguments, in any order."""
+
+    name = "tool_match"
+
+    def __init__(self, *, ignore: Sequence[str] = ()) -> None:
+        """`ignore` names arguments that may differ, such as a free-text query."""
+        self._ignore = set(ignore)
+
+    async def evaluate(self, request: EvaluationRequest) -> EvaluationResponse:
+        expected = request.expectations.expected_tool_calls
+        if expected is None or request.expectations.expect_refusal:
+            return EvaluationResponse.not_applicable("No tool calls are given to compare with.")
+        wanted, made = (Counter(map(self._spelt, calls)) for calls in (expected, request.tool_calls))
+        metadata = {"missing": list((wanted - made).elements()), "extra": list((made - wanted).elements())}
+        if wanted == made:
+            return EvaluationResponse("pass", 1.0, "The tool calls match.", metadata)
+        feedback = " ".join(f"{kind.title()}: {', '.join(calls)}." for kind, calls in metadata.items() if calls)
+        return EvaluationResponse("fail", (wanted & made).total() / max(wanted.total(), made.total()), feedback, metadata)
+
+    def _spelt(self, call: ToolCall) -> str:
+        arguments = _normal(_parsed(call))
+        if isinstance(arguments, dict):
+            arguments = {name: value for name, value in arguments.items() if name not in self._ignore}
+        return f"{call.name}({json.dumps(arguments, sort_keys=True, ensure_ascii=False)})"
+
+
+def readable_arguments(call: ToolCall) -> str:
+    """With JSON's escapes undone."""
+    return json.dumps(_parsed(call), ensure_ascii=False)
+
+
+def _parsed(call: ToolCall) -> Any:
+    try:
+        return json.loads(call.arguments.strip() or "{}")
+    except (ValueError, RecursionError):
+        return call.arguments
+
+
+def _normal(value: Any) -> Any:
+    """Key order, 2.0 for 2, a null for an absent argument and padding make no difference."""
+    if isinstance(value, dict):
+        return {name: _normal(item) for name, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_normal(item) for item in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value.strip() if isinstance(value, str) else value
