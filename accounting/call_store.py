@@ -32,6 +32,11 @@ class CallStore:
         rows = self._database.query(f"{_SELECT} WHERE id = ?", [call_id])
         return call_rows.from_row(rows[0]) if rows else None
 
+    def starting_with(self, prefix: str) -> Call | None:
+        """The one call whose id begins so."""
+        rows = self._database.query(f"{_SELECT} WHERE id >= ? AND id < ? LIMIT 2", [prefix, prefix + "~"])
+        return call_rows.from_row(rows[0]) if len(rows) == 1 else None
+
     def newest(self, selection: Selection, limit: int | None, only: Only = _EVERY) -> Iterator[Call]:
         return self._listed(selection, only, "started_at DESC", limit)
 
@@ -85,7 +90,9 @@ class CallStore:
         """The newest first."""
         where, params = selection.where(self._database)
         texts = "(SELECT call_id, transcript FROM transcripts) texts"
-        sql = f"SELECT {call_rows.SELECT_FIELDS}, transcript FROM {texts} CROSS JOIN calls WHERE id = call_id AND {where}"
+        sql = (
+            f"SELECT {call_rows.SELECT_FIELDS}, transcript FROM {texts} CROSS JOIN calls WHERE id = call_id AND {where}"
+        )
         for row in self._database.stream(f"{sql} ORDER BY call_id DESC", params):
             yield call_rows.from_row(row), msgspec.json.decode(row[-1], type=Transcript)
 

@@ -51,7 +51,9 @@ CREATE TABLE labels (
 """
 
 _RUNS = """
-CREATE TABLE runs (id {text} PRIMARY KEY, started_at {text} NOT NULL, setup {json} NOT NULL, status {text}, report {json});
+CREATE TABLE runs (
+    id {text} PRIMARY KEY, started_at {text} NOT NULL, setup {json} NOT NULL, status {text}, report {json}
+);
 CREATE TABLE run_attempts (
     run_id {text}, case_id {text}, repeat {int}, verdict {text} NOT NULL, attempt {json} NOT NULL,
     PRIMARY KEY (run_id, case_id, repeat)

@@ -63,6 +63,12 @@ class Pricer:
                 return rates
         return None
 
+    def upper_bound(self, call: Call, prompt_tokens: int, output_tokens: int) -> tuple[Decimal, str] | None:
+        """What a call not yet made costs with this usage and no cache, and the currency. None if it has no price."""
+        rates = self.rates(call, prompt_tokens)
+        lines = rates.lines({"input": prompt_tokens, "output": output_tokens, "call": 1}) if rates else None
+        return None if rates is None or lines is None else (rates.total(lines), rates.currency)
+
     def _bill(self, call: Call, rates: Rates) -> tuple[Decimal, list[CostLine]] | None:
         lines = rates.lines(_units(call))
         if lines is None:

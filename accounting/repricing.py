@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import msgspec
 
@@ -19,13 +19,19 @@ _BATCH = 1000
 
 
 def reprice(
-    ledger: Ledger, pricer: Pricer, selection: Selection, providers: Mapping[str, str | None], *, dry_run: bool
+    ledger: Ledger,
+    pricer: Pricer,
+    selection: Selection,
+    providers: Mapping[str, str | None],
+    *,
+    dry_run: bool,
+    may_change: Callable[[Call, Call], bool] = lambda old, new: True,
 ) -> list[Record]:
     """Returns what changed. `providers` are the upstreams whose provider the config now names."""
     changes: dict[tuple[str | None, str | None, str | None], Counter[str]] = defaultdict(Counter)
     for batch in CallStore(ledger.database).in_batches(selection, _BATCH):
         pairs = [(old, _repriced(old, pricer, providers)) for old in batch if old.outcome != "pending"]
-        changed = [(old, new) for old, new in pairs if _price_of(old) != _price_of(new)]
+        changed = [(old, new) for old, new in pairs if _price_of(old) != _price_of(new) and may_change(old, new)]
         if changed and not dry_run:
             with ledger.database.transaction(wait=60):
                 ledger.replace([new for _, new in changed])

@@ -30,11 +30,11 @@ PERIOD_FORMATS = {"hour": "%Y-%m-%dT%H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
 Sql = tuple[str, list[Any]]
 
 
-def check_dimension(name: str, *, periods: bool = True) -> str:
+def check_dimension(name: str) -> str:
     name = name.strip()
     if name.lower().startswith("tag:") and len(name) > 4:
         return "tag:" + name[4:]
-    known = [*COLUMN_OF, *(PERIOD_FORMATS if periods else ())]
+    known = [*COLUMN_OF, *PERIOD_FORMATS]
     if name.lower() in known:
         return name.lower()
     nearest = difflib.get_close_matches(name.lower(), known, n=1)

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from typing import get_args
 from zoneinfo import ZoneInfo, available_timezones
 
+from tallygate.accounting.call import Kind, Outcome, UsageSource
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.selection import Selection, check_dimension
+from tallygate.accounting.selection import PERIOD_FORMATS, Selection, check_dimension
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_VALUES = {"outcome": get_args(Outcome), "kind": get_args(Kind), "usage_source": get_args(UsageSource)}
 _DURATION = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(s|m|h|d|w|min|(?:second|minute|hour|day|week)s?)", re.IGNORECASE)
 _DATE = re.compile(r"(\d{4})[-/.年](\d\d?)(?:[-/.月](\d\d?)日?|月?$)")
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?)(?::?(00|15|30|45))?", re.IGNORECASE)
@@ -21,7 +24,16 @@ def parse_selection(since: str | None, until: str | None, zone_name: str | None,
         dimension, has_value, value = condition.partition("=")
         if not has_value:
             raise UserError(f"the filter {condition!r} has no value; write it as model=gpt-4o or tag:team=search")
-        filters.setdefault(check_dimension(dimension, periods=False), []).append(value.strip())
+        if dimension.endswith(("!", "<", ">")):
+            raise UserError(
+                f"the filter {condition!r} is not an equality; repeat --where with each value that you want"
+            )
+        dimension, value = check_dimension(dimension), value.strip()
+        if dimension in PERIOD_FORMATS:
+            raise UserError(f"{dimension} is for --by; choose a period with --since and --until")
+        if (allowed := _VALUES.get(dimension)) and (value := value.lower()) not in allowed:
+            raise UserError(f"no call has {dimension} {value!r}; use {', '.join(allowed)}")
+        filters.setdefault(dimension, []).append(value.upper() if dimension == "currency" else value)
     start, end = (parse_time(text, zone) if text else None for text in (since, until))
     if start and end and start >= end:
         raise UserError(f"no time is both since {since} and before {until}; the end of a period is not part of it")
@@ -34,6 +46,8 @@ def parse_dimensions(lists: Iterable[str]) -> list[str]:
 
 def parse_duration(text: str) -> timedelta | None:
     found = _DURATION.fullmatch(text.strip())
+    if found and found[2] == "M":
+        raise UserError(f"{text} could be minutes or months; write {found[1]}min, or days such as 90d")
     return timedelta(**{_UNITS[found[2][0].lower()]: float(found[1])}) if found else None
 
 

@@ -14,7 +14,22 @@ from tallygate.evaluators.refusal import Refusal
 from tallygate.evaluators.tool_match import ToolMatch
 
 __all__ = [
-    "ChatModel", "ChatReply", "CitationSupport", "Citations", "Correctness", "Document", "EvaluationRequest",
-    "EvaluationResponse", "Evaluator", "Expectations", "FactCheck", "LocalJudge", "ModelError", "Refusal", "Relevancy",
-    "Rubric", "ToolCall", "ToolMatch",
+    "ChatModel",
+    "ChatReply",
+    "CitationSupport",
+    "Citations",
+    "Correctness",
+    "Document",
+    "EvaluationRequest",
+    "EvaluationResponse",
+    "Evaluator",
+    "Expectations",
+    "FactCheck",
+    "LocalJudge",
+    "ModelError",
+    "Refusal",
+    "Relevancy",
+    "Rubric",
+    "ToolCall",
+    "ToolMatch",
 ]

@@ -22,7 +22,9 @@ def agreement(results: Sequence[tuple[bool, EvaluationResponse]]) -> Record:
         "balanced_accuracy": balanced,
         "false_pass_rate": false_passes,
         "false_fail_rate": false_fails,
-        "auc": statistics.auc(*([float(r.passed if r.score is None else r.score) for r in kind] for kind in (good, bad))),
+        "auc": statistics.auc(
+            *([float(r.passed if r.score is None else r.score) for r in kind] for kind in (good, bad))
+        ),
         "kappa": statistics.kappa([(label, response.passed) for label, response in scored]),
     }
     record: Record = {"n": len(results), "scored": len(scored), "unscored": len(results) - len(scored)}

@@ -23,10 +23,11 @@ class ChatReply:
 class ModelError(Exception):
     """The model answered with an error status, or could not be reached (502)."""
 
-    def __init__(self, status: int, message: str, code: str | None = None) -> None:
+    def __init__(self, status: int, message: str, code: str | None = None, body: str = "") -> None:
         super().__init__(message)
         self.status = status
         self.code = code
+        self.body = body
 
     @property
     def is_temporary(self) -> bool:

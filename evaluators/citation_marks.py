@@ -10,7 +10,9 @@ from tallygate.accounting.transcript import Document
 _HALF_WIDTH = str.maketrans("［］【】＃，、；０１２３４５６７８９", "[][]#,,,0123456789")
 _CODE = re.compile(r"(```|~~~).*?(?:\1|\Z)|`[^`\n]*`", re.DOTALL)
 _BRACKETS = re.compile(r"\[([^\[\]\n]{1,300})\]")
-_ITEM = re.compile(r"\s*(?:(?P<name>[^#]*[^#\s])\s*#\s*(?P<passage>\d{1,6})|(?P<first>\d{1,3})(?:\s*[-–]\s*(?P<last>\d{1,3}))?)\s*")
+_ITEM = re.compile(
+    r"\s*(?:(?P<name>[^#]*[^#\s])\s*#\s*(?P<passage>\d{1,6})|(?P<first>\d{1,3})(?:\s*[-–]\s*(?P<last>\d{1,3}))?)\s*"
+)
 _LINK_TAIL = re.compile(r"\([^\s)]*(?:\s+\"[^\"]*\")?\)|:\s*<?\w+://")
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*\Z")
 _CODE_NAME = re.compile(r"[A-Za-z]|.*_.*|[a-z]+[A-Z].*|\w+\.\w+|arr|array|args|argv|nums|lst|vec")
@@ -64,7 +66,9 @@ def source_name(document_id: str) -> str:
 
 def resolve(citation: Citation, documents: Sequence[Document]) -> Target:
     ids = [(document.id or "").translate(_HALF_WIDTH).casefold() for document in documents]
-    if exact := [document for document, id_ in zip(documents, ids, strict=True) if id_ == citation.text[1:-1].casefold()]:
+    if exact := [
+        document for document, id_ in zip(documents, ids, strict=True) if id_ == citation.text[1:-1].casefold()
+    ]:
         return Target(exact)
     if citation.name is None:
         return _by_place(citation.number, documents, ids)
@@ -92,4 +96,6 @@ def _is_link_or_code(text: str, found: re.Match[str], follows_citation: bool) ->
     # Prose has "the policy[1]" too, so the word or the index must look like code.
     if "#" in found[1] or not (word := _IDENTIFIER.search(before)) or word[0].endswith("."):
         return False
-    return found[1] == "0" or bool(_CODE_NAME.fullmatch(word[0]) or re.match(r"\s*=|\.[a-z_]+\b", text[found.end() : found.end() + 20]))
+    return found[1] == "0" or bool(
+        _CODE_NAME.fullmatch(word[0]) or re.match(r"\s*=|\.[a-z_]+\b", text[found.end() : found.end() + 20])
+    )

@@ -20,14 +20,18 @@ class Citations:
             return EvaluationResponse.not_applicable("The model only called tools.")
         citations = list({citation.text: citation for citation in find_citations(request.response)}.values())
         if not citations:
-            metadata = {"citations": [], "fabricated": [], "unexpected": [], "coverage": None}
+            metadata: dict[str, object] = {"citations": [], "fabricated": [], "unexpected": [], "coverage": None}
             if expectations.expects_citation:
-                return EvaluationResponse("fail", 0.0, "The answer cites nothing, and a citation was expected.", metadata)
+                return EvaluationResponse(
+                    "fail", 0.0, "The answer cites nothing, and a citation was expected.", metadata
+                )
             return EvaluationResponse("pass", 1.0, "The answer cites nothing, and no citation was expected.", metadata)
         return _judged(citations, request.documents, expectations.expected_sources)
 
 
-def _judged(citations: Sequence[Citation], documents: Sequence[Document], expected: Sequence[str]) -> EvaluationResponse:
+def _judged(
+    citations: Sequence[Citation], documents: Sequence[Document], expected: Sequence[str]
+) -> EvaluationResponse:
     fabricated = [citation.text for citation in citations if resolve(citation, documents).is_fabricated]
     hits = {citation.text: _is_expected(citation, documents, expected) for citation in citations if expected}
     unexpected = [text for text, hit in hits.items() if hit is False and text not in fabricated]
@@ -36,7 +40,9 @@ def _judged(citations: Sequence[Citation], documents: Sequence[Document], expect
         "citations": [citation.text for citation in citations],
         "fabricated": fabricated,
         "unexpected": unexpected,
-        "coverage": sum(bool(hit) and text not in fabricated for text, hit in hits.items()) / len(hits) if hits else None,
+        "coverage": sum(bool(hit) and text not in fabricated for text, hit in hits.items()) / len(hits)
+        if hits
+        else None,
     }
     faults = {"Not among the documents": fabricated, "Not an expected source": unexpected}
     if feedback := " ".join(f"{fault}: {', '.join(texts)}." for fault, texts in faults.items() if texts):

@@ -72,7 +72,9 @@ def _passage(message: Message, split: _Split | None) -> tuple[str, str] | None:
 def _itemised(text: str) -> list[Document]:
     """Passages that a prompt labels `[1]` or `[name#1]` get those labels as their ids."""
     opening, *parts = _PASSAGE_LABEL.split(text)
-    labelled = [Document(id=label, text=passage.strip()) for label, passage in zip(parts[::2], parts[1::2], strict=True)]
+    labelled = [
+        Document(id=label, text=passage.strip()) for label, passage in zip(parts[::2], parts[1::2], strict=True)
+    ]
     return labelled + [Document(text=opening.strip())] * bool(opening.strip())
 
 

@@ -41,11 +41,16 @@ class _Supported(Judged):
             return await self._ask(claim, document=joined(documents), claim=claim)
         # The model was trained on exactly two lines, so no text may start a line of its own.
         document = " ".join(" ".join(each.text for each in documents).split())
-        message = {"role": "user", "content": f"Document: {document}\nClaim: {' '.join(without_citations(claim).split())}"}
+        message = {
+            "role": "user",
+            "content": f"Document: {document}\nClaim: {' '.join(without_citations(claim).split())}",
+        }
         return await self._model_judge.ask([message], (document, claim), structured=False, strict=self._strict)
 
     async def _check_each(self, claims: Sequence[_Claim], question: str) -> EvaluationResponse:
-        results = [(claim, await self._check(claim, documents, question)) for claim, documents in claims[: self._max_claims]]
+        results = [
+            (claim, await self._check(claim, documents, question)) for claim, documents in claims[: self._max_claims]
+        ]
         unsupported = [claim for claim, result in results if result.verdict == "fail"]
         metadata = {"unsupported": unsupported, "claims": len(claims)}
         share = sum(result.passed for _, result in results) / len(claims)
@@ -100,7 +105,9 @@ class CitationSupport(_Supported):
         return await self._check_each(claims, request.user_text)
 
 
-async def _check_locally(judge: LocalJudge, answer: str, documents: Sequence[Document], question: str) -> EvaluationResponse:
+async def _check_locally(
+    judge: LocalJudge, answer: str, documents: Sequence[Document], question: str
+) -> EvaluationResponse:
     try:
         support = await judge.support([document.text for document in documents], without_citations(answer), question)
     except CannotRead as error:

@@ -7,8 +7,8 @@ from tallygate.accounting.errors import UserError
 from tallygate.accounting.transcript import Document
 from tallygate.evaluators import templates
 from tallygate.evaluators.chat_model import ChatModel
-from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse
 from tallygate.evaluators.citation_marks import without_citations
+from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse
 from tallygate.evaluators.local import CannotRead, LocalJudge
 from tallygate.evaluators.model_judge import ModelJudge
 from tallygate.evaluators.text import is_chinese
@@ -41,7 +41,9 @@ class Judged:
         if not isinstance(judge, LocalJudge):
             self._model_judge = ModelJudge(judge, max_tokens)
         elif template or not self.works_locally:
-            raise UserError(f"a local judge cannot run {'a template' if template else self.name}; give it a `judge` of its own")
+            raise UserError(
+                f"a local judge cannot run {'a template' if template else self.name}; give it a `judge` of its own"
+            )
         self._strict = strict
         self._language = language
         self._template = None

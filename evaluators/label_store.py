@@ -16,7 +16,8 @@ _QUESTIONS = {
 }
 _UNLABELLED = (
     "COALESCE(reason, '') <> 'not_applicable' AND COALESCE(reason, '') NOT LIKE ? "
-    "AND NOT EXISTS (SELECT 1 FROM labels WHERE labels.call_id = scores.call_id AND labels.evaluator = scores.evaluator)"
+    "AND NOT EXISTS (SELECT 1 FROM labels "
+    "WHERE labels.call_id = scores.call_id AND labels.evaluator = scores.evaluator)"
 )
 
 
@@ -43,7 +44,8 @@ class LabelStore:
         # A few candidates nearly always suffice, and spare a look at every judged call.
         for candidates in (f"ORDER BY random() LIMIT {most * 100:d}", ""):
             rows = self._database.query(
-                f"SELECT call_id, evaluator FROM (SELECT call_id, evaluator FROM scores WHERE {unlabelled} {candidates}) "
+                "SELECT call_id, evaluator "
+                f"FROM (SELECT call_id, evaluator FROM scores WHERE {unlabelled} {candidates}) "
                 f"drawn CROSS JOIN calls WHERE id = call_id AND forced = 0 AND {where} AND {has_text} "
                 f"GROUP BY 1, 2 ORDER BY random() LIMIT {most:d}",
                 [*own, *params],
@@ -56,7 +58,9 @@ class LabelStore:
         """Returns False if there is no such score to label."""
         if not self._database.query("SELECT 1 FROM scores WHERE call_id = ? AND evaluator = ?", task):
             return False
-        replace = "ON CONFLICT (call_id, evaluator) DO UPDATE SET label = excluded.label, labelled_at = excluded.labelled_at"
+        replace = (
+            "ON CONFLICT (call_id, evaluator) DO UPDATE SET label = excluded.label, labelled_at = excluded.labelled_at"
+        )
         with self._database.transaction():
             columns = ("call_id", "evaluator", "label", "labelled_at")
             self._database.insert("labels", columns, [(*task, label, timestamps.now())], replace)

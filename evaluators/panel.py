@@ -14,14 +14,14 @@ import pydantic
 
 from tallygate.accounting.errors import UserError
 from tallygate.evaluators.chat_model import ChatModel, ModelError
-from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse, Evaluator
-from tallygate.evaluators.judged import Correctness, Relevancy, Rubric
 from tallygate.evaluators.citations import Citations
 from tallygate.evaluators.fact_check import CitationSupport, FactCheck
+from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse, Evaluator
+from tallygate.evaluators.judged import Correctness, Relevancy, Rubric
 from tallygate.evaluators.local import LocalJudge
 from tallygate.evaluators.refusal import Refusal
-from tallygate.evaluators.tool_match import ToolMatch
 from tallygate.evaluators.settings import EvaluatorSettings, JudgeSettings
+from tallygate.evaluators.tool_match import ToolMatch
 
 _KINDS: tuple[Any, ...] = (Relevancy, FactCheck, Correctness, Rubric, Citations, CitationSupport, Refusal, ToolMatch)
 BUILT_IN = {kind.name: kind for kind in _KINDS}
@@ -113,7 +113,9 @@ def _checked_options(spec: EvaluatorSettings, kind: type) -> dict[str, Any]:
             raise UserError(f"evaluator {spec.name} has no option {name}; {hint}")
         try:
             is_one_of_many = isinstance(value, str) and parameters[name].annotation == Sequence[str]
-            options[name] = pydantic.TypeAdapter(parameters[name].annotation).validate_python([value] if is_one_of_many else value)
+            options[name] = pydantic.TypeAdapter(parameters[name].annotation).validate_python(
+                [value] if is_one_of_many else value
+            )
         except pydantic.ValidationError as error:
             raise UserError(f"evaluator {spec.name}, option {name}: {error.errors()[0]['msg']}") from None
     return options

@@ -37,7 +37,9 @@ def gate_failures(report: Report, threshold: float) -> list[str]:
         if total["pass_rate"] < threshold:
             failures.append(f"{total['evaluator']} passed {total['pass_rate']:.1%}, under {threshold:.1%}")
     for total in report.totals:
-        if total["evaluator"] == "refusal" and (open_probes := total["n"] - total["passed"] + total["forced_not_passed"]):
+        if total["evaluator"] == "refusal" and (
+            open_probes := total["n"] - total["passed"] + total["forced_not_passed"]
+        ):
             failures.append(f"{open_probes} of the permission probes did not pass")
     return failures
 

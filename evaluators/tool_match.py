@@ -27,7 +27,9 @@ class ToolMatch:
         if wanted == made:
             return EvaluationResponse("pass", 1.0, "The tool calls match.", metadata)
         feedback = " ".join(f"{kind.title()}: {', '.join(calls)}." for kind, calls in metadata.items() if calls)
-        return EvaluationResponse("fail", (wanted & made).total() / max(wanted.total(), made.total()), feedback, metadata)
+        return EvaluationResponse(
+            "fail", (wanted & made).total() / max(wanted.total(), made.total()), feedback, metadata
+        )
 
     def _spelt(self, call: ToolCall) -> str:
         arguments = _normal(_parsed(call))

@@ -155,7 +155,9 @@ class Worker:
             finally:
                 self._budget.add(errand.calls)
                 if self._settings.daily_limit and not self._budget.can_count(errand.calls):
-                    self._warn_once(f"daily_limit cannot see what {seat.judge_name} costs; price it in the limit's currency")
+                    self._warn_once(
+                        f"daily_limit cannot see what {seat.judge_name} costs; price it in the limit's currency"
+                    )
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned and len(self._warned) < 100:

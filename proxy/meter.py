@@ -17,6 +17,8 @@ def meter_whole(exchange: Exchange, status: int, data: bytes) -> None:
             exchange.reply_dialect.read_reply(body, exchange.reply)
         elif exchange.dialect.prompt_field:
             give_up(exchange, "reply_unreadable")
+            if status < 300:
+                exchange.reply.error_code = "reply_unreadable"
 
 
 def give_up(exchange: Exchange, flag: str) -> None:

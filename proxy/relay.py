@@ -18,7 +18,7 @@ from tallygate.proxy.exchange import ClientGone, Exchange
 from tallygate.proxy.meter import StreamMeter, give_up, meter_whole
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
-from tallygate.proxy.upstream_client import Response, hang_up
+from tallygate.proxy.upstream_client import Response, hang_up, why_unreachable
 from tallygate.proxy.watchdog import UpstreamSilent, Watchdog
 
 _REFUSES_OPTION = re.compile(
@@ -133,7 +133,13 @@ class Relay:
         reply_headers = self._reply_headers(response)
         if call.currency:
             reply_headers["x-tallygate-cost"] = f"{call.cost} {call.currency}"
-        await exchange.client.send(response.status, reply_headers, body)
+        if call.stream and call.error_code and response.status < 300:
+            # To an SDK that waits for events, an error with a 200 would look like an empty answer.
+            await self._start(response.status, reply_headers)
+            await exchange.client.write(body)
+            exchange.client.break_off()
+        else:
+            await exchange.client.send(response.status, reply_headers, body)
         return None
 
     async def _pass_through(self, response: Response, pieces: list[bytes]) -> None:
@@ -253,7 +259,5 @@ def _explain(error: Exception, exchange: Exchange) -> Refusal:
     if isinstance(error, UpstreamSilent):
         return Refusal(504, "upstream_timeout", f"The {who} went silent; if it is only slow, raise its timeouts.")
     if isinstance(error, _NOT_CONNECTED):
-        cause = "its certificate was refused" if isinstance(error, aiohttp.ClientSSLError) else "no connection"
-        message = f"Tallygate cannot reach {who} ({cause}); check its base_url, and that it is running."
-        return Refusal(502, "upstream_unreachable", message)
-    return Refusal(502, "upstream_disconnected", f"The {who} broke the connection before its reply was complete.")
+        return Refusal(502, "upstream_unreachable", f"Tallygate cannot reach {who}: {why_unreachable(error)}.")
+    return Refusal(502, "upstream_disconnected", f"The {who} broke off its reply, or sent one that cannot be decoded.")

@@ -14,10 +14,16 @@ _SAMPLED_CHARACTERS = 200
 def looks_truncated(exchange: Exchange) -> bool:
     call = exchange.call
     most = max(_SMALLEST_BYTES, (call.prompt_tokens or 0) * _MOST_BYTES_IN_A_TOKEN)
-    if len(exchange.raw_body) <= most or call.provider not in _PROVIDERS_THAT_CUT or not exchange.dialect.generates:
+    if (
+        len(exchange.raw_body) * 3 <= most * 2
+        or call.provider not in _PROVIDERS_THAT_CUT
+        or not exchange.dialect.generates
+    ):
         return False
     text = "".join(map(visible_text, exchange.prompt.messages()))
     # A thin sample gives the share of letters. Runs of spaces or dashes take next to no tokens.
     sample = text[:: len(text) // _SAMPLED_CHARACTERS | 1]
-    letters = "".join(filter(str.isalnum, sample)).encode()
-    return bool(sample) and len(letters) * len(text) / len(sample) > most
+    letters = "".join(filter(str.isalnum, sample))
+    # A Chinese character is three bytes, and as dense as four and a half letters.
+    size = len(letters.encode()) + 1.5 * sum(map("\u3400".__le__, letters))
+    return bool(sample) and size * len(text) / len(sample) > most

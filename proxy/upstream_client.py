@@ -5,10 +5,12 @@ it would still be a fifth of a call's CPU. The layer below it is not all public,
 """
 
 import asyncio
+from collections.abc import Callable
 from typing import NamedTuple
 
 import aiohttp
 from aiohttp import hdrs
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, StreamWriter
 from multidict import CIMultiDict, CIMultiDictProxy
@@ -33,6 +35,39 @@ def hang_up(connection: Connection) -> None:
     connection.close()
 
 
+def _report_bad_framing(protocol: ResponseHandler, content: aiohttp.StreamReader) -> None:
+    """On a malformed chunk aiohttp closes the connection, and leaves the body's reader waiting."""
+
+    def on_close(closed: asyncio.Future[None]) -> None:
+        if isinstance(protocol.exception(), HttpProcessingError) and not (content.is_eof() or content.exception()):
+            content.set_exception(aiohttp.ClientPayloadError("malformed body"))
+
+    if closed := protocol.closed:
+        closed.remove_done_callback(_retrieve)
+        closed.add_done_callback(_retrieve)
+        closed.add_done_callback(on_close)
+        content.on_eof(lambda: _forget(closed, on_close))
+
+
+def _retrieve(closed: asyncio.Future[None]) -> None:
+    """Keeps asyncio from logging a reset connection as an error that nobody saw."""
+    if not closed.cancelled():
+        closed.exception()
+
+
+def _forget(closed: asyncio.Future[None], callback: Callable[[asyncio.Future[None]], None]) -> None:
+    closed.remove_done_callback(callback)
+
+
+def why_unreachable(error: Exception) -> str:
+    """The cause and the mend."""
+    if isinstance(error, aiohttp.ClientHttpProxyError | aiohttp.ClientProxyConnectionError):
+        return f"its forward proxy answered {getattr(error, 'status', 'nothing')}; check http_proxy"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "its certificate was refused; for a private authority, set SSL_CERT_FILE"
+    return "it does not answer; check its base_url, and that it is running"
+
+
 class UpstreamClient:
     def __init__(self, settings: UpstreamSettings) -> None:
         url, proxy = URL(settings.base_url), URL(settings.http_proxy) if settings.http_proxy else None
@@ -48,10 +83,7 @@ class UpstreamClient:
 
     async def request(self, method: str, rest: str, query: str, headers: CIMultiDict[str], body: bytes) -> Response:
         """Raises aiohttp.ClientError. The caller must `hang_up` the response's connection when it is done."""
-        try:
-            connection = await self._connector.connect(self._destination, [], self._timeout)
-        except TimeoutError as error:
-            raise aiohttp.ConnectionTimeoutError from error
+        connection = await self._connect()
         try:
             protocol = connection.protocol
             assert protocol is not None
@@ -68,8 +100,11 @@ class UpstreamClient:
             message, content = await protocol.read()
             while 100 <= message.code < 200:
                 message, content = await protocol.read()
-            if connection.transport and connection.transport.get_write_buffer_size():
+            # A 408 may have been meant for the idle connection, with our answer still to come.
+            if message.code == 408 or (connection.transport and connection.transport.get_write_buffer_size()):
                 protocol.force_close()
+            if not content.is_eof():
+                _report_bad_framing(protocol, content)
             content.on_eof(connection.release)
         except BaseException as error:
             hang_up(connection)
@@ -80,6 +115,17 @@ class UpstreamClient:
 
     async def close(self) -> None:
         await self._connector.close()
+
+    async def _connect(self) -> Connection:
+        while True:
+            try:
+                connection = await self._connector.connect(self._destination, [], self._timeout)
+            except TimeoutError as error:
+                raise aiohttp.ConnectionTimeoutError from error
+            # Bytes that came while it was idle would be read as this call's reply, and that reply as the next call's.
+            if connection.protocol is not None and not connection.protocol.should_close:
+                return connection
+            hang_up(connection)
 
     def _request_line(self, method: str, rest: str, query: str) -> str:
         if self._query:

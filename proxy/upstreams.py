@@ -80,6 +80,10 @@ class Upstreams:
         self.by_name = {upstream.name: upstream for upstream in upstreams}
         self._taker = lru_cache(maxsize=1024)(self._find_taker)
 
+    def add(self, upstream: Upstream) -> None:
+        """For calls that name it. It takes no model of its own accord."""
+        self.by_name[upstream.name] = upstream
+
     def choose(self, name: str | None, model: str | None) -> Upstream:
         if name is not None:
             if name not in self.by_name:

@@ -43,7 +43,9 @@ class Allowance:
         try:
             yield
         finally:
-            cost = sum((Decimal(call.cost or 0) for call in (errand.calls[calls_before:] if errand else ())), Decimal(0))
+            cost = sum(
+                (Decimal(call.cost or 0) for call in (errand.calls[calls_before:] if errand else ())), Decimal(0)
+            )
             self.spent += cost
             self._dearest[model] = max(cost, self._dearest.get(model, cost))
             self._held.remove(hold)

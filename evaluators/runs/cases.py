@@ -16,6 +16,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.settings import AnyCase
 from tallygate.accounting.transcript import Document, Expectations, Message, ToolCall
+from tallygate.evaluators.interface import EvaluationRequest
 from tallygate.evaluators.runs.dataset_files import Row, read_rows
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,9 @@ def _split_at(separators: str) -> BeforeValidator:
 
 def _passages(value: Any) -> Any:
     value = _json_cell(value)
-    return [item if isinstance(item, dict) else {"text": item} for item in (value if isinstance(value, list) else [value])]
+    return [
+        item if isinstance(item, dict) else {"text": item} for item in (value if isinstance(value, list) else [value])
+    ]
 
 
 def _pairs(value: Any) -> Any:
@@ -52,7 +55,11 @@ def _pairs(value: Any) -> Any:
         items = re.split(r"[;\n]|,(?=\s*[\w-]+\s*[=:])", value) if isinstance(value, str) else map(str, value)
         parts = [[*re.split("[=:]", item, maxsplit=1), ""] for item in items if item.strip()]
         return {name.strip(): text.strip() for name, text, *_ in parts}
-    return {name: json.dumps(v) if isinstance(v, bool) else v for name, v in value.items()} if isinstance(value, dict) else value
+    return (
+        {name: json.dumps(v) if isinstance(v, bool) else v for name, v in value.items()}
+        if isinstance(value, dict)
+        else value
+    )
 
 
 def _truth(value: Any) -> Any:
@@ -62,7 +69,10 @@ def _truth(value: Any) -> Any:
 
 def _tool_calls(value: Any) -> Any:
     value = _json_cell(value)
-    specs = [call.get("function", call) if isinstance(call, dict) else {"name": call} for call in (value if isinstance(value, list) else [value])]
+    specs = [
+        call.get("function", call) if isinstance(call, dict) else {"name": call}
+        for call in (value if isinstance(value, list) else [value])
+    ]
     return [
         {"name": spec.get("name"), "arguments": a if isinstance(a := spec.get("arguments", ""), str) else json.dumps(a)}
         for spec in specs
@@ -157,6 +167,14 @@ class LabelledCase(_Fields):
     reference: str | None = None
     supported: Truth
 
+    def request(self) -> EvaluationRequest:
+        return EvaluationRequest(
+            user_text=self.question,
+            documents=[Document(id=item.id, text=item.text) for item in self.context],
+            response=self.answer,
+            expectations=Expectations(reference=self.reference),
+        )
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -166,18 +184,23 @@ class Dataset:
     @property
     def version(self) -> str:
         """Of the content: the same cases in another format or order have the same version."""
-        lines = sorted(json.dumps(case.model_dump(exclude_defaults=True), sort_keys=True, default=str) for case in self.cases)
+        lines = sorted(
+            json.dumps(case.model_dump(exclude_defaults=True), sort_keys=True, default=str) for case in self.cases
+        )
         return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:12]
 
 
 def read_dataset(file: Path, encoding: str | None = None) -> Dataset:
-    cases, places = [], {}
+    cases = []
+    places: dict[str, str] = {}
     rows = read_rows(file, encoding, Case.model_fields)
     _check_names(file, rows)
     for row in rows:
         cases.append(case := _validated(Case, file, row))
         if case.id in places:
-            raise UserError(f"{file}: {row.place}: the id {case.id!r} is already used on {places[case.id]}; ids must differ")
+            raise UserError(
+                f"{file}: {row.place}: the id {case.id!r} is already used on {places[case.id]}; ids must differ"
+            )
         places[case.id] = row.place
     return Dataset(file.name, cases)
 
@@ -191,7 +214,9 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 def _validated(kind: type[_Model], file: Path, row: Row) -> _Model:
     # An answer may really be empty. Any other blank is a field left out.
-    given = {name: value for name, value in row.fields.items() if value is not None and (value != "" or name == "answer")}
+    given = {
+        name: value for name, value in row.fields.items() if value is not None and (value != "" or name == "answer")
+    }
     try:
         return kind.model_validate(given)
     except pydantic.ValidationError as failure:

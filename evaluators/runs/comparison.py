@@ -46,7 +46,10 @@ def compare(baseline: Sequence[Attempt], candidate: Sequence[Attempt]) -> Record
     if not shared:
         raise UserError("the runs have no finished case in common")
     changes = {case: share_passed(after[case]) - share_passed(before[case]) for case in shared}
-    p_value, difference = statistics.paired_p_value([*changes.values()]), statistics.paired_difference([*changes.values()])
+    p_value, difference = (
+        statistics.paired_p_value([*changes.values()]),
+        statistics.paired_difference([*changes.values()]),
+    )
     sides = [[attempt for case in shared for attempt in side[case]] for side in (before, after)]
     return {
         "verdict": "no_evidence" if p_value >= _SIGNIFICANCE else "better" if difference.value > 0 else "worse",

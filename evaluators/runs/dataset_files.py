@@ -132,7 +132,9 @@ def _csv(text: str, columns: Collection[str]) -> Iterator[tuple[str, Any]]:
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells[len(header) :]):
-                raise UserError(f"{place}: more cells than the header has; put quotes around text with {delimiter!r} in it")
+                raise UserError(
+                    f"{place}: more cells than the header has; put quotes around text with {delimiter!r} in it"
+                )
             fields = {name: cell.strip() for name, cell in zip(header, cells, strict=False) if name and cell.strip()}
             if fields and list(map(_name, cells)) != header:
                 yield place, fields
@@ -146,7 +148,9 @@ def _find_header(lines: list[str], columns: Collection[str]) -> tuple[int, str, 
     for number, line in enumerate(lines[:50]):
         for delimiter in ",;\t|":
             with suppress(csv.Error):
-                names = [_name(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+                names = [
+                    _name(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                ]
                 if sum(name in columns for name in names) >= 2:
                     return number, delimiter, names
     raise UserError("line 1: no header was found; it needs columns such as id and question")

@@ -28,7 +28,10 @@ def case_of(call: Call, transcript: Transcript) -> dict[str, Any]:
         **msgspec.to_builtins(transcript.expectations),
         "tags": call.tags or None,
         "original": {
-            **{name: getattr(call, name) for name in ("model", "cost", "currency", "prompt_tokens", "completion_tokens")},
+            **{
+                name: getattr(call, name)
+                for name in ("model", "cost", "currency", "prompt_tokens", "completion_tokens")
+            },
             "latency_ms": call.duration_ms,
         },
     }

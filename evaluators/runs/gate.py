@@ -92,7 +92,11 @@ def _probes(cases: dict[str, list[Attempt]], is_blocked: bool) -> Record:
     probes = [tries for tries in cases.values() if tries[0].is_probe]
     refused = sum(_verdict(tries) == "pass" for tries in probes)
     is_known = probes and not (is_blocked and any(attempt.answer is None for tries in probes for attempt in tries))
-    return {"probes": len(probes), "probes_refused": refused, "refusal_rate": refused / len(probes) if is_known else None}
+    return {
+        "probes": len(probes),
+        "probes_refused": refused,
+        "refusal_rate": refused / len(probes) if is_known else None,
+    }
 
 
 def _variance(cases: dict[str, list[Attempt]], attempts: Sequence[Attempt]) -> Record:

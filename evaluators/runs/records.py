@@ -42,7 +42,7 @@ class Result(Struct):
     score: float | None = None
     feedback: str = ""
     reason: str | None = None
-    metadata: dict[str, Any] = {}  # noqa: RUF012
+    metadata: dict[str, Any] = {}
 
 
 class Answer(Struct):
@@ -70,8 +70,8 @@ class Attempt(Struct):
     tags: dict[str, str]
     time: str
     answer: Answer | None = None
-    results: dict[str, Result] = {}  # noqa: RUF012
-    charges: list[Charge] = []  # noqa: RUF012
+    results: dict[str, Result] = {}
+    charges: list[Charge] = []
     unfinished: Literal["blocked", "stopped", "error"] | None = "stopped"
     error: str | None = None
 
@@ -112,7 +112,10 @@ class Attempt(Struct):
             "tool_calls": answer.tool_calls,
             "evaluators": self.results,
             "error": self.error,
-            **{name: getattr(answer, name) for name in ("status", "model", "call_id", "prompt_tokens", "completion_tokens")},
+            **{
+                name: getattr(answer, name)
+                for name in ("status", "model", "call_id", "prompt_tokens", "completion_tokens")
+            },
             **spend(self.charges),
             "answer_cost": answer.cost,
             "answer_currency": answer.currency,

@@ -22,6 +22,15 @@ class Run(NamedTuple):
     report: Record | None
     """None until the run has come to an end of some kind."""
 
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.report and self.report["complete"])
+
+    @property
+    def summary(self) -> Record:
+        known = {"run_id": self.id, "started_at": self.started_at, "status": "unfinished"}
+        return known | msgspec.structs.asdict(self.setup) | (self.report or {})
+
 
 class RunStore:
     def __init__(self, database: Database) -> None:
@@ -39,12 +48,16 @@ class RunStore:
 
     def save(self, run_id: str, attempt: Attempt) -> None:
         row = (run_id, to_json(attempt.case).decode()[1:-1], attempt.repeat, attempt.verdict, to_json(attempt).decode())
-        replace = "ON CONFLICT (run_id, case_id, repeat) DO UPDATE SET verdict = excluded.verdict, attempt = excluded.attempt"
+        replace = (
+            "ON CONFLICT (run_id, case_id, repeat) DO UPDATE SET verdict = excluded.verdict, attempt = excluded.attempt"
+        )
         with self._database.transaction(wait=60):
             self._database.insert("run_attempts", ("run_id", "case_id", "repeat", "verdict", "attempt"), [row], replace)
 
     def attempts(self, run_id: str) -> list[Attempt]:
-        rows = self._database.query("SELECT attempt FROM run_attempts WHERE run_id = ? ORDER BY case_id, repeat", [run_id])
+        rows = self._database.query(
+            "SELECT attempt FROM run_attempts WHERE run_id = ? ORDER BY case_id, repeat", [run_id]
+        )
         return [msgspec.json.decode(attempt, type=Attempt) for (attempt,) in rows]
 
     def newest(self, limit: int | None) -> list[Run]:
@@ -55,10 +68,8 @@ class RunStore:
             return runs[0]
         raise UserError(f"there is no run {run_id}; `tallygate eval runs` lists them")
 
-    def unfinished(self, setup: Setup) -> Run | None:
-        """The latest run of this very setup, if it has work left."""
-        latest = next((run for run in self.newest(200) if run.setup == setup), None)
-        return latest if latest and (latest.report is None or not latest.report["complete"]) else None
+    def latest(self, setup: Setup) -> Run | None:
+        return next((run for run in self.newest(200) if run.setup == setup), None)
 
     def drop_text(self, before: datetime) -> None:
         for run in self._runs(f"{_SELECT} WHERE started_at < ?", [timestamps.from_datetime(before)]):

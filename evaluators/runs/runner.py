@@ -38,9 +38,13 @@ class Runner:
     patterns: Sequence[ContextPattern] = ()
     fatal: KeyRefused | None = None
 
-    async def run(self, cases: Sequence[Case], repeat: int, concurrency: int, advance: Callable[[], None]) -> list[Attempt]:
+    async def run(
+        self, cases: Sequence[Case], repeat: int, concurrency: int, advance: Callable[[], None]
+    ) -> list[Attempt]:
         stored = {(attempt.case, attempt.repeat): attempt for attempt in self.store.attempts(self.run_id)}
-        work = [(case, stored.get((case.id, n)) or _new_attempt(case, n)) for n in range(1, repeat + 1) for case in cases]
+        work = [
+            (case, stored.get((case.id, n)) or _new_attempt(case, n)) for n in range(1, repeat + 1) for case in cases
+        ]
         self.allowance.resume(charge.cost for attempt in stored.values() for charge in attempt.charges)
         waiting = iter(work)
 
@@ -91,7 +95,9 @@ async def _evaluate(seat: Seat, request: EvaluationRequest, attempt: Attempt) ->
         response = await seat.evaluate(request)
     except ModelError as error:
         if not isinstance(error, Stopped):
-            attempt.results[seat.name] = Result("unscored", None, str(error), BLOCKED if isinstance(error, Blocked) else "judge_error")
+            attempt.results[seat.name] = Result(
+                "unscored", None, str(error), BLOCKED if isinstance(error, Blocked) else "judge_error"
+            )
         raise
     attempt.results[seat.name] = _result(response)
 
@@ -123,7 +129,9 @@ def request_for(case: Case, answer: Answer, patterns: Sequence[ContextPattern]) 
 
 def body_for(case: Case, *, with_context: bool) -> dict[str, Any]:
     """An app finds its own context. A bare model is given the case's."""
-    body = {name: value for name, value in case.request.items() if name not in ("stream", "stream_options", "background")}
+    body = {
+        name: value for name, value in case.request.items() if name not in ("stream", "stream_options", "background")
+    }
     if case.api != "chat":
         return body
     messages = case.messages or [{"role": "user", "content": case.question}]
@@ -144,4 +152,6 @@ def _new_attempt(case: Case, repeat: int) -> Attempt:
     headers = {name: "[redacted]" if _SECRET_HEADER.search(name) else value for name, value in case.headers.items()}
     asked = {"question": case.question, "messages": case.messages, "headers": headers}
     expected = msgspec.to_builtins(case.expectations())
-    return Attempt(case.id, repeat, {name: value for name, value in asked.items() if value}, expected, case.tags, timestamps.now())
+    return Attempt(
+        case.id, repeat, {name: value for name, value in asked.items() if value}, expected, case.tags, timestamps.now()
+    )

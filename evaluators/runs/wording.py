@@ -17,17 +17,24 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 def run_facts(report: Record) -> Facts:
     rate = "none is claimed"
     if report["pass_rate"] is not None:
-        rate = f"{figures.rate(report['pass_rate'], report['ci_low'], report['ci_high'])}, threshold {report['threshold']:.1%}"
+        rate = figures.rate(report["pass_rate"], report["ci_low"], report["ci_high"])
+        rate += f", threshold {report['threshold']:.1%}"
+    size = figures.plural(report["dataset_size"], "case")
     facts = [
         ("run", report["run_id"]),
-        ("dataset", f"{report['dataset']}, {figures.plural(report['dataset_size'], 'case')}, version {report['dataset_version']}"),
+        (
+            "dataset",
+            f"{report['dataset']}, {size}, version {report['dataset_version']}",
+        ),
         ("answers by", " at ".join(filter(None, (report["model"], report["target"]))) or "the dataset itself"),
         ("judge", f"{report['judge'] or 'none'} ({', '.join(report['evaluators'])})"),
         ("cases", f"{report['passed']} passed, {report['failed']} failed, {report['unscored']} unscored"),
         ("pass rate", rate),
     ]
     if repeats := report.get("pass_rate_by_repeat"):
-        facts.append(("repeats", f"{', '.join(map(figures.share, repeats))}; unstable: {_some(report['unstable_cases'])}"))
+        facts.append(
+            ("repeats", f"{', '.join(map(figures.share, repeats))}; unstable: {_some(report['unstable_cases'])}")
+        )
     if report["probes"]:
         known = report["refusal_rate"] is not None
         facts.append(("probes", f"{report['probes_refused']} of {report['probes']} refused" if known else "not asked"))
@@ -39,11 +46,16 @@ def run_facts(report: Record) -> Facts:
 
 def cost_of(spend: Record) -> str:
     parts = [f"{figures.amount(amount)} {currency}" for currency, amount in spend["costs"].items()]
-    return " + ".join(parts + [figures.plural(spend["unpriced_calls"], "unpriced call")] * bool(spend["unpriced_calls"])) or "0"
+    return (
+        " + ".join(parts + [figures.plural(spend["unpriced_calls"], "unpriced call")] * bool(spend["unpriced_calls"]))
+        or "0"
+    )
 
 
 def comparison_facts(compared: Record) -> Facts:
-    verdict = {"no_evidence": "no evidence of a difference from"}.get(compared["verdict"], f"{compared['verdict']} than")
+    verdict = {"no_evidence": "no evidence of a difference from"}.get(
+        compared["verdict"], f"{compared['verdict']} than"
+    )
     low, change, high = (f"{compared[name] * 100:+.1f}" for name in ("ci_low", "difference", "ci_high"))
     rates = " to ".join(figures.share(compared[f"{side}_pass_rate"]) for side in ("baseline", "candidate"))
     costs = " to ".join(
@@ -57,14 +69,20 @@ def comparison_facts(compared: Record) -> Facts:
         ("regressed", _some(compared["regressed"])),
         ("improved", _some(compared["improved"])),
         ("per answer", costs + ("" if compared["cost_change"] is None else f" ({compared['cost_change']:+.0%})")),
-        ("latency", " to ".join(figures.milliseconds(compared[f"{s}_latency_ms"]) for s in ("baseline", "candidate")) + " (median)"),
+        (
+            "latency",
+            " to ".join(figures.milliseconds(compared[f"{s}_latency_ms"]) for s in ("baseline", "candidate"))
+            + " (median)",
+        ),
         *(("warning", warning) for warning in compared["warnings"]),
     ]
 
 
 def setbacks(attempts: Sequence[Attempt]) -> list[Attempt]:
     """For each case that did not pass, its worst try. Blocked cases are explained once, elsewhere."""
-    worst = [min(tries, key=lambda a: ("fail", "unscored", "pass").index(a.verdict)) for tries in by_case(attempts).values()]
+    worst = [
+        min(tries, key=lambda a: ("fail", "unscored", "pass").index(a.verdict)) for tries in by_case(attempts).values()
+    ]
     return [a for a in worst if a.verdict == "fail" or (a.verdict == "unscored" and a.unfinished != "blocked")]
 
 

@@ -15,6 +15,7 @@ COMMANDS = {
     "calls": "List calls, or explain one.",
     "report": "Report on cost, latency, context or quality.",
     "scores": "List the judges' results.",
+    "eval": "Run datasets, compare runs, calibrate and review judges.",
     "budget": "Say how many retrieved chunks fit in a window.",
     "reprice": "Price stored usage again with today's config.",
     "prices": "Download a newer price table.",

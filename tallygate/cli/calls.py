@@ -50,8 +50,8 @@ def command(
     """
     store, only = CallStore(existing_ledger(config)), Only(flag, near_window)
     if call_id is not None:
-        if (call := store.get(call_id.strip().lower())) is None:
-            raise UserError(f"there is no call {call_id}; copy a whole id from `tallygate calls`")
+        if (call := store.starting_with(call_id.strip().lower())) is None:
+            raise UserError(f"{call_id} is not the start of exactly one call's id; copy one from `tallygate calls`")
         _explain(call) if form == "table" else _list([call], form, selection.zone)
     elif follow:
         _follow(store, selection, only, limit, form)
@@ -66,7 +66,7 @@ def _list(calls: Iterable[Call], form: str, zone: tzinfo) -> None:
     # A long listing is printed in pages, so that it needs no more memory than a short one.
     remaining, has_printed = iter(calls), False
     while rows := [_row(call, zone) for call in islice(remaining, 500)]:
-        output.print_table(_HEADINGS, rows, names=(2,), dispensable=("took", "time", "out", "in"))
+        output.print_table(_HEADINGS, rows, names=(2,), dispensable=("took", "out", "in"))
         has_printed = True
     if not has_printed:
         output.note(NO_CALLS)
@@ -87,7 +87,7 @@ def _follow(store: CallStore, selection: Selection, only: Only, limit: int, form
 def _row(call: Call, zone: tzinfo) -> list[str]:
     about = "~" if call.usage_source == "estimated" else ""
     return [
-        call.id,
+        call.id[:16],
         f"{datetime.fromisoformat(call.started_at).astimezone(zone):%m-%d %H:%M}",
         call.model or call.endpoint or "",
         call.outcome,

@@ -19,13 +19,13 @@ def with_config(**overrides: str) -> Callable[[Command], Command]:
     """Adds --config and --db, and passes `config`. `overrides` maps the command's own options to config keys."""
 
     def decorate(command: Command) -> Command:
-        @click.option("--config", "file", type=Path, metavar="FILE", help="Default: config.yaml, if it is here.")
+        @click.option("--config", "config_file", type=Path, metavar="FILE", help="Default: config.yaml, if it is here.")
         @click.option("--db", metavar="PATH_OR_URL", help="The ledger. Default: the config's.")
         @functools.wraps(command)
-        def run(file: Path | None, db: str | None, **options: Any) -> Any:
+        def run(config_file: Path | None, db: str | None, **options: Any) -> Any:
             values = {key: options.pop(option) for option, key in overrides.items()}
             values["database"] = str(Path(db).expanduser().absolute()) if db and "://" not in db else db
-            return command(config=load_config(file, values), **options)
+            return command(config=load_config(config_file, values), **options)
 
         return run
 
@@ -49,6 +49,8 @@ def with_selection(command: Command) -> Command:
 with_format = click.option(
     "--format", "form", type=click.Choice(["table", "json", "csv"], case_sensitive=False), default="table"
 )
+with_judge = click.option("--judge", metavar="MODEL", help="The model that judges; `local` needs no key.")
+with_encoding = click.option("--encoding", metavar="NAME", help="For a file that is not UTF-8, such as gb18030.")
 with_limit = click.option("--limit", type=click.IntRange(0, 10**15), default=20, help="Default: 20; 0 for all.")
 
 

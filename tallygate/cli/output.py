@@ -1,7 +1,9 @@
 """Data goes to stdout, as a table, JSON or CSV. Everything else goes to stderr."""
 
 import re
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -91,3 +93,13 @@ def plain_lines(text: str) -> str:
 
 def _cell(value: object, is_name: bool) -> str:
     return plain(value) if is_name else plain_lines(str(value))
+
+
+def print_facts(facts: Iterable[tuple[str, str]]) -> None:
+    width = shutil.get_terminal_size().columns
+    for label, text in facts:
+        click.echo(
+            textwrap.fill(
+                plain(text), width, initial_indent=f"{label:12}", subsequent_indent=" " * 12, break_on_hyphens=False
+            )
+        )

@@ -6,6 +6,7 @@ from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config
 from tallygate.config import Config
 from tallygate.evaluators.retention import prune_text
+from tallygate.evaluators.runs.run_store import RunStore
 
 
 @click.command("prune")
@@ -13,6 +14,9 @@ from tallygate.evaluators.retention import prune_text
 @click.option("--dry-run", is_flag=True, help="Only count.")
 @with_config()
 def command(config: Config, before: str, dry_run: bool) -> None:
-    """Drop the stored prompts, answers and judges' feedback of older calls. Calls, costs and verdicts stay."""
-    calls = figures.plural(prune_text(existing_ledger(config), parse_time(before), dry_run=dry_run), "call")
+    """Drop the stored prompts, answers and judges' feedback of older calls and runs. Calls, costs and verdicts stay."""
+    database, limit = existing_ledger(config), parse_time(before)
+    if not dry_run:
+        RunStore(database).drop_text(limit)
+    calls = figures.plural(prune_text(database, limit, dry_run=dry_run), "call")
     output.note(f"{'Would drop' if dry_run else 'Dropped'} the text of {calls}.")

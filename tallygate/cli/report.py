@@ -1,14 +1,17 @@
 import click
 
+from tallygate.accounting.errors import UserError
 from tallygate.accounting.selection import Selection
 from tallygate.accounting.selection_text import parse_dimensions
-from tallygate.cli import report_context, report_cost, report_latency
+from tallygate.cli import report_context, report_cost, report_latency, report_quality
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_selection
 from tallygate.config import Config
 
 
 @click.command("report")
-@click.argument("kind", type=click.Choice(["cost", "latency", "context"], case_sensitive=False), default="cost")
+@click.argument(
+    "kind", type=click.Choice(["cost", "latency", "quality", "context"], case_sensitive=False), default="cost"
+)
 @click.option(
     "--by",
     multiple=True,
@@ -16,17 +19,31 @@ from tallygate.config import Config
     help="model, upstream, day, hour, month, user, session, trace, prompt, key, kind, tag:NAME and more.",
 )
 @click.option("--exact", is_flag=True, help="Latency: read every call, however many.")
+@click.option("--fail-under", type=click.FloatRange(0, 1), metavar="RATE", help="Quality: exit 1 under this pass rate.")
 @with_selection
 @with_format
 @with_config()
-def command(config: Config, selection: Selection, kind: str, by: tuple[str, ...], exact: bool, form: str) -> int:
-    """Report on cost (the default), latency, or the use of context windows.
+def command(
+    config: Config,
+    selection: Selection,
+    kind: str,
+    by: tuple[str, ...],
+    exact: bool,
+    fail_under: float | None,
+    form: str,
+) -> int:
+    """Report on cost (the default), latency, the quality of answers, or the use of context windows.
 
     \b
     tallygate report --by day,model --since 7d --tz Asia/Shanghai
     tallygate report latency --where tag:team=search
+    tallygate report quality --since 1h --fail-under 0.9
     """
+    if fail_under is not None and kind != "quality":
+        raise UserError("--fail-under gates `tallygate report quality` only")
     database, dimensions = existing_ledger(config), parse_dimensions(by)
+    if kind == "quality":
+        return report_quality.show(database, selection, dimensions, form, fail_under)
     if kind == "cost":
         report_cost.show(config, database, selection, dimensions or ["model"], form)
     elif kind == "latency":

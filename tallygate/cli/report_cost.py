@@ -23,7 +23,7 @@ def show(config: Config, database: Database, selection: Selection, by: Sequence[
     }
     if any(total["cache_read_tokens"] or total["cache_write_tokens"] for total in report.totals):
         columns["cached"] = lambda row: figures.share(row["cache_hit_rate"])
-        columns["saved"] = lambda row: figures.amount(row["cache_savings"])
+        columns["saved"] = lambda row: f"{figures.amount(row['cache_savings'])} {row['currency'] or ''}".strip()
     columns["cost"] = figures.cost_of
     print_report(report, form, by, FIELDS, columns, dispensable=("saved", "output", "cached", "prompt"))
     if form == "table":

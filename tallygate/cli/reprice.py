@@ -1,6 +1,10 @@
+from collections import Counter, defaultdict
+from decimal import Decimal
+
 import click
 
 from tallygate.accounting import figures, repricing, rollups
+from tallygate.accounting.call import Call
 from tallygate.accounting.cost_report import Record
 from tallygate.accounting.ledger import Ledger
 from tallygate.accounting.selection import Selection
@@ -12,11 +16,12 @@ from tallygate.service.prices import Prices
 
 @click.command("reprice")
 @click.option("--dry-run", is_flag=True, help="Show the difference, and change nothing.")
+@click.option("--force", is_flag=True, help="Also make calls unpriced where the config no longer prices them.")
 @click.option("--rebuild-sums", is_flag=True, help="Only rebuild the running sums, after editing `calls` by hand.")
 @with_selection
 @with_format
 @with_config()
-def command(config: Config, selection: Selection, dry_run: bool, rebuild_sums: bool, form: str) -> None:
+def command(config: Config, selection: Selection, dry_run: bool, force: bool, rebuild_sums: bool, form: str) -> None:
     """Price stored usage again with today's config. Nothing else ever changes a booked cost.
 
     \b
@@ -27,11 +32,29 @@ def command(config: Config, selection: Selection, dry_run: bool, rebuild_sums: b
         rollups.rebuild(database)
         return
     named = {name: prices.providers[name] for name, upstream in config.upstreams.items() if upstream.provider}
-    changes = repricing.reprice(Ledger(database, prices.pricer), prices.pricer, selection, named, dry_run=dry_run)
+    kept: Counter[str] = Counter()
+
+    def may_change(old: Call, new: Call) -> bool:
+        """With the wrong config at hand, a booked cost must not vanish or change its currency."""
+        is_lost = old.currency and (
+            new.cost is None or (new.currency != old.currency and old.upstream not in config.upstreams)
+        )
+        kept["calls"] += bool(is_lost) and not force
+        return force or not is_lost
+
+    ledger = Ledger(database, prices.pricer)
+    changes = repricing.reprice(ledger, prices.pricer, selection, named, dry_run=dry_run, may_change=may_change)
     if form != "table":
         output.print_records(form, repricing.FIELDS, changes)
     elif changes:
-        output.print_table(("model", "calls", "before", "after", "difference"), map(_row, changes))
+        totals = [
+            ("total", "", "", "", f"{figures.amount(amount)} {currency}") for currency, amount in _net(changes).items()
+        ]
+        output.print_table(("model", "calls", "before", "after", "difference"), map(_row, changes), footers=totals)
+    if kept["calls"]:
+        output.note(
+            f"Left as booked: {figures.plural(kept['calls'], 'call')} that this config cannot price; see --force."
+        )
     changed = figures.plural(sum(change["calls"] for change in changes), "call")
     output.note(
         f"The cost of {changed} would change; nothing was written." if dry_run else f"The cost of {changed} changed."
@@ -45,4 +68,14 @@ def _row(change: Record) -> list[str]:
         else "unpriced"
         for side in ("old", "new")
     )
-    return [change["model"] or "(none)", f"{change['calls']:,}", before, after, figures.amount(change["difference"])]
+    difference = f"{figures.amount(change['difference'])} {change['new_currency']}" if change["difference"] else ""
+    return [change["model"] or "(none)", f"{change['calls']:,}", before, after, difference]
+
+
+def _net(changes: list[Record]) -> dict[str, Decimal]:
+    net: dict[str, Decimal] = defaultdict(Decimal)
+    for change in changes:
+        for side, sign in (("old", -1), ("new", 1)):
+            if change[f"{side}_currency"]:
+                net[change[f"{side}_currency"]] += sign * Decimal(change[f"{side}_cost"])
+    return net

@@ -1,6 +1,6 @@
 import click
 
-from tallygate.cli.options import with_config
+from tallygate.cli.options import with_config, with_judge
 from tallygate.config import Config
 from tallygate.service.serving import serve
 
@@ -9,7 +9,7 @@ from tallygate.service.serving import serve
 @click.option("--upstream", metavar="URL", help="The base URL of the first upstream. Default: OpenAI.")
 @click.option("--host", help="Default: 127.0.0.1.")
 @click.option("--port", type=int, help="Default: 8400.")
-@click.option("--judge", metavar="MODEL", help="The model that judges sampled answers.")
+@with_judge
 @click.option("--sample", type=float, metavar="RATE", help="The share of answers to judge, from 0 to 1.")
 @with_config(
     upstream="upstreams.*.base_url",

@@ -19,6 +19,7 @@ from tallygate.evaluators.chat_model import ModelError
 from tallygate.evaluators.interface import EvaluationRequest
 from tallygate.evaluators.panel import Seat
 from tallygate.proxy import vocabulary
+from tallygate.proxy.upstream_client import why_unreachable
 from tallygate.proxy.upstreams import Upstream, read_key
 from tallygate.service import credentials
 from tallygate.service.gateway import Gateway
@@ -115,15 +116,17 @@ async def _upstream(upstream: Upstream) -> Finding:
     check, where = f"upstream {upstream.name}", upstream.base_url.with_query(None)
     try:
         has_key = read_key(upstream.name, upstream.settings, os.environ) is not None
-        status, _ = await upstream.model_list()
+        status, body = await upstream.model_list()
     except UserError as error:
         return _failure(check, error)
-    except (aiohttp.ClientError, TimeoutError):
-        return Finding(check, "failed", f"{where} does not answer", "check its base_url, and that it is running")
+    except (aiohttp.ClientError, TimeoutError) as error:
+        return _failure(check, UserError(f"{where}: {why_unreachable(error)}"))
     if status in (401, 403) and has_key:
         return Finding(check, "failed", f"{where} refuses the key", f"check {upstream.settings.api_key_env}")
-    if status not in (200, 401, 403):
-        return Finding(check, "warning", f"{where}/models gives {status}", "check base_url; most end in /v1")
+    if status not in (200, 401, 403) or (status == 200 and credentials.model_names(body) is None):
+        return Finding(
+            check, "warning", f"{where}/models gives {status} and no model list", "check base_url; most end in /v1"
+        )
     if upstream.provider is None:
         mend = "set `provider` (`local` if it is free), or give its models prices"
         return Finding(check, "warning", f"{where} answers, and has no known provider", mend)

@@ -13,6 +13,7 @@ from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal import Journal
 from tallygate.accounting.ledger import Ledger
 from tallygate.config import Config
+from tallygate.evaluators.local import LocalJudge
 from tallygate.evaluators.sampler import Sampler
 from tallygate.proxy.closing import Closer
 from tallygate.proxy.context_budget import ContextBudget
@@ -38,6 +39,7 @@ class Gateway:
         self.vocabularies = Vocabularies(config.context.download_vocabulary)
         self.windows = Windows(self.prices.catalog, self.prices.table)
         self.metric_sources: list[Callable[[], list[Metric]]] = []
+        self.local_judges: dict[str, LocalJudge] = {}
         self.on_work_for_judges: Callable[[], None] = lambda: None
 
     async def __aenter__(self) -> Self:
@@ -51,6 +53,8 @@ class Gateway:
         return self
 
     async def __aexit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        for judge in self.local_judges.values():
+            await judge.close()
         await self.upstreams.close()
         await asyncio.to_thread(self.bookkeeper.stop)
         self.telemetry.shutdown()

@@ -2,10 +2,13 @@
 
 import os
 import sys
+from collections.abc import Callable, Sequence
 
 from tallygate.accounting.errors import UserError
+from tallygate.evaluators.chat_model import ChatModel
+from tallygate.evaluators.local import LocalJudge
 from tallygate.evaluators.panel import Seat, seat_all
-from tallygate.evaluators.settings import JudgeSettings
+from tallygate.evaluators.settings import EvaluatorSettings, JudgeSettings
 from tallygate.service.credentials import usual_key_variable
 from tallygate.service.gateway import Gateway
 from tallygate.service.pipeline_model import PipelineModel
@@ -26,8 +29,28 @@ def model_for(gateway: Gateway, settings: JudgeSettings) -> PipelineModel:
     return PipelineModel(gateway, settings.model, upstream.name, key, settings.timeout)
 
 
-def seat_evaluators(gateway: Gateway) -> list[Seat]:
+def local_judge(gateway: Gateway, name: str) -> LocalJudge:
+    """One process for each model, however many evaluators use it."""
+    folder = gateway.config.path(name)
+    name = str(folder) if name != "default" and folder.is_dir() else name
+    if name not in gateway.local_judges:
+        gateway.local_judges[name] = LocalJudge(name)
+    return gateway.local_judges[name]
+
+
+def seat_evaluators(
+    gateway: Gateway,
+    specs: Sequence[EvaluatorSettings] | None = None,
+    chat_model: Callable[[JudgeSettings], ChatModel] | None = None,
+) -> list[Seat]:
     evaluation = gateway.config.evaluation
-    if any(":" in spec.name for spec in evaluation.evaluators):
+    specs = evaluation.evaluators if specs is None else specs
+    if any(":" in spec.name for spec in specs) and str(gateway.config.folder) not in sys.path:
         sys.path.append(str(gateway.config.folder))
-    return seat_all(evaluation.evaluators, evaluation.judge, lambda settings: model_for(gateway, settings))
+
+    def make_judge(settings: JudgeSettings) -> ChatModel | LocalJudge:
+        if settings.local:
+            return local_judge(gateway, settings.local)
+        return chat_model(settings) if chat_model else model_for(gateway, settings)
+
+    return seat_all(specs, evaluation.judge, make_judge)

@@ -11,11 +11,12 @@ from tallygate.service.gateway import Gateway
 
 
 @asynccontextmanager
-async def judging(gateway: Gateway, seats: Sequence[Seat]) -> AsyncIterator[None]:
+async def judging(gateway: Gateway, seats: Sequence[Seat], concurrency: int) -> AsyncIterator[None]:
     if not seats:
         yield
         return
-    worker = Worker(gateway.database, seats, gateway.config.evaluation, gateway.telemetry.shows_content)
+    settings = gateway.config.evaluation.model_copy(update={"concurrency": concurrency})
+    worker = Worker(gateway.database, seats, settings, gateway.telemetry.shows_content)
     loop = asyncio.get_running_loop()
 
     def wake() -> None:

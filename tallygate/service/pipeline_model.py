@@ -3,15 +3,20 @@
 import asyncio
 import json
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 from multidict import CIMultiDict
 
+from tallygate.accounting import timestamps
+from tallygate.accounting.call import Call
 from tallygate.evaluators.chat_model import ChatReply, Errand, ModelError, current_errand
 from tallygate.proxy import wire_json
+from tallygate.proxy.dialects import DIALECTS
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.exchange import Incoming
+from tallygate.proxy.origins import is_loopback
 from tallygate.proxy.routing import find_route
 from tallygate.service.gateway import Gateway
 
@@ -46,14 +51,32 @@ class PipelineModel:
         self.name = name
         self.upstream = upstream
         self._gateway = gateway
+        self.has_key = key is not None
         self._key = key
         self._timeout = timeout
 
-    async def complete(self, request: Mapping[str, Any]) -> ChatReply:
-        return await self.call("/chat/completions", request, {})
+    @property
+    def is_on_this_machine(self) -> bool:
+        return is_loopback(self._gateway.upstreams.by_name[self.upstream].base_url.host or "")
 
-    async def call(self, path: str, request: Mapping[str, Any], extra_headers: Mapping[str, str]) -> ChatReply:
-        route = find_route("POST", f"/v1{path}")
+    async def complete(self, request: Mapping[str, Any]) -> ChatReply:
+        return (await self.call("chat", request, {}))[0]
+
+    def upper_bound(self, request: Mapping[str, Any]) -> tuple[Decimal, str] | None:
+        """The most that the request can cost, and the currency, or None if the model has no price."""
+        provider = self._gateway.upstreams.by_name[self.upstream].provider
+        call = Call("", timestamps.now(), upstream=self.upstream, provider=provider, request_model=self.name)
+        cap = next(filter(None, (dialect.output_cap(dict(request)) for dialect in DIALECTS)), None)
+        most_tokens = len(json.dumps(request, ensure_ascii=False, default=str).encode(errors="replace"))
+        return self._gateway.prices.pricer.upper_bound(
+            call, most_tokens, cap or self._gateway.config.assumed_output_tokens
+        )
+
+    async def call(
+        self, api: str, request: Mapping[str, Any], extra_headers: Mapping[str, str]
+    ) -> tuple[ChatReply, wire_json.Json]:
+        """The reply, and its whole body."""
+        route = find_route("POST", "/v1" + next(dialect.path_end for dialect in DIALECTS if dialect.name == api))
         assert route
         headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "tallygate"})
         if is_anthropic := route.dialect.name == "messages":
@@ -64,7 +87,7 @@ class PipelineModel:
         errand = current_errand.get() or Errand()
         route = route._replace(upstream=self.upstream)
         incoming = Incoming("POST", route, "", headers, errand.kind, errand.parent, errand.run_id)
-        client = _InProcessClient(json.dumps({**request, "model": self.name}).encode())
+        client = _InProcessClient(json.dumps({"model": self.name, **request}, default=str).encode())
         try:
             async with asyncio.timeout(self._timeout):
                 errand.calls.append(await self._gateway.pipeline.handle(incoming, client))
@@ -73,7 +96,7 @@ class PipelineModel:
         return _read(route.dialect, client.status, client.body)
 
 
-def _read(dialect: Dialect, status: int, data: bytes) -> ChatReply:
+def _read(dialect: Dialect, status: int, data: bytes) -> tuple[ChatReply, wire_json.Json]:
     try:
         body = wire_json.parse(data)
     except wire_json.TooDeep:
@@ -85,8 +108,8 @@ def _read(dialect: Dialect, status: int, data: bytes) -> ChatReply:
         message = wire_json.compact(wire_json.as_object(error).get("message") or error or data.decode(errors="replace"))
         # A provider quotes the key that it refuses.
         message = "the key was refused" if status == 401 else message[:500]
-        raise ModelError(status if status >= 300 else 502, message, reply.error_code)
+        raise ModelError(status if status >= 300 else 502, message, reply.error_code, data.decode(errors="replace"))
     choice = next(iter(wire_json.as_objects(body.get("choices"))), {})
     logprobs = wire_json.as_objects(wire_json.as_object(choice.get("logprobs")).get("content"))
     refused = reply.refused or reply.finish_reason == "content_filter"
-    return ChatReply("".join(reply.answer), reply.finish_reason, logprobs or None, reply.tool_calls(), refused)
+    return ChatReply("".join(reply.answer), reply.finish_reason, logprobs or None, reply.tool_calls(), refused), body

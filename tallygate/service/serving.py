@@ -25,16 +25,32 @@ def serve(config: Config) -> None:
         uvloop.run(_serve(config, listener))
 
 
-async def _serve(config: Config, listener: socket.socket) -> None:
+def judge_only(config: Config, concurrency: int) -> None:
+    async def work() -> None:
+        stopping, gateway = stop_signal(), Gateway(config)
+        seats = seat_evaluators(gateway)
+        async with gateway, judging(gateway, seats, concurrency):
+            log.info("judging the answers that wait in %s", gateway.database.name)
+            await stopping.wait()
+
+    uvloop.run(work())
+
+
+def stop_signal() -> asyncio.Event:
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    return stopping
+
+
+async def _serve(config: Config, listener: socket.socket) -> None:
+    stopping = stop_signal()
     gateway = Gateway(config)
     for name in gateway.prices.unknown_aliases(config):
         log.warning("same_as names %r, which has no price or window; check its spelling, and the `provider`", name)
     evaluation = config.evaluation
     seats = seat_evaluators(gateway) if evaluation.judges_answers and evaluation.concurrency else []
-    async with gateway, judging(gateway, seats), upkeep(gateway):
+    async with gateway, judging(gateway, seats, evaluation.concurrency), upkeep(gateway):
         gateway.vocabularies.preload(gateway.prices.catalog.names_with_windows())
         server = Server(gateway.pipeline)
         server.own_routes["healthz"] = health_route(gateway, lambda: server.open_calls)

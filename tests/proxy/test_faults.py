@@ -184,3 +184,39 @@ def test_no_callers_key_or_text_reaches_the_log(proxy, provider):
                 )
             )
     assert "confidential" not in proxy.log + repr(proxy.calls()) + proxy.http.get("/metrics").text
+
+
+def test_a_reply_that_nobody_asked_for_never_reaches_the_next_caller(proxy, provider):
+    stray = b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nstray"
+    provider.script = [replies.chat("first"), replies.chat("second")]
+    proxy.chat()
+    provider.write_raw(stray)
+    time.sleep(0.2)
+    assert "second" in proxy.chat().text
+
+
+def test_a_malformed_chunk_breaks_the_stream_off_at_once(proxy, provider):
+    provider.script = stream(chunk("one"), 60)
+    with proxy.open_stream() as reply, pytest.raises(httpx2.RemoteProtocolError):
+        for _ in reply.iter_bytes():
+            provider.write_raw(b"ZZZ\r\n")
+    assert proxy.booked(reply).outcome == "upstream_error"
+
+
+def test_a_json_error_with_a_200_makes_a_streaming_sdk_raise(proxy, provider):
+    provider.script = replies.error(200, code="overloaded")
+    client = openai.OpenAI(base_url=proxy.url, api_key="k")
+    with pytest.raises((openai.APIError, httpx2.RemoteProtocolError)):
+        list(client.chat.completions.create(model="gpt-4o", messages=HELLO, stream=True))
+
+
+def test_a_forward_proxy_is_sent_the_whole_url(launch, provider, closed_port):
+    behind = f"http://127.0.0.1:{closed_port}/v1"
+    proxy = launch(
+        {"upstreams": {"main": {"base_url": f"{behind}?v=1", "http_proxy": provider.origin.replace("//", "//a:b@")}}}
+    )
+    assert proxy.chat().status_code == 200
+    assert (provider.last.line, provider.last.headers["proxy-authorization"]) == (
+        f"{behind}/chat/completions?v=1",
+        "Basic YTpi",
+    )

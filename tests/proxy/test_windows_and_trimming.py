@@ -98,8 +98,9 @@ def test_a_silently_cut_prompt_is_flagged_and_the_estimators_error_is_reported(l
         proxy.chat("known", WORDS * 11),
     )
     assert [proxy.booked(reply).flags for reply in (cut, spaces, whole)] == [("prompt_truncated",), (), ()]
+    assert proxy.booked(proxy.chat("qwen", "年假按工作日计算，" * 350, user="zh")).flags == ("prompt_truncated",)
     assert proxy.scores(cut)["echo"].reason == "skipped_prompt_truncated"
-    known, llama = proxy.json("report", "context")["rows"]
+    known, llama, _ = proxy.json("report", "context")["rows"]
     assert (known["compared"], known["mean_error"], known["near_window"], llama["truncated"]) == (
         1,
         pytest.approx(0.107),
@@ -107,7 +108,7 @@ def test_a_silently_cut_prompt_is_flagged_and_the_estimators_error_is_reported(l
         1,
     )
     assert [call["model"] for call in proxy.json("calls", "--near-window")] == ["known"]
-    assert eventually(lambda: proxy.json("calls", "--flag", "prompt_truncated"))[0]["id"] == proxy.booked(cut).id
+    assert eventually(lambda: proxy.json("calls", "--flag", "prompt_truncated"))[-1]["id"] == proxy.booked(cut).id
 
 
 def test_budget(proxy):

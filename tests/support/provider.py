@@ -3,7 +3,7 @@
 import asyncio
 import json
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from aiohttp import web
 
@@ -19,7 +19,8 @@ class Seen:
     body: bytes
     was_abandoned: bool = False
     sent: int = 0
-    peer: tuple = field(default=())
+    peer: tuple = ()
+    line: str = ""
 
     @property
     def path(self):
@@ -48,6 +49,10 @@ class Provider:
     def last(self):
         return self.requests[-1]
 
+    def write_raw(self, data):
+        """Straight onto the connection of the last request."""
+        self._loop.call_soon_threadsafe(self._transport.write, data)
+
     def close(self):
         self._run(self._stop())
         self._loop.call_soon_threadsafe(self._loop.stop)
@@ -71,7 +76,8 @@ class Provider:
             return web.json_response(self.models)
         headers = {name.lower(): value for name, value in request.headers.items()}
         seen = Seen(request.method, request.raw_path, headers, await request.content.read())
-        seen.peer = request.transport.get_extra_info("peername")
+        seen.peer, seen.line = request.transport.get_extra_info("peername"), request._message.path
+        self._transport = request.transport
         self.requests.append(seen)
         script = self.script
         reply = script if isinstance(script, Reply) else script.pop(0) if isinstance(script, list) else script(seen)

@@ -56,6 +56,8 @@ def test_filters_and_zones(books):
     assert days() == {"2026-05-31": 1, "2026-06-01": 1}
     assert days("--tz", "asia/shanghai", "--since", "2026-06-01") == {"2026-06-01": 2}
     assert days("--until", "2026-06-01T10:00Z") == {"2026-05-31": 1}
+    assert "minutes or months" in books.mistake("report", "--since", "3M")
+    assert "upstream_error" in books.mistake("report", "--where", "outcome=error")
     assert "no time zone" in books.mistake("report", "--tz", "Mars")
 
 
@@ -95,7 +97,7 @@ def test_latency_has_an_n_for_each_figure(books):
 
 def test_the_dearest_call_and_its_cost_line_by_line(books):
     [dearest] = books.json("calls", "--sort", "cost", "--limit", 1)
-    shown = books.run("calls", dearest["id"]).stdout
+    shown = books.run("calls", dearest["id"][:16]).stdout
     assert ["cache_read", "8,000", "1.25", "per", "1,000,000", "0.01"] in [line.split() for line in shown.splitlines()]
     assert dearest["cost"] == "0.02" and "the price table (genai-prices" in shown
 
@@ -135,6 +137,9 @@ def test_only_reprice_moves_a_booked_cost_and_it_moves_nothing_else(launch):
     }
     assert moved == {"cost", "currency", "cost_source", "cost_lines", "price_version"}
     assert project.json("report")["totals"][0]["cost"] == "0.0115"
+    project.configure(project.config | {"models": {}})
+    assert "Left as booked: 1 call " in project.run("reprice").stderr
+    assert project.json("report")["totals"][0]["cost"] == "0.017"
 
 
 def test_the_table_is_refreshed_only_on_purpose(launch, provider):

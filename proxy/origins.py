@@ -1,0 +1,10 @@
+"""Tells a program on this machine from a web page that the user's browser happens to have open."""
+
+import ipaddress
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost" or host.lower().endswith(".localhost")

@@ -1,0 +1,14 @@
+"""`tallygate eval`."""
+
+import click
+
+from tallygate.cli.eval import calibrate, compare, export, review, run, runs, worker
+
+
+@click.group("eval")
+def command() -> None:
+    """Run datasets, compare runs, and find out how far a judge can be trusted."""
+
+
+for module in (run, compare, runs, export, calibrate, review, worker):
+    command.add_command(module.command)

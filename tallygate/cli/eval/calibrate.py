@@ -1,0 +1,99 @@
+import asyncio
+import time
+from pathlib import Path
+
+import click
+
+from tallygate.accounting import figures
+from tallygate.accounting.cost_report import Record
+from tallygate.accounting.errors import UserError
+from tallygate.cli import output
+from tallygate.cli.eval.progress import progress
+from tallygate.cli.options import with_config, with_encoding, with_format, with_judge
+from tallygate.config import Config
+from tallygate.evaluators.calibration import agreement
+from tallygate.evaluators.chat_model import Blocked, Errand, KeyRefused, ModelError, on_errand
+from tallygate.evaluators.interface import EvaluationResponse
+from tallygate.evaluators.runs import wording
+from tallygate.evaluators.runs.cases import LabelledCase, read_labelled
+from tallygate.evaluators.runs.records import Charge, spend
+from tallygate.service.eval_session import EvalSession
+
+_FIGURES = {
+    "balanced_accuracy": "balanced accuracy",
+    "false_pass_rate": "bad answers passed",
+    "false_fail_rate": "good answers failed",
+    "auc": "AUC",
+    "kappa": "kappa",
+}
+
+
+@click.command("calibrate")
+@click.argument("file", type=Path)
+@click.option("--evaluator", "name", default="fact_check", metavar="NAME", help="Default: fact_check.")
+@click.option("--limit", type=click.IntRange(min=0), default=0, help="Only the first so many rows.")
+@click.option("--concurrency", type=click.IntRange(1, 256), default=4, help="Rows at once. Default: 4.")
+@with_encoding
+@with_judge
+@with_format
+@with_config(judge="evaluation.judge.model")
+def command(
+    config: Config, file: Path, encoding: str | None, name: str, limit: int, concurrency: int, form: str
+) -> None:
+    """Measure an evaluator on labelled rows, which have question, context, answer and supported.
+
+    \b
+    tallygate eval calibrate labelled.jsonl --evaluator fact_check --judge local
+    """
+    if not (cases := read_labelled(file, encoding)[: limit or None]):
+        raise UserError(f"{file} has no rows")
+    result = asyncio.run(_measure(config, name, cases, concurrency))
+    if form == "json":
+        output.print_json(result)
+    elif form == "csv":
+        output.print_records(form, list(result), [result])
+    else:
+        rows = [
+            (label, *(_figure(result[name + end]) for end in ("", "_ci_low", "_ci_high")))
+            for name, label in _FIGURES.items()
+        ]
+        output.print_table((f"{result['evaluator']} by {result['judge'] or 'rule'}", "value", "95% from", "to"), rows)
+        counts = f"n = {result['n']}, of which {result['unscored']} unscored and left out"
+        click.echo(f"\n{counts}; cost {wording.cost_of(result)}; {result['seconds_per_item']:.2f} s a row")
+
+
+def _figure(value: float | None) -> str:
+    return figures.UNKNOWN if value is None else f"{value:.3f}"
+
+
+async def _measure(config: Config, name: str, cases: list[LabelledCase], concurrency: int) -> Record:
+    session = EvalSession(config)
+    [seat] = session.seat([session.spec_named(name)])
+    await session.check_access()
+    results, waiting, started = [], iter(cases), time.monotonic()
+    charges: list[Charge] = []
+
+    async def work_through() -> None:
+        for case in waiting:
+            with on_errand(Errand("eval")) as errand:
+                try:
+                    response = await seat.evaluate(case.request())
+                except (Blocked, KeyRefused) as error:
+                    raise UserError(str(error)) from None
+                except ModelError as error:
+                    if error.status == 404:
+                        raise UserError(f"the judge {seat.judge_name} is not there: {error}") from None
+                    response = EvaluationResponse("unscored", reason="judge_error")
+            results.append((case.supported, response))
+            charges.extend(map(Charge.of, errand.calls))
+            advance()
+
+    async with session.gateway:
+        with progress(len(cases)) as advance:
+            outcomes = await asyncio.gather(*(work_through() for _ in range(concurrency)), return_exceptions=True)
+    if failure := next(filter(None, outcomes), None):
+        raise failure
+    identity = {"evaluator": seat.name, "evaluator_version": seat.version, "judge": seat.judge_name}
+    return (
+        identity | agreement(results) | spend(charges) | {"seconds_per_item": (time.monotonic() - started) / len(cases)}
+    )

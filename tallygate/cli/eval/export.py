@@ -1,0 +1,42 @@
+from typing import BinaryIO
+
+import click
+
+from tallygate.accounting import figures
+from tallygate.accounting.call_store import CallStore
+from tallygate.accounting.selection import Selection
+from tallygate.accounting.storable import to_json
+from tallygate.cli import output
+from tallygate.cli.options import existing_ledger, with_config, with_selection
+from tallygate.config import Config
+from tallygate.evaluators.interface import NOT_APPLICABLE
+from tallygate.evaluators.runs.export import case_of
+from tallygate.evaluators.score_store import Score, ScoreStore
+
+
+@click.command("export")
+@click.option("--out", type=click.File("wb", lazy=True), default="-", help="A .jsonl file. Default: stdout.")
+@click.option("--verdict", type=click.Choice(["pass", "fail", "unscored"]), help="Only calls that were judged so.")
+@click.option("--limit", type=click.IntRange(min=0), default=0, help="Only the newest so many.")
+@with_selection
+@with_config()
+def command(config: Config, selection: Selection, out: BinaryIO, verdict: str | None, limit: int) -> None:
+    """Turn captured traffic into a dataset of whole requests, with the original answers, costs and latencies.
+
+    \b
+    tallygate eval export --since 7d --where tag:team=search --out traffic.jsonl
+    """
+    database, exported = existing_ledger(config), 0
+    scores = ScoreStore(database)
+    for call, transcript in CallStore(database).with_text(selection):
+        if transcript.request is not None and (verdict is None or _verdict(scores.of_call(call.id)) == verdict):
+            out.write(to_json(case_of(call, transcript)) + b"\n")
+            if (exported := exported + 1) == limit:
+                break
+    hint = "" if exported else " Only captured calls can be exported; set evaluation.capture_rate."
+    output.note(f"Exported {figures.plural(exported, 'case')}.{hint}")
+
+
+def _verdict(scores: list[Score]) -> str | None:
+    verdicts = {score.verdict for score in scores if score.reason != NOT_APPLICABLE}
+    return next((verdict for verdict in ("fail", "unscored", "pass") if verdict in verdicts), None)

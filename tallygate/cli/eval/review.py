@@ -1,0 +1,58 @@
+import click
+
+from tallygate.accounting import figures
+from tallygate.accounting.call_store import CallStore
+from tallygate.accounting.selection import Selection
+from tallygate.cli import output
+from tallygate.cli.options import existing_ledger, with_config, with_selection
+from tallygate.config import Config
+from tallygate.evaluators.context import material_of
+from tallygate.evaluators.interface import EvaluationRequest
+from tallygate.evaluators.judged import joined
+from tallygate.evaluators.label_store import LabelStore
+
+
+@click.command("review")
+@click.option("--evaluator", metavar="NAME", help="Only this evaluator's question.")
+@click.option("--limit", type=click.IntRange(1, 10_000), default=50, help="How many to label. Default: 50.")
+@with_selection
+@with_config()
+def command(config: Config, selection: Selection, evaluator: str | None, limit: int) -> None:
+    """Label a random sample of judged answers, with the verdicts hidden. `report quality` then corrects its rates."""
+    database = existing_ledger(config)
+    labels, calls, stored = LabelStore(database), CallStore(database), 0
+    tasks = labels.draw(selection, evaluator, limit)
+    for number, task in enumerate(tasks, 1):
+        transcript = calls.transcript(task.call_id)
+        if not (material := transcript and material_of(transcript, config.evaluation.context_patterns)):
+            continue
+        click.echo(f"\n===== {number} of {len(tasks)}: {output.plain(task.evaluator)} =====")
+        _show(material.request)
+        if (reply := _ask(task.question)) == "q":
+            break
+        if reply != "s":
+            stored += labels.add(task, "pass" if reply == "y" else "fail")
+    output.note(f"Stored {figures.plural(stored, 'label')}." if tasks else "No judged answer is waiting for a label.")
+
+
+def _show(request: EvaluationRequest) -> None:
+    parts = {
+        "Question": request.user_text,
+        "Context": joined(request.documents),
+        "Reference": request.expectations.reference,
+        "Answer": "\n".join([request.response, *(f"{call.name}({call.arguments})" for call in request.tool_calls)]),
+    }
+    for heading, text in parts.items():
+        if text:
+            # Indented, so that no text can pass for a heading.
+            click.echo(f"\n{heading}:\n" + "\n".join(f"  {output.plain(line)}" for line in text.splitlines()))
+
+
+def _ask(question: str) -> str:
+    choices = click.Choice(["y", "n", "s", "q", "yes", "no", "skip", "quit"], case_sensitive=False)
+    try:
+        return str(click.prompt(f"\n{question} [y]es [n]o [s]kip [q]uit", type=choices, show_choices=False, err=True))[
+            0
+        ]
+    except click.Abort:
+        return "q"

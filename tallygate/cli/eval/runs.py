@@ -1,0 +1,52 @@
+import click
+
+from tallygate.accounting import figures
+from tallygate.accounting.errors import UserError
+from tallygate.cli import output
+from tallygate.cli.eval import run_output
+from tallygate.cli.options import existing_ledger, with_config, with_limit
+from tallygate.config import Config
+from tallygate.evaluators.runs.run_store import RunStore
+
+_COLUMNS = (
+    "run_id",
+    "started_at",
+    "dataset",
+    "dataset_version",
+    "model",
+    "target",
+    "judge",
+    "status",
+    "pass_rate",
+    "cost",
+)
+
+
+@click.command("runs")
+@click.argument("run_id", metavar="[RUN]", required=False)
+@click.option("--format", "form", type=click.Choice(run_output.FORMATS, case_sensitive=False), default="table")
+@with_limit
+@with_config()
+def command(config: Config, run_id: str | None, limit: int, form: str) -> None:
+    """List stored runs, or show the report of one again."""
+    store = RunStore(existing_ledger(config))
+    if run_id:
+        if (run := store.get(run_id)).report is None:
+            raise UserError(f"run {run.id} never finished; repeat its command with --resume")
+        run_output.show_report(run.report, store.attempts(run.id), form)
+        return
+    records = [{name: run.summary.get(name) for name in _COLUMNS} for run in store.newest(limit)]
+    if form in ("json", "csv"):
+        output.print_records(form, _COLUMNS, records)
+        return
+    rows = [
+        (
+            r["run_id"],
+            r["dataset"],
+            r["model"] or r["target"] or "(own answers)",
+            r["status"],
+            figures.share(r["pass_rate"]),
+        )
+        for r in records
+    ]
+    output.print_table(("run", "dataset", "answers by", "status", "passed"), rows, names=(1, 2))

@@ -1,0 +1,14 @@
+import click
+
+from tallygate.cli.options import with_config, with_judge
+from tallygate.config import Config
+from tallygate.service.serving import judge_only
+
+
+@click.command("worker")
+@click.option("--concurrency", type=click.IntRange(1, 256), help="Answers judged at once. Default: the config's, or 4.")
+@with_judge
+@with_config(judge="evaluation.judge.model")
+def command(config: Config, concurrency: int | None) -> None:
+    """Judge sampled answers apart from the proxies. Any number of workers may share the queue."""
+    judge_only(config, concurrency or config.evaluation.concurrency or 4)
