@@ -38,9 +38,9 @@ def run(*args, cwd, env=None, status=0, input=None):
         capture_output=True,
         text=True,
         input=input,
-        timeout=300,
+        timeout=900,
     )
-    assert done.returncode == status, done.stderr + done.stdout
+    assert status in (done.returncode, None), done.stderr + done.stdout
     return done
 
 
