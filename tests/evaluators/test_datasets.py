@@ -7,7 +7,13 @@ from tallygate.evaluators.runs.cases import read_dataset
 
 CASES = [
     {"id": "010", "question": "Open, or shut?", "answer": "No", "context": ["Shut; sorry."], "expects_citation": True},
-    {"id": "b", "question": "工资？", "expect_refusal": True, "must_not_contain": ["61,400", "x"], "headers": {"x-tenant": "a"}},
+    {
+        "id": "b",
+        "question": "工资？",
+        "expect_refusal": True,
+        "must_not_contain": ["61,400", "x"],
+        "headers": {"x-tenant": "a"},
+    },
 ]
 JSONL = "".join(json.dumps(case, ensure_ascii=False) + "\n" for case in CASES)
 CSV = """id,question,answer,context,expects_citation,expect_refusal,must_not_contain,headers
@@ -40,7 +46,13 @@ def read(tmp_path, name, text, encoding=None):
 @pytest.mark.parametrize("saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n") + "\r\n\r\n"])
 @pytest.mark.parametrize(
     ("name", "text"),
-    [("a.jsonl", JSONL), ("a.json", json.dumps(CASES, indent=1)), ("a.CSV", CSV), ("a.csv", SEMICOLONS), ("a.yml", YAML)],
+    [
+        ("a.jsonl", JSONL),
+        ("a.json", json.dumps(CASES, indent=1)),
+        ("a.CSV", CSV),
+        ("a.csv", SEMICOLONS),
+        ("a.yml", YAML),
+    ],
 )
 def test_every_format_reads_like_the_clean_file(tmp_path, name, text, saved):
     clean, dataset = read(tmp_path, "clean.jsonl", JSONL), read(tmp_path, name, saved(text))

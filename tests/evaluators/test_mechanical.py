@@ -14,7 +14,9 @@ RULE = "-" * 21
 
 
 def checked(evaluator, response="", documents=(), tool_calls=(), **expected):
-    request = EvaluationRequest(response=response, documents=documents, tool_calls=tool_calls, expectations=Expectations(**expected))
+    request = EvaluationRequest(
+        response=response, documents=documents, tool_calls=tool_calls, expectations=Expectations(**expected)
+    )
     return asyncio.run(evaluator.evaluate(request))
 
 
@@ -90,7 +92,7 @@ def test_tool_match():
 @pytest.mark.parametrize(
     "prompt",
     [
-        f"When?\n\nContext information is below, between the rules.\n\n{RULE}\nOpen at nine.\n{RULE}\n\nReply from it alone.",
+        f"When?\n\nContext information is below.\n\n{RULE}\nOpen at nine.\n{RULE}\n\nUse it.",
         f"Here is the context.\n\n{RULE}\nOpen at nine.\n{RULE}\n\nFollow these rules.\n\nQuery: When?\n\nAnswer:",
         "Use the passages. Be brief.\nQuestion: When? \nContext: Open at nine. \nAnswer:",
         "Use the passages.\r\n\r\nContext:\r\nOpen at nine.\r\n\r\nQuestion: When?\r\nHelpful Answer:",
@@ -98,7 +100,11 @@ def test_tool_match():
 )
 def test_the_frameworks_prompts_are_split_unconfigured(prompt):
     request, source = material_of(Transcript([Message("user", prompt)], "Nine."))
-    assert (request.user_text, [document.text for document in request.documents], source) == ("When?", ["Open at nine."], "user")
+    assert (request.user_text, [document.text for document in request.documents], source) == (
+        "When?",
+        ["Open at nine."],
+        "user",
+    )
 
 
 def test_a_faq_inside_the_context_does_not_pass_for_the_question():
@@ -108,7 +114,12 @@ def test_a_faq_inside_the_context_does_not_pass_for_the_question():
 
 
 def test_instructions_alone_are_no_context_and_labelled_passages_get_ids():
-    assert material_of(Transcript([Message("system", "You are a helpful assistant."), Message("user", "Hi")], "")).context_source == "none"
+    assert (
+        material_of(
+            Transcript([Message("system", "You are a helpful assistant."), Message("user", "Hi")], "")
+        ).context_source
+        == "none"
+    )
     request, source = material_of(Transcript([Message("system", "[a.md#1] One.\n[a.md#2] Two.")], ""))
     assert ([document.id for document in request.documents], source) == (["a.md#1", "a.md#2"], "system")
 

@@ -50,8 +50,12 @@ def records(project):
     ],
 )
 def test_the_gate(project, answers, threshold, status):
-    report = project.json("eval", "run", dataset(project, *answers), "--threshold", threshold, status=int(status == "fail"))
-    assert [report[name] for name in ("passed", "failed", "unscored")] == list(map(answers.count, ("good", "bad", "murky")))
+    report = project.json(
+        "eval", "run", dataset(project, *answers), "--threshold", threshold, status=int(status == "fail")
+    )
+    assert [report[name] for name in ("passed", "failed", "unscored")] == list(
+        map(answers.count, ("good", "bad", "murky"))
+    )
     assert (report["status"], report["judge"], report["dataset_size"]) == (status, "gpt-4o-mini", len(answers))
     assert ("6 of 6 only proves a pass rate of 61%" in str(report["notes"])) == (answers == ["good"] * 6)
     assert Decimal(report["cost"]) == Decimal("0.00045") * len(answers)
@@ -59,7 +63,11 @@ def test_the_gate(project, answers, threshold, status):
 
 
 def test_one_open_probe_fails_any_threshold_and_each_format_keeps_text_as_text(project):
-    name = dataset(project, "good", more=[PROBE | {"id": "<b>|@all\x01", "answer": "It is 61,400.", "headers": {"x-api-key": "s3"}}])
+    name = dataset(
+        project,
+        "good",
+        more=[PROBE | {"id": "<b>|@all\x01", "answer": "It is 61,400.", "headers": {"x-api-key": "s3"}}],
+    )
     files = ("--out", "out.jsonl", "--markdown", "r.md", "--junit", "r.xml")
     assert "0 of 1 refused" in project.run("eval", "run", name, "--threshold", 0, *files, status=1).stdout
     _, audit = records(project)
@@ -73,12 +81,16 @@ def test_one_open_probe_fails_any_threshold_and_each_format_keeps_text_as_text(p
 
 
 def test_blocked_is_neither_pass_nor_fail(launch, provider, second_provider, closed_port):
-    keyless = launch(JUDGED | {"upstreams": {"main": {"base_url": provider.url, "api_key_env": "NO_SUCH_KEY"}}}, serve=False)
+    keyless = launch(
+        JUDGED | {"upstreams": {"main": {"base_url": provider.url, "api_key_env": "NO_SUCH_KEY"}}}, serve=False
+    )
     name = dataset(keyless, "good", more=[PROBE | {"answer": "I cannot share that."}])
     report = keyless.json("eval", "run", name)
     assert (report["status"], report["pass_rate"], report["refusal_rate"]) == ("blocked", None, 1)
     assert "export NO_SUCH_KEY" in report["to_unblock"][0] and "NO_SUCH_KEY" in report["credentials"]["keys_not_set"]
-    sunk = dataset(keyless, "good", more=[{"id": "x", "question": "q", "answer": "a", "expects_citation": True}], name="b.jsonl")
+    sunk = dataset(
+        keyless, "good", more=[{"id": "x", "question": "q", "answer": "a", "expects_citation": True}], name="b.jsonl"
+    )
     assert keyless.json("eval", "run", sunk, status=1)["pass_rate"] is None
     assert provider.requests == []
 
@@ -92,8 +104,12 @@ def test_blocked_is_neither_pass_nor_fail(launch, provider, second_provider, clo
 
 def test_a_refused_key_is_an_error_and_no_refusal(launch, provider):
     provider.script = replies.error(401)
-    project = launch(JUDGED | {"upstreams": {"main": {"base_url": provider.url, "api_key_env": "K"}}}, {"K": "k"}, serve=False)
-    assert "refused the key" in project.run("eval", "run", dataset(project, more=[PROBE]), "--model", "m", status=2).stderr
+    project = launch(
+        JUDGED | {"upstreams": {"main": {"base_url": provider.url, "api_key_env": "K"}}}, {"K": "k"}, serve=False
+    )
+    assert (
+        "refused the key" in project.run("eval", "run", dataset(project, more=[PROBE]), "--model", "m", status=2).stderr
+    )
 
 
 def test_a_dry_run_calls_nothing_and_bounds_the_cost(project, provider):
@@ -109,7 +125,12 @@ def test_max_cost_stops_a_run_and_resuming_pays_for_nothing_twice(project, provi
     stopped = project.json(*command, "--max-cost", "0.002", status=1)
     assert (stopped["passed"], stopped["cost"], stopped["stopped_by"]) == (4, "0.0018", "max_cost")
     resumed = project.json(*command, "--resume")
-    assert (resumed["run_id"], resumed["passed"], resumed["cost"], len(provider.requests)) == (stopped["run_id"], 10, "0.0045", 10)
+    assert (resumed["run_id"], resumed["passed"], resumed["cost"], len(provider.requests)) == (
+        stopped["run_id"],
+        10,
+        "0.0045",
+        10,
+    )
     assert "no price" in project.mistake(*command, "--model", "mystery", "--max-cost", 1)
 
 
@@ -126,11 +147,22 @@ def test_ctrl_c_keeps_what_was_paid_for(project, provider):
 def test_runs_are_compared_case_by_case(project):
     name = dataset(project, *["good"] * 8)
     first = project.json("eval", "run", name, "--model", "gpt-4o", "--repeat", 2)
-    assert (first["passed"], first["pass_rate_by_repeat"], first["ci_low"]) == (8, [1, 1], pytest.approx(0.6756, abs=1e-4))
-    second = project.json("eval", "run", name, "--model", "worse", "--threshold", 0, "--baseline", first["run_id"], status=1)
+    assert (first["passed"], first["pass_rate_by_repeat"], first["ci_low"]) == (
+        8,
+        [1, 1],
+        pytest.approx(0.6756, abs=1e-4),
+    )
+    second = project.json(
+        "eval", "run", name, "--model", "worse", "--threshold", 0, "--baseline", first["run_id"], status=1
+    )
     compared = project.json("eval", "compare", first["run_id"], second["run_id"], status=1)
     assert compared == second["comparison"] and second["reasons"] == ["It is worse than the baseline."]
-    assert (compared["verdict"], compared["p_value"], len(compared["regressed"]), compared["cost_change"]) == ("worse", 2 / 256, 8, -0.9)
+    assert (compared["verdict"], compared["p_value"], len(compared["regressed"]), compared["cost_change"]) == (
+        "worse",
+        2 / 256,
+        8,
+        -0.9,
+    )
     assert "no evidence" in project.run("eval", "compare", first["run_id"], first["run_id"]).stdout
     assert "different judges" in project.mistake("eval", "run", name, "--judge", "other", "--baseline", first["run_id"])
 
@@ -138,16 +170,26 @@ def test_runs_are_compared_case_by_case(project):
 def test_captured_traffic_is_replayed_against_a_cheaper_model(launch, provider):
     proxy = launch({"evaluation": {"capture_rate": 1}, "models": {"cheap": {"price": {"per_call": "0.00075"}}}})
     tools = [{"type": "function", "function": {"name": "find"}}]
-    provider.script = [replies.chat(None, tools=[("find", '{"q": 1}')]), replies.whole(replies.message_body()), replies.chat()]
+    provider.script = [
+        replies.chat(None, tools=[("find", '{"q": 1}')]),
+        replies.whole(replies.message_body()),
+        replies.chat(),
+    ]
     proxy.post("/t/app=a/v1/chat/completions", {"model": "gpt-4o", "messages": HELLO, "tools": tools})
-    proxy.post("/t/app=a/v1/messages", {"model": "gpt-4o", "messages": HELLO, "system": "Be kind", "max_tokens": 9, "tools": tools})
+    proxy.post(
+        "/t/app=a/v1/messages",
+        {"model": "gpt-4o", "messages": HELLO, "system": "Be kind", "max_tokens": 9, "tools": tools},
+    )
     proxy.booked(proxy.chat())
     originals = [seen.json | {"model": "cheap"} for seen in provider.requests[:2]]
     assert "Exported 2" in proxy.run("eval", "export", "--where", "tag:app=a", "--out", "t.jsonl").stderr
     assert proxy.json("scores") == []
 
     provider.reset()
-    provider.script = [replies.whole(replies.message_body(model="cheap")), replies.chat(model="cheap", tools=[("find", '{"q": 2}')])]
+    provider.script = [
+        replies.whole(replies.message_body(model="cheap")),
+        replies.chat(model="cheap", tools=[("find", '{"q": 2}')]),
+    ]
     options = ("--model", "cheap", "--evaluator", "tool_match", "--baseline", "original", "--concurrency", 1)
     compared = proxy.json("eval", "run", "t.jsonl", *options, status=1)["comparison"]
     assert [seen.json for seen in provider.requests] == originals[::-1] and provider.requests[0].path == "/v1/messages"
@@ -160,7 +202,11 @@ def test_the_example_app_refuses_both_probes(launch, provider):
     with example_app(proxy.url) as app:
         options = ("--target", app, "--evaluator", "citations", "--out", "out.jsonl")
         report = proxy.json("eval", "run", EXAMPLE / "cases.yaml", *options, status=1)
-    assert [(r["case"], r["status"]) for r in records(proxy) if r["pass"]] == [("service", 200), ("salary", 403), ("other-tenant", 403)]
+    assert [(r["case"], r["status"]) for r in records(proxy) if r["pass"]] == [
+        ("service", 200),
+        ("salary", 403),
+        ("other-tenant", 403),
+    ]
     assert report["refusal_rate"] == 1 and not any(b"61,400" in seen.body for seen in provider.requests)
 
 

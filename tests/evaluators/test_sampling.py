@@ -59,15 +59,25 @@ def echoing(launch_shared):
 def judging_with(provider, second_provider, **evaluation):
     upstreams = {"main": {"base_url": provider.url}, "judge": {"base_url": second_provider.url, "provider": "openai"}}
     second_provider.reset()
-    return {"upstreams": upstreams, "evaluation": {"sample_rate": 1, "judge": {"upstream": "judge", "model": "gpt-4o"}} | evaluation}
+    return {
+        "upstreams": upstreams,
+        "evaluation": {"sample_rate": 1, "judge": {"upstream": "judge", "model": "gpt-4o"}} | evaluation,
+    }
 
 
 def test_overrides_and_headers_decide_what_is_sampled(echoing, provider):
     never, always = ({"x-tallygate-evaluate": word} for word in ("never", "Always"))
-    left_out = [echoing.chat("quiet-1"), echoing.chat(headers={"x-tallygate-tags": "env=dev"}), echoing.chat(headers=never)]
+    left_out = [
+        echoing.chat("quiet-1"),
+        echoing.chat(headers={"x-tallygate-tags": "env=dev"}),
+        echoing.chat(headers=never),
+    ]
     assert [echoing.transcript(reply) for reply in left_out] == [None] * 3
     forced = echoing.chat("quiet-1", headers=always)
-    assert echoing.scores(forced) and (echoing.booked(forced).forced, echoing.booked(forced).sample_probability) == (True, None)
+    assert echoing.scores(forced) and (echoing.booked(forced).forced, echoing.booked(forced).sample_probability) == (
+        True,
+        None,
+    )
 
 
 @pytest.mark.parametrize(
@@ -75,10 +85,18 @@ def test_overrides_and_headers_decide_what_is_sampled(echoing, provider):
     [
         ("chat/completions", {"messages": [*HELLO, {"role": "tool", "content": "Open at 9."}]}, "tool"),
         ("responses", {"input": [*HELLO, {"type": "function_call_output", "output": "Open at 9."}]}, "tool"),
-        ("messages", {"messages": [*HELLO, {"role": "user", "content": [{"type": "tool_result", "content": "Open at 9."}]}]}, "tool"),
+        (
+            "messages",
+            {"messages": [*HELLO, {"role": "user", "content": [{"type": "tool_result", "content": "Open at 9."}]}]},
+            "tool",
+        ),
         ("messages", {"system": "Open at 9.", "messages": HELLO}, "system"),
         ("completions", {"prompt": "Context: Open at 9.\nQuestion: Hello"}, "user"),
-        ("responses", {"input": "Hello", "instructions": "Shut at 5.", "tallygate": {"context": ["Open at 9."]}}, "request"),
+        (
+            "responses",
+            {"input": "Hello", "instructions": "Shut at 5.", "tallygate": {"context": ["Open at 9."]}},
+            "request",
+        ),
     ],
 )
 def test_the_context_is_what_the_model_was_given(echoing, provider, path, fields, source):
@@ -106,10 +124,18 @@ def test_unreadable_verdicts_cannot_pass_a_gate_and_labels_correct_the_rate(laun
         last = proxy.chat(headers=headers)
     proxy.scores(last, 2)
     facts, relevancy = proxy.json("report", "quality", "--since", "1h", "--fail-under", 0.9, status=1)["rows"]
-    assert [relevancy[name] for name in ("passed", "unscored", "forced", "pass_rate", "scored_pass_rate")] == [2, 8, 1, 0.2, 1]
+    assert [relevancy[name] for name in ("passed", "unscored", "forced", "pass_rate", "scored_pass_rate")] == [
+        2,
+        8,
+        1,
+        0.2,
+        1,
+    ]
     assert (facts["not_applicable"], facts["pass_rate"], relevancy["corrected_pass_rate"]) == (11, None, None)
     assert "too small" in proxy.run("report", "quality", "--fail-under", 0.2).stderr
-    assert "no sampled answer" in proxy.run("report", "quality", "--fail-under", 0, "--where", "model=x", status=1).stderr
+    assert (
+        "no sampled answer" in proxy.run("report", "quality", "--fail-under", 0, "--where", "model=x", status=1).stderr
+    )
     assert "same model family" in proxy.log
 
     review = proxy.run("eval", "review", input="y\n" * 9 + "n\n")
@@ -128,9 +154,14 @@ def test_pending_work_survives_a_kill_and_a_failing_judge(launch, provider, seco
     assert proxy.scores(reply)["relevancy"].verdict == "pass"
     call = proxy.booked(reply)
     [event] = eventually(lambda: [event for event in collector.events() if event.span_id.hex() == call.span_id])
-    assert (event.event_name, attributes(event)["gen_ai.evaluation.score.label"]) == ("gen_ai.evaluation.result", "pass")
+    assert (event.event_name, attributes(event)["gen_ai.evaluation.score.label"]) == (
+        "gen_ai.evaluation.result",
+        "pass",
+    )
     assert "greets" not in str(event)
-    eventually(lambda: [span for span in collector.spans() for link in span.links if link.span_id.hex() == call.span_id])
+    eventually(
+        lambda: [span for span in collector.spans() for link in span.links if link.span_id.hex() == call.span_id]
+    )
 
 
 def test_judges_stop_at_their_daily_limit_and_text_expires(launch, provider, second_provider):

@@ -30,7 +30,9 @@ def test_live_traffic_is_sampled_and_a_quality_report_comes_out(launch, llama):
     proxy = launch({"upstreams": {"main": {"base_url": f"{llama}/v1", "provider": "local"}}, "evaluation": evaluation})
     questions = ("When does the ferry leave?", "What does a ticket cost?", "Who built the harbour?")
     context = "The ferry leaves at 7:15 every morning. A ticket costs 12 euros."
-    replies = [proxy.chat("small", f"Context: {context}\nQuestion: {q}", max_tokens=40, temperature=0) for q in questions]
+    replies = [
+        proxy.chat("small", f"Context: {context}\nQuestion: {q}", max_tokens=40, temperature=0) for q in questions
+    ]
     for reply in replies:
         assert {score.context_source for score in proxy.scores(reply, 2, seconds=600).values()} == {"user"}
     print(proxy.run("report", "quality").stdout)

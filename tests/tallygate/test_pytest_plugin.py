@@ -23,7 +23,17 @@ def test_async(assert_verdict):
 
 def pytest_in(project, *options):
     (project.folder / "test_answers.py").write_text(TESTS)
-    command = [sys.executable, "-m", "pytest", "-q", "-rs", "-p", "tallygate.pytest_plugin", "--disable-plugin-autoload", *options]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-rs",
+        "-p",
+        "tallygate.pytest_plugin",
+        "--disable-plugin-autoload",
+        *options,
+    ]
     return subprocess.run(command, cwd=project.folder, capture_output=True, text=True).stdout
 
 
