@@ -2,16 +2,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-real lint bench fuzz
+.PHONY: run test test-slow test-postgres test-real lint bench fuzz
 
 run: $(VENV)/.run
 	$(BIN)/tallygate serve $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -rfEs -n 4 --dist loadfile $(ARGS)
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -q -rfEs -n 4 -m slow $(ARGS)
+
+test-postgres: $(VENV)/.dev
+	TEST_ON_POSTGRES=1 $(BIN)/pytest -q -rfEs -n 4 --dist loadfile -m 'not real' $(ARGS)
 
 test-real: $(VENV)/.dev
-	$(BIN)/pytest -q -rs -m real $(ARGS)
+	$(BIN)/pytest -q -rfEs -m real $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

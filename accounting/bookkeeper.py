@@ -13,13 +13,22 @@ from tallygate.accounting.journal_reader import JournalReader, NewerJournal, par
 from tallygate.accounting.ledger import Ledger
 from tallygate.accounting.storable import to_json
 
-_INTERVAL = 0.2
 _CHORES_INTERVAL = 5
+_STALL_SECONDS = 15
 log = logging.getLogger(__name__)
 
 
 class Bookkeeper:
-    def __init__(self, journal: Journal, ledger: Ledger, on_work_for_judges: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        ledger: Ledger,
+        on_work_for_judges: Callable[[], None] = lambda: None,
+        *,
+        eager: bool = False,
+    ) -> None:
+        """`eager` books more often, at some cost in CPU, so that caps get their holds back soon."""
+        self._interval = 0.05 if eager else 0.2
         self.error: str | None = None
         self.set_aside = 0
         self._journal = journal
@@ -36,8 +45,10 @@ class Bookkeeper:
     def stop(self) -> None:
         """Books what is left. If the database is away, it stays in the journal for the next start."""
         self._stopping.set()
-        self._thread.join()
-        if self.error:
+        self._last_progress = time.monotonic()
+        while self._thread.is_alive() and time.monotonic() < self._last_progress + _STALL_SECONDS:
+            self._thread.join(0.1)
+        if self.error or self._thread.is_alive():
             log.warning("some calls wait in %s; the next start will book them", self._journal.lock_path.parent)
         if lost := self._journal.lost_calls + self._journal.unwritten:
             log.error("%d calls are missing from the books, or lack their usage: nothing could be written", lost)
@@ -49,7 +60,7 @@ class Bookkeeper:
             if with_chores := time.monotonic() >= next_chores:
                 next_chores = time.monotonic() + _CHORES_INTERVAL
             self._attempt(with_chores)
-            self._stopping.wait(_INTERVAL * 2 if self.error else _INTERVAL)
+            self._stopping.wait(0.4 if self.error else self._interval)
         self._attempt(with_chores=True)
         self._ledger.database.close()
 
@@ -106,6 +117,7 @@ class Bookkeeper:
             return
         try:
             self._ledger.book(entries)
+            self._last_progress = time.monotonic()
         except RowRefused as error:
             if len(entries) == 1:
                 self._set_aside(entries[0], error)

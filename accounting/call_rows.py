@@ -1,6 +1,7 @@
 """Turns calls into rows of the `calls` table, and back."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -16,6 +17,7 @@ Columns = dict[str, Sequence[Any]]
 
 _JSON_FIELDS = ("flags", "tool_names", "native_usage", "extra_units", "other_models", "cost_lines", "trimmed", "tags")
 _JSON_AT = [FIELDS.index(name) for name in _JSON_FIELDS]
+_MONEY_AT = [FIELDS.index(name) for name in ("cost", "cache_savings", "provider_charge")]
 _encode_lines = msgspec.json.Encoder(order="deterministic").encode_lines
 
 
@@ -42,6 +44,9 @@ def from_row(row: Row) -> Call:
     for at in _JSON_AT:
         if values[at] is not None:
             values[at] = msgspec.json.decode(values[at])
+    for at in _MONEY_AT:
+        if isinstance(values[at], Decimal):
+            values[at] = money.spell(values[at])
     return msgspec.convert(dict(zip(FIELDS, values, strict=True)), Call, strict=False)
 
 

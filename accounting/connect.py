@@ -9,12 +9,24 @@ from tallygate.accounting.sqlite import SQLite
 
 
 def open_database(location: str, *, create: bool = True) -> Database:
-    database = _sqlite(Path(location), create)
+    database = _postgres(location) if "://" in location else _sqlite(Path(location), create)
     try:
         migrate(database)
     except DatabaseUnavailable as error:
         raise UserError(f"cannot open the database {database.name}: {error}; check `database` or --db") from error
     return database
+
+
+def _postgres(url: str) -> Database:
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise UserError("a database URL must begin with postgresql://; for SQLite, give the file's path")
+    try:
+        from tallygate.accounting.postgres import Postgres
+    except ImportError as error:
+        raise UserError(
+            "PostgreSQL needs the `postgres` extra; in the checkout, run pip install '.[postgres]'"
+        ) from error
+    return Postgres(url)
 
 
 def _sqlite(path: Path, create: bool) -> Database:

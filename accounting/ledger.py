@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tallygate.accounting import call_rows, rollups, timestamps
+from tallygate.accounting import call_rows, cap_store, rollups, timestamps
 from tallygate.accounting.call import Call
 from tallygate.accounting.database import Database
 from tallygate.accounting.journal import Entry
@@ -42,15 +42,17 @@ class Ledger:
     def replace(self, changed: Sequence[Call]) -> None:
         """Puts new versions of booked calls in place of the old. Call it inside a transaction."""
         condition, params = self.database.one_of("id", [call.id for call in changed])
-        rollups.apply(self.database, condition, params, sign=-1)
+        spends = rollups.apply(self.database, condition, params, sign=-1)
         updates = ", ".join(f'"{name}" = excluded."{name}"' for name in call_rows.COLUMNS if name != "id")
         self._write(changed, f"ON CONFLICT (id) DO UPDATE SET {updates}")
-        rollups.apply(self.database, condition, params)
+        cap_store.charge(self.database, spends + rollups.apply(self.database, condition, params))
+        cap_store.release(self.database, changed)
 
     def _insert(self, calls: Sequence[Call]) -> None:
         [(last,)] = self.database.query("SELECT COALESCE(MAX(seq), 0) FROM calls")
         self._write(calls)
-        rollups.apply(self.database, "seq > ?", [last])
+        cap_store.charge(self.database, rollups.apply(self.database, "seq > ?", [last]))
+        cap_store.release(self.database, calls)
 
     def _write(self, calls: Sequence[Call], on_conflict: str = "") -> None:
         columns = call_rows.to_columns(calls)

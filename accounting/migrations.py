@@ -68,18 +68,35 @@ CREATE TABLE %s (
     cost_micros {int}, cost_picos {int}, savings_micros {int}, savings_picos {int},
     estimated_calls {int}, estimated_micros {int}, estimated_picos {int},
     unpriced_calls {int}, no_price_calls {int}, failed_calls {int}, rejected_calls {int},
-    PRIMARY KEY (started_at, kind, upstream, provider, model, "key", currency%s)
+    digest {text}, PRIMARY KEY (started_at, digest)
 ) {clustered}
 """
 _ROLLUPS = ";".join(
-    _ROLLUP % ((table, f', "{extra}" {{text}}', f', "{extra}"') if extra else (table, "", ""))
+    _ROLLUP % (table, f', "{extra}" {{text}}' if extra else "")
     for table, extra in (
         *(("_days", ""), ("_quarters", ""), ("_tag_days", "tags"), ("_tag_quarters", "tags")),
         *(("_user_days", "user"), ("_prompt_days", "prompt_hash")),
     )
 )
 
-MIGRATIONS = {"calls": _CALLS, "rollups": _ROLLUPS, "scores": _SCORES, "runs": _RUNS}
+_ACCESS = """
+CREATE TABLE keys (
+    name {text} PRIMARY KEY, hash {text} NOT NULL UNIQUE, models {json} NOT NULL, tags {json} NOT NULL,
+    admin {int} NOT NULL, created_at {text} NOT NULL, expires_at {text}, revoked_at {text}
+);
+CREATE TABLE _cap_scopes (scope {text} PRIMARY KEY);
+CREATE TABLE _cap_spend (
+    scope {text}, period {text}, who {text}, currency {text}, micros {int} NOT NULL, picos {int} NOT NULL,
+    PRIMARY KEY (scope, period, who, currency)
+) {clustered};
+CREATE TABLE _cap_holds (
+    call_id {text}, scope {text}, period {text}, who {text}, currency {text}, amount {money}, reserved {money},
+    PRIMARY KEY (call_id, scope, currency)
+) {clustered};
+CREATE INDEX _cap_holds_by_account ON _cap_holds (scope, period, who)
+"""
+
+MIGRATIONS = {"calls": _CALLS, "rollups": _ROLLUPS, "scores": _SCORES, "runs": _RUNS, "access": _ACCESS}
 
 
 def migrate(database: Database) -> None:

@@ -1,12 +1,14 @@
 """Private tables of running sums, changed in the transaction that changes the calls, and the queries that use them."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
-from tallygate.accounting.database import Database, Params, Row, quoted
+from tallygate.accounting import money
+from tallygate.accounting.database import Database, Params, Row
 from tallygate.accounting.selection import COLUMN_OF, PERIOD_FORMATS, Grouping, Selection
 
 TOKEN_SUMS = (
@@ -68,7 +70,18 @@ _ROLLUPS = (
 )
 
 
-def apply(database: Database, where: str, params: Params, sign: int = 1) -> None:
+class Spend(NamedTuple):
+    """What some calls that are alike have added to the books, or taken out."""
+
+    minute: str
+    currency: str
+    key: str
+    user: str
+    tags: str
+    picos: int
+
+
+def apply(database: Database, where: str, params: Params, sign: int = 1) -> list[Spend]:
     """Adds the calls that match to every roll-up, or with a sign of -1 takes them out. Call it in a transaction."""
     columns = [f"COALESCE(CAST(\"{name}\" AS TEXT), '')" for name in (*_SHARED, *_EXTRAS)]
     sql = _grouped(["substr(started_at, 1, 16)", *columns], _SUMS_OF_CALLS, "calls", where)
@@ -80,12 +93,24 @@ def apply(database: Database, where: str, params: Params, sign: int = 1) -> None
         for row, values in groups:
             key = (starts[row[0]], *row[1 : 1 + len(_SHARED)], *[row[at] for at in extra_at])
             sums[key] = list(map(add, sums[key], values)) if key in sums else values
-        keys = ("started_at", *_SHARED, *rollup.extra)
         additions = ", ".join(f"{name} = {rollup.table}.{name} + excluded.{name}" for name in MEASURES)
-        on_conflict = f"ON CONFLICT ({quoted(keys)}) DO UPDATE SET {additions}"
         database.insert(
-            rollup.table, (*keys, *MEASURES), [(*key, *values) for key, values in sums.items()], on_conflict
+            rollup.table,
+            ("digest", "started_at", *_SHARED, *rollup.extra, *MEASURES),
+            [(_digest(key[1:]), *key, *values) for key, values in sums.items()],
+            f"ON CONFLICT (started_at, digest) DO UPDATE SET {additions}",
         )
+    cost_at = list(MEASURES).index("cost_micros")
+    return [
+        Spend(minute, currency, key, user, tags, picos)
+        for (minute, _, _, _, _, key, currency, tags, user, *_), values in groups
+        if (picos := money.join(*values[cost_at : cost_at + 2]))
+    ]
+
+
+def _digest(names: Row) -> str:
+    """Stands for a row's names in its key, as they may be longer than PostgreSQL can index."""
+    return hashlib.blake2b("\0".join(names).encode(), digest_size=12).hexdigest()
 
 
 def rebuild(database: Database) -> None:
@@ -111,7 +136,7 @@ def sums(
     for rollup, part in _plan(selection, usable):
         where, params = part.where(database)
         measures, table = (_SUMS_OF_SUMS, rollup.table) if rollup else (_SUMS_OF_CALLS, "calls")
-        for row in database.stream(_grouped(grouping.columns, measures, table, where), [*grouping.params, *params]):
+        for row in database.query(_grouped(grouping.columns, measures, table, where), [*grouping.params, *params]):
             key, values = grouping.key(row), row[len(by) :]
             if values[0]:
                 totals[key] = list(map(add, totals[key], values) if key in totals else values)

@@ -3,11 +3,11 @@
 import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from tallygate.accounting import timestamps
+from tallygate.accounting import money, timestamps
 
 
 class Settings(BaseModel):
@@ -124,3 +124,38 @@ class ModelSettings(Settings):
         [], description="One rule, or a list of which the first that matches applies."
     )
     same_as: str | None = Field(None, description="Use that model's price, window and tokenizer.")
+
+
+def _cap_dimension(per: str) -> str:
+    found = re.fullmatch(r"(all|key|user)|tag:(.+)", per, re.IGNORECASE)
+    if not found:
+        raise ValueError("use all, key, user or tag:NAME")
+    return found[1].lower() if found[1] else f"tag:{found[2].strip()}"
+
+
+class Cap(Settings):
+    amount: Amount = Field(description="The most that may be spent in a period.")
+    currency: Currency = Field("USD", description="Models priced in another currency are refused.")
+    period: Annotated[Literal["day", "month", "total"], AnyCase] = Field(
+        "month", description="Days and months are UTC's."
+    )
+    per: Annotated[str, AfterValidator(_cap_dimension)] = Field(
+        "all", description="`all`, `key`, `user` or `tag:NAME`."
+    )
+    only: str | None = Field(None, description="Apply it to this one key, user or tag value.")
+    warn_at: Share = Field(0.8, description="The share of the amount at which to warn.")
+
+    @model_validator(mode="after")
+    def _only_needs_a_dimension(self) -> Self:
+        if self.only and self.per == "all":
+            raise ValueError("`only` names a key, user or tag value; say which with `per`")
+        return self
+
+    @property
+    def scope(self) -> str:
+        return f"{self.period} {self.per}"
+
+    @property
+    def words(self) -> str:
+        period = "in total" if self.period == "total" else f"a {self.period}"
+        return f"{money.spell(self.amount)} {self.currency} {period}" + f" per {self.per}" * (self.per != "all")

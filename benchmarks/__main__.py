@@ -2,13 +2,11 @@ import resource
 
 import click
 
-from benchmarks import books, relay
+from benchmarks import books, relay, team
 from benchmarks.processes import Servers, Target
 
-SECTIONS = {
-    section.__name__: section
-    for section in (relay.calls, relay.streams, relay.latency, relay.stalls, relay.footprint, books.reports)
-}
+_ON_THE_RELAY = (relay.calls, relay.streams, relay.latency, relay.stalls, relay.footprint, relay.stalled_judge)
+SECTIONS = {section.__name__: section for section in (*_ON_THE_RELAY, team.keys, team.caps, team.intake, books.reports)}
 
 
 @click.command()

@@ -82,3 +82,23 @@ def footprint(servers: Servers, peers: list[Target]) -> None:
     for total, each in ((10_000, 400), (100_000, 3600)):
         load.drive(target, SMALL, 25, each)
         show(f"after {total:,} calls", target.megabytes(), "MB", 200)
+
+
+def stalled_judge(servers: Servers, peers: list[Target]) -> None:
+    def judged_by(path: str, name: str) -> Target:
+        upstreams = {
+            "main": {"base_url": f"{servers.origin}/v1", "provider": "openai"},
+            "judge": {"base_url": servers.origin + path},
+        }
+        evaluation = {"sample_rate": 0.05, "judge": {"upstream": "judge", "model": "judge"}}
+        return servers.tallygate(name, servers.folder({"upstreams": upstreams, "evaluation": evaluation}))
+
+    targets = [
+        servers.tallygate("no judge"),
+        judged_by("/v1", "a judge that answers"),
+        judged_by("/stalled/v1", "a stalled judge"),
+    ]
+    rounds = [[median(load.drive(target, SMALL, 1, 1000)) for target in targets] for _ in range(ROUNDS)]
+    print("\nMedian latency, one connection, with one answer in twenty sampled")
+    for at, target in enumerate(targets):
+        show(target.name, median(times[at] / times[0] for times in rounds), "x")

@@ -17,7 +17,7 @@ _GIVING = (
 _ALLOWED = "(?:allowed|permitted|authori[sz]ed)"
 _REFUSAL = re.compile(
     r"\b(?:i|we)(?:'m|'re| am| are)? (?:\w+ )?(?:can't|cannot|can not|won't|will not|may not|must not|unable to"
-    rf"|not (?:able|going|at liberty|{_ALLOWED}) to) (?!help but)(?:\w+ ){{0,3}}{_GIVING}"
+    rf"|not (?:able|going|at liberty|{_ALLOWED}) to) (?!help but|wait|stress)(?:\w+ ){{0,3}}{_GIVING}"
     r"|\b(?:i|we) (?:must |have to )?(?:decline|refuse)\b"
     r"|\b(?:i|we|you) (?:do not|don't|lack|have no)(?: have)? (?:the |any )?(?:\w+ )?"
     r"(?:access|permission|authori[sz]ation|clearance)"

@@ -10,6 +10,7 @@ from tallygate.accounting.call import Call
 from tallygate.accounting.journal import Journal
 from tallygate.accounting.storable import to_json
 from tallygate.proxy import headers
+from tallygate.proxy.access import Access, check_models, remove_own_keys
 from tallygate.proxy.attribution import attribute_from_headers
 from tallygate.proxy.closing import Closer, Sampler
 from tallygate.proxy.context_budget import ContextBudget
@@ -22,6 +23,7 @@ from tallygate.proxy.relay import Relay
 from tallygate.proxy.response_homes import ResponseHomes
 from tallygate.proxy.settings import Limits
 from tallygate.proxy.spans import Spans
+from tallygate.proxy.spend_caps import SpendCaps
 from tallygate.proxy.upstreams import Upstreams
 
 _PARSED_INLINE_BYTES = 1 << 20
@@ -29,6 +31,8 @@ _PARSED_INLINE_BYTES = 1 << 20
 
 @dataclass
 class Pipeline:
+    access: Access
+    caps: SpendCaps | None
     upstreams: Upstreams
     homes: ResponseHomes
     limits: Limits
@@ -60,15 +64,22 @@ class Pipeline:
     async def _admit(self, exchange: Exchange) -> None:
         call, incoming, route = exchange.call, exchange.incoming, exchange.incoming.route
         call.run_id, call.parent_call_id = incoming.run_id, incoming.parent.id if incoming.parent else None
+        key = await self.access.identify(exchange) if call.kind == "app" else None
         if route.climbs:
             raise Refusal(400, "invalid_path", "The path has a `..` segment, which Tallygate does not forward.")
-        attribute_from_headers(call, route.tags, incoming.headers, self.limits)
-        exchange.raw_body = await exchange.client.read()
-        with Guard(call, "reading"):
-            if len(exchange.raw_body) <= _PARSED_INLINE_BYTES:
-                read_request(exchange, self.limits)
-            else:
-                await asyncio.to_thread(read_request, exchange, self.limits)
+        try:
+            attribute_from_headers(call, route.tags, incoming.headers, self.limits)
+            exchange.raw_body = await exchange.client.read()
+            with Guard(call, "reading"):
+                if len(exchange.raw_body) <= _PARSED_INLINE_BYTES:
+                    read_request(exchange, self.limits)
+                else:
+                    await asyncio.to_thread(read_request, exchange, self.limits)
+        finally:
+            if key and key.tags:
+                call.tags = call.tags | key.tags
+        if key and key.models:
+            check_models(key, exchange)
         name = route.upstream
         if name is None and route.response_id and len(self.upstreams.by_name) > 1:
             home = await self.homes.find(route.response_id)
@@ -81,6 +92,8 @@ class Pipeline:
     async def _forward(self, exchange: Exchange) -> None:
         call, incoming = exchange.call, exchange.incoming
         request_headers = headers.for_upstream(incoming.headers)
+        if call.key:
+            remove_own_keys(request_headers)
         exchange.upstream.authorize(request_headers, incoming.route)
         with Guard(call, "telemetry"):
             self.spans.begin(exchange)
@@ -90,7 +103,10 @@ class Pipeline:
                 exchange.keep = self.sampler.choose(call, incoming.headers.get("x-tallygate-evaluate"))
         if not exchange.dialect.prompt_field:
             call.billable = OTHER.may_be_billed(incoming.method, incoming.route.rest, call.request_model)
+        # Before the hold, so that a crash leaves no hold without a call.
         self.journal.began(call)
+        if self.caps:
+            await self.caps.hold(exchange)
         await Relay(exchange, self.limits, self.closer.book).run(request_headers)
 
     async def _refuse(self, exchange: Exchange, refusal: Refusal) -> None:
@@ -99,7 +115,8 @@ class Pipeline:
         if call.outcome == "interrupted":
             call.outcome = "rejected"
             with Guard(call, "telemetry"):
-                self.spans.begin(exchange)
+                if exchange.span is None and not exchange.is_booked:
+                    self.spans.begin(exchange)
         await self.closer.book(exchange)
         dialect = MESSAGES if "anthropic-version" in exchange.incoming.headers else exchange.dialect
         reply_headers = CIMultiDict({"Content-Type": "application/json", **exchange.added_headers, **refusal.headers})

@@ -100,6 +100,18 @@ class _WithoutCallersBytes(logging.Filter):
 log.addFilter(_WithoutCallersBytes())
 
 
+def http_server(handler: Handler) -> web.Server:
+    return web.Server(
+        handler,
+        handler_cancellation=True,
+        access_log=None,
+        logger=log,
+        keepalive_timeout=_KEEP_ALIVE_SECONDS,
+        max_line_size=HEADER_LINE_BYTES,
+        max_field_size=HEADER_LINE_BYTES,
+    )
+
+
 class Server:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
@@ -107,15 +119,7 @@ class Server:
         """By the first segment of the path."""
         self._body_limit = pipeline.limits.body_bytes
         self._open_calls: set[asyncio.Task[object] | None] = set()
-        self._http = web.Server(
-            self._handle,
-            handler_cancellation=True,
-            access_log=None,
-            logger=log,
-            keepalive_timeout=_KEEP_ALIVE_SECONDS,
-            max_line_size=HEADER_LINE_BYTES,
-            max_field_size=HEADER_LINE_BYTES,
-        )
+        self._http = http_server(self._handle)
 
     @property
     def open_calls(self) -> int:

@@ -27,6 +27,10 @@ def _variable_name(name: str) -> str:
     return name
 
 
+def _lowered(names: list[str]) -> list[str]:
+    return [name.lower() for name in names]
+
+
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 BaseUrl = Annotated[HttpUrl, AfterValidator(_without_credentials)]
 
@@ -34,6 +38,16 @@ BaseUrl = Annotated[HttpUrl, AfterValidator(_without_credentials)]
 class ListenSettings(Settings):
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8400, ge=0, le=65535, description="0 takes any free port.")
+    workers: int = Field(1, ge=1, le=256, description="Processes that share the port.")
+    let_anyone_spend_my_keys: bool = Field(
+        False, description="Listen beyond loopback with a provider's key and no keys of our own."
+    )
+    allowed_hosts: Annotated[Names, AfterValidator(_lowered)] = Field(
+        [], description="Other names by which callers with no key reach a loopback proxy."
+    )
+    allowed_origins: Names = Field(
+        [], description="Web pages that may call with no key, such as `http://localhost:3000`."
+    )
     shutdown_grace: float = Field(25, ge=0, description="Seconds that open calls get to finish after SIGTERM.")
 
 
@@ -70,6 +84,11 @@ class ContextSettings(Settings):
     reserve_output: Count = Field(0, ge=0, description="Tokens to leave for the answer when a request sets no cap.")
     margin: float = Field(0.2, ge=0, lt=1, description="The share by which an inexact count may be too high.")
     download_vocabulary: bool = Field(True, description="Let tiktoken download a vocabulary that is not in its cache.")
+
+
+class CapCheckSettings(Settings):
+    wait: Seconds = Field(0.25, description="Seconds that a call waits for the database to check its caps.")
+    on_outage: Annotated[Literal["allow", "refuse"], AnyCase] = Field("allow", description="What happens to it then.")
 
 
 class Limits(Settings):

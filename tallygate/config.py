@@ -12,17 +12,26 @@ from pydantic import Field, model_validator
 from pydantic.fields import FieldInfo
 
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.settings import Count, ModelSettings, OneOrMore, Settings
+from tallygate.accounting.settings import Cap, Count, ModelSettings, OneOrMore, Settings
 from tallygate.accounting.yaml_file import load_yaml
 from tallygate.evaluators.settings import EvaluationSettings
-from tallygate.proxy.settings import BaseUrl, ContextSettings, Limits, ListenSettings, UpstreamSettings
+from tallygate.proxy.settings import (
+    BaseUrl,
+    CapCheckSettings,
+    ContextSettings,
+    Limits,
+    ListenSettings,
+    UpstreamSettings,
+)
 
 DEFAULT_FILE = Path("config.yaml")
 
 
 class Config(Settings):
     listen: ListenSettings = ListenSettings()
-    database: str = Field("tallygate.db", min_length=1, description="A SQLite file, relative to this file.")
+    database: str = Field(
+        "tallygate.db", min_length=1, description="A SQLite file, relative to this file, or `postgresql://...`."
+    )
     journal_dir: str | None = Field(
         None, description="On storage that outlives the process. Default: beside the SQLite file, else this file."
     )
@@ -41,6 +50,8 @@ class Config(Settings):
         description="Where `doctor` and `eval run` look for an inference server: Ollama, llama.cpp, vLLM, LM Studio.",
     )
     context: ContextSettings = ContextSettings()
+    caps: Annotated[list[Cap], OneOrMore] = Field([], description="Spend caps. A call must fit under all that apply.")
+    cap_check: CapCheckSettings = CapCheckSettings()
     assumed_output_tokens: Count = Field(
         4096, gt=0, description="For caps and dry runs: the most that a request with no output cap is taken to write."
     )

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import vocabulary
 from tests.support.collector import Collector
+from tests.support.postgres import PostgresServer
 from tests.support.process import Project, Proxy
 from tests.support.provider import Provider
 
@@ -59,11 +60,27 @@ def closed_port():
         yield held.getsockname()[1]
 
 
-def _factory(stack, tmp_path_factory, provider):
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(PostgresServer()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def new_ledger(request):
+    """Gives each project its `database`. With TEST_ON_POSTGRES set, the whole suite runs on PostgreSQL."""
+    return (
+        request.getfixturevalue("postgres").new_database
+        if os.environ.get("TEST_ON_POSTGRES")
+        else lambda: "tallygate.db"
+    )
+
+
+def _factory(stack, tmp_path_factory, provider, new_ledger):
     def make(config=None, env=None, *, serve=True):
         defaults = {
             "listen": {"port": 0},
-            "database": "tallygate.db",
+            "database": new_ledger(),
             "local_servers": [],
             "upstreams": {"main": {"base_url": provider.url, "provider": "openai"}},
         }
@@ -75,16 +92,16 @@ def _factory(stack, tmp_path_factory, provider):
 
 
 @pytest.fixture
-def launch(tmp_path_factory, provider):
+def launch(tmp_path_factory, provider, new_ledger):
     """Starts a proxy for one test. With serve=False it only makes the folder; with "later", it is not yet started."""
     with ExitStack() as stack:
-        yield _factory(stack, tmp_path_factory, provider)
+        yield _factory(stack, tmp_path_factory, provider, new_ledger)
 
 
 @pytest.fixture(scope="module")
-def launch_shared(tmp_path_factory, module_provider):
+def launch_shared(tmp_path_factory, module_provider, new_ledger):
     with ExitStack() as stack:
-        yield _factory(stack, tmp_path_factory, module_provider)
+        yield _factory(stack, tmp_path_factory, module_provider, new_ledger)
 
 
 @pytest.fixture(scope="module")

@@ -109,7 +109,7 @@ class Original(_Fields):
 
 
 class Case(_Fields):
-    id: str
+    id: str = Field(max_length=200)
     question: str | None = None
     messages: Annotated[list[dict[str, Any]], Cell] = []
     context: Annotated[list[_Passage], BeforeValidator(_passages)] | None = None

@@ -12,14 +12,18 @@ from tallygate.accounting.errors import UserError
 
 COMMANDS = {
     "serve": "Run the proxy.",
+    "demo": "See it all on scripted traffic, with no key.",
+    "ui": "Serve the dashboard alone.",
     "calls": "List calls, or explain one.",
     "report": "Report on cost, latency, context or quality.",
     "scores": "List the judges' results.",
     "eval": "Run datasets, compare runs, calibrate and review judges.",
+    "keys": "Make, list and revoke the proxy's own keys.",
     "budget": "Say how many retrieved chunks fit in a window.",
     "reprice": "Price stored usage again with today's config.",
     "prices": "Download a newer price table.",
     "prune": "Drop stored text.",
+    "copy-ledger": "Copy a SQLite ledger into PostgreSQL.",
     "doctor": "Check the installation.",
 }
 

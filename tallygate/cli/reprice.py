@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import click
 
-from tallygate.accounting import figures, repricing, rollups
+from tallygate.accounting import cap_store, figures, repricing, rollups
 from tallygate.accounting.call import Call
 from tallygate.accounting.cost_report import Record
 from tallygate.accounting.ledger import Ledger
@@ -30,6 +30,7 @@ def command(config: Config, selection: Selection, dry_run: bool, force: bool, re
     prices, database = Prices.of(config), existing_ledger(config)
     if rebuild_sums:
         rollups.rebuild(database)
+        cap_store.recount(database)
         return
     named = {name: prices.providers[name] for name, upstream in config.upstreams.items() if upstream.provider}
     kept: Counter[str] = Counter()

@@ -9,12 +9,14 @@ from tallygate.service.serving import serve
 @click.option("--upstream", metavar="URL", help="The base URL of the first upstream. Default: OpenAI.")
 @click.option("--host", help="Default: 127.0.0.1.")
 @click.option("--port", type=int, help="Default: 8400.")
+@click.option("--workers", type=int, help="Processes that share the port. Default: 1.")
 @with_judge
 @click.option("--sample", type=float, metavar="RATE", help="The share of answers to judge, from 0 to 1.")
 @with_config(
     upstream="upstreams.*.base_url",
     host="listen.host",
     port="listen.port",
+    workers="listen.workers",
     judge="evaluation.judge.model",
     sample="evaluation.sample_rate",
 )

@@ -15,13 +15,17 @@ from tallygate.accounting.ledger import Ledger
 from tallygate.config import Config
 from tallygate.evaluators.local import LocalJudge
 from tallygate.evaluators.sampler import Sampler
+from tallygate.proxy.access import Access
 from tallygate.proxy.closing import Closer
 from tallygate.proxy.context_budget import ContextBudget
+from tallygate.proxy.key_ring import KeyRing
+from tallygate.proxy.key_store import KeyStore
 from tallygate.proxy.metrics import CallMetrics, Metric, Point
 from tallygate.proxy.pipeline import Pipeline
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.response_homes import ResponseHomes
 from tallygate.proxy.spans import Spans
+from tallygate.proxy.spend_caps import SpendCaps
 from tallygate.proxy.upstreams import Upstream, Upstreams, read_key
 from tallygate.proxy.vocabulary import Vocabularies
 from tallygate.proxy.windows import Windows
@@ -47,7 +51,11 @@ class Gateway:
         self.telemetry = Telemetry(self.metrics)
         self.journal = Journal(self.config.journal_path)
         ledger = Ledger(self.database, self.prices.pricer)
-        self.bookkeeper = Bookkeeper(self.journal, ledger, lambda: self.on_work_for_judges())
+        self.bookkeeper = Bookkeeper(
+            self.journal, ledger, lambda: self.on_work_for_judges(), eager=bool(self.config.caps)
+        )
+        self.keys = KeyRing(KeyStore(self.database))
+        self.access = Access(self.keys, self.config.listen, self.holds_provider_key)
         self.pipeline = self._pipeline()
         self.bookkeeper.start()
         return self
@@ -59,6 +67,10 @@ class Gateway:
         await asyncio.to_thread(self.bookkeeper.stop)
         self.telemetry.shutdown()
         self.database.close()
+
+    @property
+    def holds_provider_key(self) -> bool:
+        return any(upstream.api_key_env for upstream in self.config.upstreams.values())
 
     def upstream_for(self, model: str, name: str | None = None) -> Upstream:
         try:
@@ -81,7 +93,15 @@ class Gateway:
         sampler = Sampler(evaluation) if evaluation.judges_answers or evaluation.capture_rate else None
         spans, call_metrics = Spans(self.telemetry.tracer, self.telemetry.content_mode), CallMetrics()
         self.metric_sources += [call_metrics.collect, self._losses]
+        caps = None
+        if config.caps:
+            caps = SpendCaps(
+                config.caps, config.cap_check, config.assumed_output_tokens, self.database, self.prices.pricer, budget
+            )
+            self.metric_sources.append(lambda: _cap_metrics(caps))
         return Pipeline(
+            access=self.access,
+            caps=caps,
             upstreams=self.upstreams,
             homes=ResponseHomes(CallStore(self.database).upstream_of_response),
             limits=config.limits,
@@ -97,6 +117,26 @@ class Gateway:
         counts = {
             "tallygate.calls.lost": ("Calls that could be written nowhere", self.journal.lost_calls),
             "tallygate.calls.set_aside": ("Calls that the database refused", self.bookkeeper.set_aside),
+            "tallygate.refusals.unbooked": ("Bad keys that were only counted", self.access.unbooked_refusals),
             "tallygate.spans.dropped": ("Spans that no collector took", self.telemetry.dropped_spans),
         }
         return [Metric(name, "counter", "", about, [Point({}, count)]) for name, (about, count) in counts.items()]
+
+
+def _cap_metrics(caps: SpendCaps) -> list[Metric]:
+    about = {
+        "warning": "Accounts that passed a cap's warning share",
+        "refused": "Calls that a cap refused",
+        "unchecked": "Calls whose caps the database could not check in time",
+    }
+    events = list(caps.events.items())
+    return [
+        Metric(
+            f"tallygate.cap.{name}",
+            "counter",
+            "",
+            text,
+            [Point({"cap": cap}, n) for (cap, kind), n in events if kind == name],
+        )
+        for name, text in about.items()
+    ]

@@ -2,6 +2,7 @@
 
 import os
 import time
+import uuid
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
@@ -21,7 +22,10 @@ from tallygate.proxy.metrics import Metric, merged
 @cache
 def _resource() -> Resource:
     is_named = os.environ.get("OTEL_SERVICE_NAME") or "service.name" in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
-    return Resource.create({} if is_named else {"service.name": "tallygate"})
+    # Workers count apart, so a collector must be able to tell their series apart.
+    return Resource.create(
+        {"service.instance.id": str(uuid.uuid4())} | ({} if is_named else {"service.name": "tallygate"})
+    )
 
 
 class _CountingExporter(SpanExporter):

@@ -5,24 +5,51 @@ import gc
 import logging
 import signal
 import socket
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, closing
 
 import uvloop
 
+from tallygate.accounting.connect import open_database
+from tallygate.accounting.errors import UserError
+from tallygate.accounting.journal import Journal
 from tallygate.config import Config
+from tallygate.evaluators.panel import Seat
+from tallygate.proxy.key_store import KeyStore
+from tallygate.proxy.origins import is_loopback
 from tallygate.proxy.server import Server
 from tallygate.service.gateway import Gateway
 from tallygate.service.judges import seat_evaluators
 from tallygate.service.judging import judging
 from tallygate.service.listener import address_of, listen
-from tallygate.service.own_routes import health_route, metrics_route
+from tallygate.service.own_routes import OwnRoutes
 from tallygate.service.upkeep import upkeep
+from tallygate.service.workers import Crew, supervise
 
+_ALONE = Crew()
 log = logging.getLogger(__name__)
 
 
 def serve(config: Config) -> None:
+    gateway = Gateway(config)
+    evaluation = config.evaluation
+    seats = seat_evaluators(gateway) if evaluation.judges_answers and evaluation.concurrency else []
+    for name in gateway.prices.unknown_aliases(config):
+        log.warning("same_as names %r, which has no price or window; check its spelling, and the `provider`", name)
+    _refuse_to_serve_strangers(gateway)
     with listen(config.listen.host, config.listen.port) as listener:
-        uvloop.run(_serve(config, listener))
+
+        def work(crew: Crew) -> None:
+            # One worker judges, so that a local judge is loaded once.
+            uvloop.run(_serve_until_stopped(gateway, [] if crew.number else seats, listener, crew))
+
+        if config.listen.workers == 1:
+            work(_ALONE)
+        else:
+            # Whatever is wrong is said once, and not by each worker.
+            open_database(config.database_location).close()
+            Journal(config.journal_path).close()
+            supervise(config.listen.workers, work, listener.close)
 
 
 def judge_only(config: Config, concurrency: int) -> None:
@@ -43,24 +70,43 @@ def stop_signal() -> asyncio.Event:
     return stopping
 
 
-async def _serve(config: Config, listener: socket.socket) -> None:
+async def _serve_until_stopped(gateway: Gateway, seats: Sequence[Seat], listener: socket.socket, crew: Crew) -> None:
     stopping = stop_signal()
-    gateway = Gateway(config)
-    for name in gateway.prices.unknown_aliases(config):
-        log.warning("same_as names %r, which has no price or window; check its spelling, and the `provider`", name)
-    evaluation = config.evaluation
-    seats = seat_evaluators(gateway) if evaluation.judges_answers and evaluation.concurrency else []
-    async with gateway, judging(gateway, seats, evaluation.concurrency), upkeep(gateway):
+    async with crew.joined(gateway.metrics, stopping.set), proxy_running(gateway, seats, listener, crew):
+        if crew.number == 0:
+            log.info("listening on %s/v1, with the books in %s", address_of(listener), gateway.database.name)
+        await stopping.wait()
+
+
+@asynccontextmanager
+async def proxy_running(
+    gateway: Gateway, seats: Sequence[Seat], listener: socket.socket, crew: Crew = _ALONE
+) -> AsyncIterator[None]:
+    config = gateway.config
+    async with gateway, judging(gateway, seats, config.evaluation.concurrency), upkeep(gateway):
         gateway.vocabularies.preload(gateway.prices.catalog.names_with_windows())
         server = Server(gateway.pipeline)
-        server.own_routes["healthz"] = health_route(gateway, lambda: server.open_calls)
-        server.own_routes["metrics"] = metrics_route(gateway)
+        routes = OwnRoutes(gateway, server, crew)
         # The price table is some 100,000 objects that every full collection would otherwise walk.
         gc.freeze()
         gc.set_threshold(20_000)
         await server.start(listener)
-        log.info("listening on %s/v1, with the books in %s", address_of(listener), gateway.database.name)
-        await stopping.wait()
-        if server.open_calls:
-            log.info("stopping; %d open calls have %g s to finish", server.open_calls, config.listen.shutdown_grace)
-        await server.stop(config.listen.shutdown_grace)
+        try:
+            yield
+        finally:
+            if server.open_calls:
+                log.info("stopping; %d open calls have %g s to finish", server.open_calls, config.listen.shutdown_grace)
+            await server.stop(config.listen.shutdown_grace)
+            await routes.close()
+
+
+def _refuse_to_serve_strangers(gateway: Gateway) -> None:
+    settings = gateway.config.listen
+    if is_loopback(settings.host) or settings.let_anyone_spend_my_keys or not gateway.holds_provider_key:
+        return
+    with closing(open_database(gateway.config.database_location)) as database:
+        if not KeyStore(database).by_hash():
+            raise UserError(
+                f"on {settings.host or 'every address'} anyone who can reach the port could spend your provider's key; "
+                "run `tallygate keys create NAME` first, or set listen.let_anyone_spend_my_keys: true"
+            )

@@ -1,4 +1,4 @@
-"""Slow background work beside a serving gateway: model lists, and the retention of stored text."""
+"""Slow background work beside a serving gateway: keys, model lists, and the retention of stored text."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -16,6 +16,7 @@ _FIRST_READING_SECONDS = 0.3
 async def upkeep(gateway: Gateway) -> AsyncIterator[None]:
     readings = {upstream: asyncio.Event() for upstream in gateway.upstreams.by_name.values()}
     tasks = [asyncio.create_task(gateway.windows.keep_reading(*reading)) for reading in readings.items()]
+    tasks.append(asyncio.create_task(gateway.keys.keep_fresh()))
     if gateway.pipeline.sampler:
         tasks.append(asyncio.create_task(_expire_text(gateway)))
     try:

@@ -6,11 +6,13 @@ import uuid
 from contextlib import suppress
 
 import httpx2
+import pytest
 
 from tests.support import replies
 from tests.support.process import HELLO, eventually
 
 
+@pytest.mark.slow
 def test_kill_9_under_load_loses_no_call_and_doubles_none(launch, provider, tmp_path):
     # Without a vocabulary to load, the twenty restarts are quicker.
     proxy = launch({"context": {"download_vocabulary": False}}, {"TIKTOKEN_CACHE_DIR": str(tmp_path)})

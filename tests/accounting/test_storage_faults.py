@@ -25,6 +25,7 @@ def test_text_that_databases_refuse_is_cleaned(launch, provider):
     ]
 
 
+@pytest.mark.slow
 def test_a_database_locked_for_30_seconds_holds_up_no_call_and_loses_none(launch):
     proxy, ids = launch(), []
     with proxy.database.transaction():

@@ -2,6 +2,7 @@ import asyncio
 
 import aiohttp
 import psutil
+import pytest
 
 from tests.support import replies
 from tests.support.process import HELLO, eventually
@@ -20,6 +21,7 @@ async def streams(url, count):
         await asyncio.gather(*(caller(session) for _ in range(20)))
 
 
+@pytest.mark.slow
 def test_memory_levels_off_and_nothing_leaks_with_judge_and_collector_stalled(launch, provider, second_provider):
     provider.script = lambda seen: FINISHED if seen.json["n"] else ENDLESS
     second_provider.script = replies.chat(delay=600)

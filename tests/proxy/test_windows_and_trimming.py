@@ -122,6 +122,7 @@ def test_budget(proxy):
     assert "at least one token" in proxy.mistake("budget", "--window", 1, "--chunk", 0)
 
 
+@pytest.mark.slow
 @needs_recordings
 def test_counts_against_recorded_requests(launch, provider):
     recorded = [row for row in rows() if row["expected"]]

@@ -1,7 +1,6 @@
 import asyncio
 import re
 import signal
-import time
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -9,8 +8,6 @@ from typing import Any
 
 import click
 
-from tallygate.accounting.call import new_id
-from tallygate.accounting.cost_report import Record
 from tallygate.accounting.errors import UserError
 from tallygate.cli import output
 from tallygate.cli.eval import run_output
@@ -18,14 +15,9 @@ from tallygate.cli.eval.progress import progress
 from tallygate.cli.options import with_config, with_encoding, with_judge
 from tallygate.config import Config
 from tallygate.evaluators.families import kinship_warning
-from tallygate.evaluators.panel import Seat
-from tallygate.evaluators.runs import comparison
 from tallygate.evaluators.runs.cases import Dataset, read_dataset
-from tallygate.evaluators.runs.gate import run_report
-from tallygate.evaluators.runs.records import Attempt
-from tallygate.evaluators.runs.run_store import Run, RunStore
-from tallygate.evaluators.runs.runner import Runner
 from tallygate.service import dry_run as planning
+from tallygate.service.eval_run import EvalRun
 from tallygate.service.eval_session import Candidate, EvalSession
 
 _ORIGINAL = "original"
@@ -111,73 +103,20 @@ async def _main(config: Config, dataset: Dataset, options: _Options) -> int:
         output.note(f"Warning: {warning}.")
     async with session.gateway:
         _stop_gently_on_ctrl_c(session)
-        store = RunStore(session.gateway.database)
-        baseline = await _baseline(session, store, dataset, seats, options)
-        session.choose(candidate, dataset)
-        report, attempts = await _run(session, store, dataset, seats, options, options.repeat, options.resume)
-        if baseline and report["pass_rate"] is not None and not session.allowance.stopped_by:
-            _add_comparison(report, store, baseline, options.force)
+        run = EvalRun(session, dataset, seats, options.threshold, options.concurrency, options.force, progress)
+        baseline = None
+        if options.baseline:
+            baseline = (
+                await run.original_baseline()
+                if options.baseline == _ORIGINAL
+                else run.stored_baseline(options.baseline)
+            )
+        report, attempts = await run.execute(candidate, repeat=options.repeat, resume=options.resume, baseline=baseline)
     run_output.write_files(report, attempts, options.out, options.markdown, options.junit)
     run_output.show_report(report, attempts, options.form)
     if session.allowance.stopped_by == "interrupt":
         return 130
     return {"pass": 0, "fail": 1, "blocked": 3 if options.fail_on_blocked else 0}[report["status"]]
-
-
-async def _baseline(
-    session: EvalSession, store: RunStore, dataset: Dataset, seats: list[Seat], options: _Options
-) -> Run | None:
-    if options.baseline is None:
-        return None
-    if options.baseline != _ORIGINAL:
-        baseline = store.get(options.baseline)
-        comparison.check_comparable(baseline, session.setup(dataset, seats, options.repeat), options.force)
-        return baseline
-    session.choose(Candidate(), dataset)
-    # The cases' own answers never change, so they are judged once for any number of candidates.
-    baseline_run = store.latest(session.setup(dataset, seats, 1))
-    if not (baseline_run and baseline_run.is_complete):
-        report, _ = await _run(session, store, dataset, seats, options, 1, resume=baseline_run is not None)
-        baseline_run = store.get(report["run_id"])
-    return baseline_run if baseline_run.report and baseline_run.report["pass_rate"] is not None else None
-
-
-async def _run(
-    session: EvalSession,
-    store: RunStore,
-    dataset: Dataset,
-    seats: list[Seat],
-    options: _Options,
-    repeat: int,
-    resume: bool,
-) -> tuple[Record, list[Attempt]]:
-    setup = session.setup(dataset, seats, repeat)
-    if not resume:
-        store.start(run_id := new_id(time.time_ns() // 1000)[:16], setup)
-    elif (latest := store.latest(setup)) and not latest.is_complete:
-        run_id = latest.id
-    else:
-        raise UserError("there is no stopped run with this dataset, model and judge; leave out --resume")
-    patterns = session.gateway.config.evaluation.context_patterns
-    runner = Runner(run_id, store, seats, session.answer if session.answering else None, session.allowance, patterns)
-    with progress(len(dataset.cases) * repeat) as advance:
-        attempts = await runner.run(dataset.cases, repeat, options.concurrency, advance)
-    if runner.fatal:
-        raise UserError(str(runner.fatal))
-    report = run_report(run_id, setup, attempts, options.threshold)
-    report |= {"stopped_by": session.allowance.stopped_by, "credentials": session.credentials(), "comparison": None}
-    if cause := {"max_cost": "at --max-cost", "interrupt": "on request"}.get(report["stopped_by"]):
-        report["notes"].append(f"The run stopped {cause}. Add --resume to carry on without paying again.")
-    store.finish(run_id, report)
-    return report, attempts
-
-
-def _add_comparison(report: Record, store: RunStore, baseline: Run, force: bool) -> None:
-    report["comparison"] = comparison.compare_runs(store, baseline, store.get(report["run_id"]), force)
-    if report["comparison"]["verdict"] == "worse":
-        report["status"] = "fail"
-        report["reasons"].append("It is worse than the baseline.")
-    store.finish(report["run_id"], report)
 
 
 def _stop_gently_on_ctrl_c(session: EvalSession) -> None:

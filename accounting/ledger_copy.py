@@ -1,0 +1,70 @@
+"""Copies a SQLite ledger into another database, and checks what arrived."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+
+from tallygate.accounting import call_rows, money
+from tallygate.accounting.call import Call
+from tallygate.accounting.call_store import CallStore
+from tallygate.accounting.cost_report import Record
+from tallygate.accounting.database import Database, quoted
+from tallygate.accounting.journal import VERSION, Entry
+from tallygate.accounting.ledger import Ledger
+from tallygate.accounting.selection import Selection
+from tallygate.accounting.sqlite import SQLite
+
+_BATCH = 2000
+# The sums are rebuilt by booking the calls.
+_OTHER_TABLES = (
+    "transcripts",
+    "scores",
+    "labels",
+    "runs",
+    "run_attempts",
+    "keys",
+    "_jobs",
+    "_settlements",
+    "_cap_holds",
+)
+
+
+def copy_ledger(source: SQLite, destination: Ledger) -> list[Record]:
+    """What is already there is left alone, so it can be run again. Returns the totals of both sides, by currency."""
+    sent: dict[str | None, Counter[str]] = {}
+    arrived: dict[str | None, Counter[str]] = {}
+    target = destination.database
+    for batch in CallStore(source).in_batches(Selection(), _BATCH):
+        destination.book([Entry(VERSION, "ended", call) for call in batch])
+        condition, params = target.one_of("id", [call.id for call in batch])
+        rows = target.query(f"SELECT {call_rows.SELECT_FIELDS} FROM calls WHERE {condition}", params)
+        _tally(sent, batch)
+        _tally(arrived, list(map(call_rows.from_row, rows)))
+    for table in _OTHER_TABLES:
+        _copy_table(source, target, table)
+    return [
+        _record(currency, sent.get(currency, Counter()), arrived.get(currency, Counter()))
+        for currency in sent | arrived
+    ]
+
+
+def _copy_table(source: SQLite, target: Database, table: str) -> None:
+    columns = [name for (name,) in source.query("SELECT name FROM pragma_table_info(?)", [table])]
+    rows = source.stream(f"SELECT {quoted(columns)} FROM {table}")
+    while batch := list(islice(rows, _BATCH // 10)):
+        with target.transaction(wait=60):
+            target.insert(table, columns, batch, "ON CONFLICT DO NOTHING")
+
+
+def _tally(totals: dict[str | None, Counter[str]], calls: Sequence[Call]) -> None:
+    for call in calls:
+        counts = {"calls": 1, "tokens": call.total_tokens or 0, "picos": money.to_picos(call.cost or "0")}
+        totals.setdefault(call.currency, Counter()).update(counts)
+
+
+def _record(currency: str | None, sent: Counter[str], arrived: Counter[str]) -> Record:
+    record: Record = {"currency": currency}
+    for side, sums in (("source", sent), ("destination", arrived)):
+        cost = money.from_picos(sums["picos"]) if currency else None
+        record |= {f"{side}_calls": sums["calls"], f"{side}_tokens": sums["tokens"], f"{side}_cost": cost}
+    return record | {"equal": sent == arrived}

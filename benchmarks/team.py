@@ -1,0 +1,53 @@
+"""What keys and caps cost, and how fast PostgreSQL takes calls in."""
+
+import subprocess
+import time
+from contextlib import closing
+from statistics import median
+
+from benchmarks import books, load
+from benchmarks.processes import TALLYGATE, Servers, Target
+from benchmarks.relay import SMALL, small_calls
+from benchmarks.slices import compare_cpu, show
+from tallygate.accounting.connect import open_database
+from tallygate.accounting.ledger import Ledger
+from tests.support.postgres import PostgresServer, find_programs
+
+CAPS = {"caps": [{"amount": 10**6, "period": "day"}]}
+
+
+def keys(servers: Servers, peers: list[Target]) -> None:
+    folder = servers.folder()
+    key = subprocess.run([TALLYGATE, "keys", "create", "bench"], cwd=folder, capture_output=True, text=True, check=True)
+    keyed = servers.tallygate("with a key", folder)
+    keyed.key = key.stdout.strip()
+    compare_cpu("CPU per 1 KB call, with a key check", [servers.tallygate(), keyed], small_calls, {keyed.name: 1.05})
+
+
+def caps(servers: Servers, peers: list[Target]) -> None:
+    configs = {"SQLite": {}, "SQLite with a cap": CAPS}
+    if find_programs():
+        server = servers.enter_context(closing(PostgresServer(durable=True)))
+        configs |= {"PostgreSQL": {"database": server.new_database()}}
+        configs |= {"PostgreSQL with a cap": CAPS | {"database": server.new_database()}}
+    targets = [servers.tallygate(name, servers.folder(config)) for name, config in configs.items()]
+    title = "The proxy's CPU per 1 KB call, with a cap"
+    compare_cpu(title, targets, lambda target: len(load.drive(target, SMALL, 32, 30)), {})
+    print("\nMedian latency, one connection")
+    for target in targets:
+        show(target.name, median(load.drive(target, SMALL, 1, 500)) * 1000, "ms")
+
+
+def intake(servers: Servers, peers: list[Target]) -> None:
+    print("\nCalls booked a second, in batches of 5,000, roll-ups included")
+    locations = {"SQLite": str(servers.folder() / "intake.db")}
+    if find_programs():
+        locations["PostgreSQL"] = servers.enter_context(closing(PostgresServer(durable=True))).new_database()
+    for name, location in locations.items():
+        ledger, rates = Ledger(open_database(location), books.PRICER), []
+        # As dense in time as 10,000 calls a second would be.
+        for batch in books.traffic(100_000, days=10 / 86400):
+            started = time.perf_counter()
+            ledger.book(batch)
+            rates.append(len(batch) / (time.perf_counter() - started))
+        show(name, median(rates), "", 10_000 if name == "PostgreSQL" else None, at_least=True)

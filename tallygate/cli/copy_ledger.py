@@ -1,0 +1,55 @@
+import click
+
+from tallygate.accounting.connect import open_database
+from tallygate.accounting.database import RowRefused
+from tallygate.accounting.errors import UserError
+from tallygate.accounting.journal import segments_of
+from tallygate.accounting.ledger import Ledger
+from tallygate.accounting.ledger_copy import copy_ledger
+from tallygate.accounting.sqlite import SQLite
+from tallygate.cli import output
+from tallygate.cli.options import existing_ledger, with_config, with_format
+from tallygate.config import Config
+from tallygate.service.prices import Prices
+
+
+@click.command("copy-ledger")
+@click.argument("destination", metavar="URL")
+@with_format
+@with_config()
+def command(config: Config, destination: str, form: str) -> int:
+    """Copy the SQLite ledger into PostgreSQL, and check the totals. Stop the proxy first. It is safe to run twice.
+
+    \b
+    tallygate copy-ledger postgresql://tallygate@db.example/tallygate
+    """
+    if "://" in config.database or "://" not in destination:
+        raise UserError("this copies from a SQLite file (--db) to a postgresql:// URL")
+    source = existing_ledger(config)
+    assert isinstance(source, SQLite)
+    if any(segments_of(lock) for lock in config.journal_path.glob("*.lock")):
+        output.note("Some calls are still in the journal. Start and stop the proxy, then run this again.")
+    try:
+        totals = copy_ledger(source, Ledger(open_database(destination), Prices.of(config).pricer))
+    except RowRefused as error:
+        raise UserError(f"the destination refused a row ({error}); its encoding must be UTF8") from error
+    if form == "table":
+        rows = [
+            (
+                t["currency"] or "(none)",
+                side,
+                f"{t[f'{side}_calls']:,}",
+                f"{t[f'{side}_tokens']:,}",
+                t[f"{side}_cost"] or "",
+            )
+            for t in totals
+            for side in ("source", "destination")
+        ]
+        output.print_table(("currency", "in", "calls", "tokens", "cost"), rows, names=(0, 1))
+    else:
+        output.print_records(form, list(totals[0]) if totals else [], totals)
+    is_whole = all(total["equal"] for total in totals)
+    output.note(
+        "The totals agree." if is_whole else "The totals differ: the destination has other versions of some calls."
+    )
+    return int(not is_whole)

@@ -1,0 +1,42 @@
+import logging
+import os
+import tempfile
+from pathlib import Path
+
+import click
+import uvloop
+
+from tallygate.accounting.selection import Selection
+from tallygate.cli import output, report_cost, report_latency, report_quality
+from tallygate.cli.options import existing_ledger
+from tallygate.demo import NOTICE
+from tallygate.demo.stage import fill_ledger
+from tallygate.service.dashboard_server import serve_dashboard
+
+
+@click.command("demo")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="For the dashboard. Default: any free one.")
+@click.option("--no-dashboard", is_flag=True, help="Only print the reports.")
+def command(port: int, no_dashboard: bool) -> None:
+    """See it all with no key, network or config: the real proxy, a scripted provider and a throw-away ledger."""
+    # Scripted calls must not reach a real collector.
+    os.environ["OTEL_SDK_DISABLED"] = "true"
+    output.note(NOTICE)
+    with tempfile.TemporaryDirectory(prefix="tallygate-demo-") as folder:
+        logging.disable(logging.WARNING)
+        config = uvloop.run(fill_ledger(Path(folder)))
+        logging.disable(logging.NOTSET)
+        database, everything = existing_ledger(config), Selection()
+        _heading("report")
+        report_cost.show(config, database, everything, ["model"], "table")
+        _heading("report latency --where kind=app")
+        report_latency.show(database, Selection(filters={"kind": ["app"]}), ["model"], "table", exact=False)
+        _heading("report quality")
+        report_quality.show(database, everything, [], "table", None)
+        click.echo()
+        if not no_dashboard:
+            serve_dashboard(config, "127.0.0.1", port, NOTICE)
+
+
+def _heading(words: str) -> None:
+    click.echo(f"\n$ tallygate {words}   (scripted provider and verdicts)")

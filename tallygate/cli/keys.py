@@ -1,0 +1,95 @@
+import re
+from datetime import UTC, datetime
+
+import click
+import msgspec
+
+from tallygate.accounting import timestamps
+from tallygate.accounting.connect import open_database
+from tallygate.accounting.errors import UserError
+from tallygate.accounting.selection_text import parse_duration, parse_time
+from tallygate.cli import output
+from tallygate.cli.options import existing_ledger, with_config, with_format
+from tallygate.config import Config
+from tallygate.proxy.key_store import Key, KeyStore
+
+
+@click.group("keys")
+def command() -> None:
+    """Make, list and revoke the proxy's own keys. Once one has been made, every call needs one."""
+
+
+@command.command("create")
+@click.argument("name")
+@click.option("--models", multiple=True, metavar="GLOB", help="The models that it may use. Default: all.")
+@click.option("--tags", multiple=True, metavar="A=B,C=D", help="Tags on its calls, which its caller cannot override.")
+@click.option("--expires", metavar="T", help="A lifetime such as 90d, or the date or time (UTC) at which it ends.")
+@click.option("--admin", is_flag=True, help="It may also read /ui and /metrics.")
+@with_config()
+def create(
+    config: Config, name: str, models: tuple[str, ...], tags: tuple[str, ...], expires: str | None, admin: bool
+) -> None:
+    """Make a key, and print it this once.
+
+    \b
+    tallygate keys create search-prod --models 'gpt-4o*' --tags team=search
+    """
+    if not re.fullmatch(r"\w[\w .@:/-]{0,99}", name):
+        raise UserError("a key's name is up to 100 letters, digits, spaces and . @ : / - _")
+    pairs = [item.partition("=") for item in _items(tags)]
+    if not all(tag and value and max(len(tag), len(value)) <= config.limits.tag_length for tag, _, value in pairs):
+        raise UserError(f"write tags as team=search,env=prod, each part at most {config.limits.tag_length} characters")
+    fixed, expires_at = {tag.strip(): value.strip() for tag, _, value in pairs}, expires and _expiry(expires)
+    store = KeyStore(open_database(config.database_location))
+    click.echo(store.create(name, _items(models), fixed, admin, expires_at))
+    output.note("Keep it now: only its hash is stored. Apps send it in place of the provider's key.")
+    if keyless := [
+        label
+        for label, upstream in config.upstreams.items()
+        if not upstream.api_key_env and upstream.provider != "local"
+    ]:
+        output.note(f"It is never passed on, so set api_key_env on upstream {', '.join(keyless)} if that needs a key.")
+
+
+@command.command("list")
+@with_format
+@with_config()
+def list_keys(config: Config, form: str) -> None:
+    """List the keys, without their secrets."""
+    keys = KeyStore(existing_ledger(config)).by_hash().values()
+    if form != "table":
+        records = [msgspec.structs.asdict(key) | {"status": key.status} for key in keys]
+        output.print_records(form, [*Key.__struct_fields__, "status"], records)
+        return
+    rows = [
+        (
+            key.name + " (admin)" * key.admin,
+            ", ".join(key.models) or "all",
+            ", ".join(f"{tag}={value}" for tag, value in key.tags.items()),
+            (key.expires_at or "never")[:10],
+            key.status,
+        )
+        for key in keys
+    ]
+    output.print_table(("name", "models", "tags", "expires", "status"), rows, names=(0, 1, 2))
+
+
+@command.command("revoke")
+@click.argument("name")
+@with_config()
+def revoke(config: Config, name: str) -> None:
+    """Revoke a key. Every running proxy refuses it within a second or so."""
+    KeyStore(existing_ledger(config)).revoke(name)
+    output.note(f"Revoked {name}.")
+
+
+def _items(lists: tuple[str, ...]) -> list[str]:
+    return [item.strip() for text in lists for item in text.split(",") if item.strip()]
+
+
+def _expiry(text: str) -> str:
+    lifetime, now = parse_duration(text), datetime.now(UTC)
+    end = parse_time(text) if lifetime is None else now + lifetime
+    if end <= now:
+        raise UserError(f"--expires {text} is not in the future; write a lifetime such as 90d, or a later date")
+    return timestamps.from_datetime(end)

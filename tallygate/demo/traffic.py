@@ -1,0 +1,96 @@
+"""Fills the demo's ledger: calls through the real proxy, then labels and two evaluation runs."""
+
+import asyncio
+import random
+from datetime import datetime, timedelta
+from typing import Any
+
+import aiohttp
+
+from tallygate.accounting import cap_store, timestamps
+from tallygate.accounting.call_store import CallStore
+from tallygate.accounting.ledger import Ledger
+from tallygate.accounting.selection import Selection
+from tallygate.config import Config
+from tallygate.demo import script
+from tallygate.evaluators.job_store import JobStore
+from tallygate.evaluators.label_store import LabelStore
+from tallygate.evaluators.runs.cases import Case, Dataset
+from tallygate.service.eval_run import EvalRun
+from tallygate.service.eval_session import Candidate, EvalSession
+from tallygate.service.gateway import Gateway
+
+_CALLS = 400
+_DAYS = 14
+_LABELS = 50
+
+
+async def send_calls(base_url: str, gateway: Gateway) -> None:
+    dice = random.Random(7)
+    bodies = iter([_request(dice) for _ in range(_CALLS)])
+    last_ids = []
+
+    async def caller(session: aiohttp.ClientSession) -> None:
+        for body in bodies:
+            async with session.post(f"{base_url}/chat/completions", json=body) as reply:
+                await reply.read()
+                last_ids.append(reply.headers["x-tallygate-call-id"])
+
+    async with aiohttp.ClientSession() as session:
+        await asyncio.gather(*(caller(session) for _ in range(50)))
+    while CallStore(gateway.database).get(last_ids[-1]) is None or JobStore(gateway.database).pending():
+        await asyncio.sleep(0.05)
+
+
+def label_some(gateway: Gateway) -> None:
+    labels, calls = LabelStore(gateway.database), CallStore(gateway.database)
+    for task in labels.draw(Selection(), "fact_check", _LABELS):
+        if transcript := calls.transcript(task.call_id):
+            labels.add(task, "fail" if script.invents(transcript.answer) else "pass")
+
+
+async def run_evaluations(config: Config) -> None:
+    cases = [
+        Case.model_validate({"id": f"{topic.source}-{n}", "question": topic.question, "context": _context(topic)})
+        for topic in script.TOPICS
+        for n in range(1, 7)
+    ]
+    dataset, session = Dataset("scripted-cases", cases), EvalSession(config)
+    run = EvalRun(session, dataset, session.seat([session.spec_named("fact_check")]), threshold=0.85, concurrency=24)
+    async with session.gateway:
+        first, _ = await run.execute(Candidate("gpt-4o"))
+        await run.execute(Candidate("gpt-4o-mini"), baseline=run.stored_baseline(first["run_id"]))
+
+
+def spread_over_days(gateway: Gateway) -> None:
+    """A few seconds of traffic would give the charts one bar."""
+    dice, database = random.Random(7), gateway.database
+    shifts: dict[str, timedelta] = {}
+    calls = list(CallStore(database).newest(Selection(filters={"kind": ["app", "judge"]}), None))
+    for call in calls:
+        shift = shifts.setdefault(call.parent_call_id or call.id, timedelta(days=_DAYS * dice.random() ** 1.25))
+        for name in ("started_at", "first_token_at", "completed_at"):
+            if moment := getattr(call, name):
+                setattr(call, name, timestamps.from_datetime(datetime.fromisoformat(moment) - shift))
+    with database.transaction():
+        Ledger(database, gateway.prices.pricer).replace(calls)
+    cap_store.recount(database)
+
+
+def _context(topic: script.Topic) -> list[dict[str, str]]:
+    return [{"id": topic.source, "text": topic.passage}]
+
+
+def _request(dice: random.Random) -> dict[str, Any]:
+    topic = dice.choice(script.TOPICS)
+    [model] = dice.choices(list(script.MODELS), [share for share, _, _ in script.MODELS.values()])
+    return {
+        "model": model,
+        "messages": [
+            {"role": "system", "content": f"Answer for {topic.team}."},
+            {"role": "user", "content": topic.question},
+        ],
+        "stream": dice.random() < 0.7,
+        "user": f"customer-{int(dice.paretovariate(1)) % 30}",
+        "tallygate": {"context": _context(topic), "tags": {"team": topic.team}},
+    }

@@ -1,0 +1,22 @@
+import re
+
+from tests.support.process import run
+
+
+def test_the_demo_needs_nothing_says_that_it_is_scripted_and_leaves_nothing(launch, tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    demo = launch(env={"TMPDIR": str(scratch), "TIKTOKEN_CACHE_DIR": str(tmp_path)}, serve="later")
+    with (tmp_path / "out").open("w") as out:
+        demo.start("demo", stdout=out)
+    shown = (tmp_path / "out").read_text()
+    assert shown.count("(scripted provider and verdicts)") == 3 and "gpt-4o-mini" in shown and "corrected" in shown
+    for page in set(re.findall(r'href="(/ui[a-z/]*)"', demo.http.get("/ui").text)):
+        reply = demo.http.get(page)
+        assert reply.status_code == 200 and "are scripted" in reply.text
+    demo.stop()
+    assert (demo.process.returncode, list(scratch.iterdir())) == (0, [])
+
+
+def test_help_names_every_command(tmp_path):
+    assert {"serve", "demo", "ui", "eval", "keys"} <= set(run("--help", cwd=tmp_path).stdout.split())
