@@ -1,0 +1,9 @@
+"""The pages at /ui. `Dashboard` is all that is public.
+
+`front` and `renderer` run in the proxy and are light. All else runs in the process that `worker` is: `site` routes to
+`pages`, which fill the templates with `tables` and `charts`.
+"""
+
+from tallygate.dashboard.front import Dashboard
+
+__all__ = ["Dashboard"]

@@ -1,0 +1,86 @@
+"""The dashboard's side of HTTP: guards, headers and static files. Pages are drawn elsewhere."""
+
+import asyncio
+from functools import cache
+from pathlib import Path
+
+from aiohttp import web
+
+from tallygate.config import Config
+from tallygate.dashboard.messages import Ask, Reply, plain
+from tallygate.dashboard.renderer import Renderer
+
+_LARGEST_FORM = 4096
+_FORM_SECONDS = 10
+_STATIC = {
+    "/ui/static/style.css": "text/css; charset=utf-8",
+    "/ui/static/keys.js": "text/javascript; charset=utf-8",
+    "/ui/static/icon.svg": "image/svg+xml",
+}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+    # With no-referrer, browsers would send our own forms with `Origin: null`.
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Dashboard:
+    """Answers requests whose path begins with /ui. `banner` is a sentence to show on every page."""
+
+    def __init__(self, config: Config, banner: str | None = None) -> None:
+        self._renderer = Renderer(config, banner)
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        reply = await self._reply(request)
+        return web.Response(status=reply.status, body=reply.body, headers=_HEADERS | reply.headers)
+
+    async def close(self) -> None:
+        await self._renderer.close()
+
+    async def _reply(self, request: web.BaseRequest) -> Reply:
+        path, query = request.path.rstrip("/"), request.rel_url.raw_query_string
+        if request.method in ("GET", "HEAD"):
+            return _static(path) if path in _STATIC else await self._renderer.ask(Ask(path, query))
+        if request.method != "POST" or path != "/ui/review":
+            allowed = "GET, HEAD, POST" if path == "/ui/review" else "GET, HEAD"
+            refusal = plain(405, f"This page takes only {allowed}.")
+            return refusal._replace(headers=refusal.headers | {"Allow": allowed})
+        if _is_from_another_site(request):
+            return plain(403, "Labels can be posted only from the dashboard's own review page.")
+        try:
+            form = await _small_body(request)
+        except (TimeoutError, ConnectionError, web.RequestPayloadError):
+            return plain(400, "The form did not arrive whole.")
+        if form is None:
+            return plain(413, f"A label's form is at most {_LARGEST_FORM} bytes.")
+        return await self._renderer.ask(Ask(path, query, form))
+
+
+def _is_from_another_site(request: web.BaseRequest) -> bool:
+    """A browser sends at least one of these headers with a POST, and no page can forge them."""
+    if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
+        return True
+    origin = request.headers.get("Origin")
+    return origin is not None and origin.lower() not in (f"{s}://{request.host.lower()}" for s in ("http", "https"))
+
+
+async def _small_body(request: web.BaseRequest) -> bytes | None:
+    body = b""
+    async with asyncio.timeout(_FORM_SECONDS):
+        while len(body) <= _LARGEST_FORM and (chunk := await request.content.read(_LARGEST_FORM)):
+            body += chunk
+    return body if len(body) <= _LARGEST_FORM else None
+
+
+@cache
+def _static(path: str) -> Reply:
+    file = Path(__file__).parent / path.removeprefix("/ui/")
+    return Reply(200, {"Content-Type": _STATIC[path], "Cache-Control": "private, max-age=300"}, file.read_bytes())

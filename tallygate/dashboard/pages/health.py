@@ -1,0 +1,95 @@
+"""The overview's lower panels: latency, errors and caps."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tallygate.accounting import figures, latency_report, rollups
+from tallygate.accounting.cost_report import Record
+from tallygate.accounting.selection import Selection
+from tallygate.dashboard import scope
+from tallygate.dashboard.scope import Scope
+from tallygate.dashboard.tables import Cell, Column, Table
+from tallygate.dashboard.visit import Visit
+from tallygate.evaluators.statistics import wilson
+
+_LATENCY_SAMPLE = 20_000
+_RARE_SHARE = 0.02
+_ERROR_FIELDS = ("model", "sent_calls", "failed_calls", "error_rate", "ci_low", "ci_high", "rejected_calls")
+_CAP_FIELDS = ("cap", "who", "spent", "held", "amount", "currency", "share", "warn_at")
+
+
+def panels(visit: Visit, selection: Selection, by_model: Sequence[Record], counts: Mapping[str, int]) -> dict[str, Any]:
+    shown, most_calls = _latency_scope(visit, selection, counts["calls"])
+    report = latency_report.latency_report(visit.database, shown.selection, ["model"], most_calls)
+    return {
+        "latency": _latency(visit, report.rows),
+        "latency_total": report.totals[0] if report.totals else None,
+        "latency_scope": shown,
+        "errors": _errors(visit, by_model),
+        "error_total": _error_record(counts),
+        "caps": Table("caps", _CAP_FIELDS, []),
+    }
+
+
+def _latency_scope(visit: Visit, selection: Selection, matching: int) -> tuple[Scope, int]:
+    """A filter spares no reading, so the sample is thinned by all the period's calls, not by those that match."""
+    if not selection.filters or visit.address.get("whole"):
+        return Scope(selection), _LATENCY_SAMPLE
+    every = sum(sums["calls"] for sums in rollups.sums(visit.database, replace(selection, filters={}), []).values())
+    if every > 2 * scope.MOST_CALLS and matching >= every * _RARE_SHARE:
+        return Scope(selection), _LATENCY_SAMPLE * matching // every
+    return scope.for_calls(visit, selection), _LATENCY_SAMPLE
+
+
+def _latency(visit: Visit, rows: Sequence[Record]) -> Table:
+    def time(field: str) -> Callable[[Record], str]:
+        return lambda row: figures.milliseconds(row[field])
+
+    def count(field: str) -> Callable[[Record], str]:
+        return lambda row: f"{row[field]:,}"
+
+    columns = [Column("Model", lambda row: Cell(row["model"], visit.address.narrowed("model", row["model"])), "name")]
+    for name, words in (("ttft", "First token"), ("duration", "Total")):
+        columns += [
+            Column(f"{words} p50", time(f"{name}_p50_ms")),
+            Column("p95", time(f"{name}_p95_ms")),
+            Column("p99", time(f"{name}_p99_ms"), is_minor=True),
+            Column("n", count(f"{name}_n"), is_minor=True),
+        ]
+    busiest = sorted(rows, key=lambda row: -row["calls"])
+    return Table("latency", ("model", *latency_report.FIELDS), busiest, columns, 10)
+
+
+def _error_record(counts: Mapping[str, int]) -> Record:
+    sent, failed = counts["calls"] - counts["rejected_calls"], counts["failed_calls"]
+    rate = wilson(failed / sent, sent) if sent else (None, None, None)
+    return dict(zip(_ERROR_FIELDS[1:], (sent, failed, *rate, counts["rejected_calls"]), strict=True))
+
+
+def _errors(visit: Visit, by_model: Sequence[Record]) -> Table:
+    counts: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for row in by_model:
+        counts[row["model"]].update({name: row[name] for name in ("calls", "failed_calls", "rejected_calls")})
+    records = [
+        {"model": model} | _error_record(each)
+        for model, each in counts.items()
+        if each["failed_calls"] or each["rejected_calls"]
+    ]
+
+    def failed(row: Record) -> Cell:
+        link = visit.address.narrowed("model", row["model"], "/ui/calls", only="errors")
+        return Cell(f"{row['failed_calls']:,}", link if row["failed_calls"] else None, f"of {row['sent_calls']:,}")
+
+    def rate(row: Record) -> Cell:
+        interval = f"{figures.share(row['ci_low'])}–{figures.share(row['ci_high'])}" if row["sent_calls"] else None
+        return Cell(figures.share(row["error_rate"]), note=interval)
+
+    columns = [
+        Column("Model", lambda row: row["model"] or "(none)", "name"),
+        Column("Failed", failed),
+        Column("Rate (95%)", rate),
+        Column("Refused", lambda row: f"{row['rejected_calls']:,}", is_minor=True),
+    ]
+    return Table("errors", _ERROR_FIELDS, sorted(records, key=lambda row: -row["failed_calls"]), columns, 8)

@@ -1,0 +1,135 @@
+"""Quality: pass rates over time, cost against quality, and the latest failures."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from decimal import Decimal
+
+import msgspec
+
+from tallygate.accounting import figures, money
+from tallygate.accounting.call_store import CallStore
+from tallygate.accounting.cost_report import Record, cost_report
+from tallygate.accounting.selection import Selection
+from tallygate.dashboard import charts, scope
+from tallygate.dashboard.slots import Slots, slots_of
+from tallygate.dashboard.tables import Cell, Column, Table, rate_cell
+from tallygate.dashboard.visit import Page, Visit
+from tallygate.evaluators.quality_report import FIELDS, quality_report
+from tallygate.evaluators.score_store import ScoreStore
+from tallygate.evaluators.statistics import Estimate
+
+_MOST_MODELS = 12
+_MOST_FAILURES = 10
+_COST_FIELDS = ("cost_per_1000", "currency", "estimated_calls", "unpriced_calls")
+
+
+def page(visit: Visit) -> Page:
+    shown = scope.for_scores(visit, visit.selection)
+    slots = slots_of(visit, shown.selection)
+    report = quality_report(visit.database, shown.selection, [slots.unit])
+    rated = sorted((total for total in report.totals if total["n"]), key=lambda total: total["judge_model"] is None)
+    choices = {_name(total, report.totals): total for total in rated}
+    chosen = name if (name := visit.address.get("evaluator")) in choices else next(iter(choices), None)
+    costs = scope.for_sums(visit, shown.selection, ["model"])
+    models = _models(visit, shown.selection, costs.selection, choices[chosen]) if chosen else []
+    values = {
+        "scope": shown,
+        "cards": [
+            total | {"name": _name(total, report.totals), "chart": _chart(slots, report.rows, total)}
+            for total in report.totals
+        ],
+        "rates": Table("rates", (slots.unit, *FIELDS), report.rows),
+        "choices": list(choices),
+        "chosen": chosen,
+        "costs_scope": costs,
+        "models": _model_table(visit, models),
+        "scatters": _scatters(models[:_MOST_MODELS]),
+        "failures": _failures(visit, shown.selection, report.totals),
+    }
+    return Page("quality.html", values)
+
+
+def _name(total: Record, totals: Sequence[Record]) -> str:
+    has_versions = sum(other["evaluator"] == total["evaluator"] for other in totals) > 1
+    return f"{total['evaluator']} {total['evaluator_version']}" if has_versions else str(total["evaluator"])
+
+
+def _rows_of(total: Record, rows: Sequence[Record]) -> list[Record]:
+    return [row for row in rows if row["n"] and all(row[k] == total[k] for k in ("evaluator", "evaluator_version"))]
+
+
+def _rate(row: Record) -> tuple[Estimate, int]:
+    return Estimate(row["pass_rate"], row["ci_low"], row["ci_high"]), row["n"]
+
+
+def _chart(slots: Slots, rows: Sequence[Record], total: Record) -> charts.Chart:
+    return charts.rates_over_time(slots, {row[slots.unit]: _rate(row) for row in _rows_of(total, rows)})
+
+
+def _models(visit: Visit, judged: Selection, costed: Selection, total: Record) -> list[Record]:
+    """A row for each model and currency. The judges' own calls are no part of a model's cost."""
+    costs = defaultdict(list)
+    for row in cost_report(visit.database, replace(costed, filters={"kind": ["app"]} | costed.filters), ["model"]).rows:
+        answers = row["calls"] - row["failed_calls"] - row["rejected_calls"] - row["unpriced_calls"]
+        if row["cost"] is not None and answers > 0:
+            row["cost_per_1000"] = money.rounded(Decimal(row["cost"]) * 1000 / answers)
+            costs[row["model"]].append({name: row[name] for name in _COST_FIELDS})
+    rows = _rows_of(total, quality_report(visit.database, judged, ["model"]).rows)
+    return [
+        row | cost | {"mark": str(number)}
+        for number, row in enumerate(sorted(rows, key=lambda row: -row["n"]), 1)
+        for cost in costs[row["model"]] or [dict.fromkeys(_COST_FIELDS)]
+    ]
+
+
+def _scatters(models: Sequence[Record]) -> list[charts.Chart]:
+    """One for each currency. A free model is free in all of them."""
+    priced = [row for row in models if row["cost_per_1000"] is not None]
+    return [
+        charts.cost_against_rate(
+            [
+                (row["mark"], row["model"] or "(none)", Decimal(row["cost_per_1000"]), *_rate(row))
+                for row in priced
+                if row["currency"] in (currency, None)
+            ],
+            currency,
+        )
+        for currency in sorted({row["currency"] for row in priced} - {None})
+    ]
+
+
+def _model_table(visit: Visit, models: Sequence[Record]) -> Table:
+    def name(row: Record) -> Cell:
+        return Cell(row["model"] or "(none)", visit.address.narrowed("model", row["model"]))
+
+    columns = [
+        Column("#", lambda row: row["mark"], "word"),
+        Column("Model", name, "name"),
+        Column("Per 1,000 answers", lambda row: figures.cost_of(row | {"cost": row["cost_per_1000"]})),
+        Column("Pass rate (95%)", rate_cell),
+        Column("n", lambda row: f"{row['n']:,}"),
+        Column("Corrected (95%)", lambda row: rate_cell(row, "corrected_"), is_minor=True),
+        Column("Labels", lambda row: f"{row['labels']:,}", is_minor=True),
+    ]
+    return Table("models", ("model", *FIELDS, *_COST_FIELDS), models, columns, _MOST_MODELS)
+
+
+def _failures(visit: Visit, selection: Selection, totals: Sequence[Record]) -> Table:
+    # Asking for more than there are would read every score in search of them.
+    most = min(_MOST_FAILURES, sum(total["failed"] + total["forced_not_passed"] for total in totals))
+    calls, records = CallStore(visit.database), []
+    for score in list(ScoreStore(visit.database).newest(selection, most, "fail")) if most else ():
+        if call := calls.get(score.call_id):
+            records.append(msgspec.structs.asdict(score) | {"model": call.model, "started_at": call.started_at})
+
+    def time(row: Record) -> Cell:
+        return Cell(visit.clock(row["started_at"], "%b %d %H:%M"), visit.address.to(f"/ui/calls/{row['call_id']}"))
+
+    columns = [
+        Column("Call", time, "word"),
+        Column("Evaluator", lambda row: row["evaluator"], "name", is_minor=True),
+        Column("Model", lambda row: row["model"] or "", "name", is_minor=True),
+        Column("Why", lambda row: row["feedback"] or "The judge gave no reason.", "prose"),
+    ]
+    return Table("failures", ("call_id", "started_at", "model", "evaluator", "score", "feedback"), records, columns)

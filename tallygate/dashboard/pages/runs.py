@@ -1,0 +1,122 @@
+"""Evaluation runs: the list, one run's gate, and two side by side."""
+
+from collections.abc import Sequence
+
+from tallygate.accounting import figures
+from tallygate.accounting.cost_report import Record
+from tallygate.accounting.errors import UserError
+from tallygate.dashboard.tables import Cell, Column, Table, badge, rate_cell
+from tallygate.dashboard.visit import NotFound, Page, Visit
+from tallygate.evaluators.runs import wording
+from tallygate.evaluators.runs.comparison import compare_runs
+from tallygate.evaluators.runs.gate import by_case
+from tallygate.evaluators.runs.records import Attempt
+from tallygate.evaluators.runs.run_store import Run, RunStore
+
+_MOST_RUNS = 200
+_MOST_CASES = 200
+_WORST_FIRST = ("fail", "unscored", "pass")
+_SIDES = ("baseline", "candidate")
+_RUN_FIELDS = (
+    *("run_id", "started_at", "dataset", "dataset_version", "dataset_size", "model", "target", "judge", "status"),
+    *("threshold", "passed", "failed", "unscored", "pass_rate", "ci_low", "ci_high", "costs", "unpriced_calls"),
+)
+_CASE_FIELDS = ("case", "repeat", "verdict", "why", "answer", "cost", "currency", "latency_ms", "call_id")
+
+
+def listing(visit: Visit) -> Page:
+    def name(run: Record) -> Cell:
+        return Cell(run["run_id"], visit.address.to(f"/ui/runs/{run['run_id']}"), visit.clock(run["started_at"]))
+
+    columns = [
+        Column("Run", name, "name"),
+        Column("Dataset", lambda run: run["dataset"], "name", is_minor=True),
+        Column("Answers by", _author, "name", is_minor=True),
+        Column("Gate", lambda run: badge(run["status"]), "word"),
+        Column("Pass rate (95%)", rate_cell),
+        Column("n", lambda run: f"{run['dataset_size']:,}"),
+        Column("Cost", lambda run: wording.cost_of(run) if "costs" in run else figures.UNKNOWN, is_minor=True),
+    ]
+    runs = [run.summary for run in RunStore(visit.database).newest(_MOST_RUNS)]
+    rated = {run["run_id"]: f"{_author(run)} · {run['run_id']}" for run in runs if run.get("pass_rate") is not None}
+    return Page("runs.html", {"runs": Table("runs", _RUN_FIELDS, runs, columns), "rated": rated})
+
+
+def one(visit: Visit, run_id: str) -> Page:
+    store = RunStore(visit.database)
+    run = _run(store, run_id)
+    attempts = sorted(store.attempts(run.id), key=lambda attempt: _WORST_FIRST.index(attempt.verdict))
+
+    def case(row: Record) -> Cell:
+        link = row["call_id"] and visit.address.to(f"/ui/calls/{row['call_id']}")
+        return Cell(row["case"], link, f"try {row['repeat']}" if run.setup.repeat > 1 else None)
+
+    columns = [
+        Column("Case", case, "name"),
+        Column("Verdict", lambda row: badge(row["verdict"]), "word"),
+        Column("Why", lambda row: row["why"], "prose"),
+        Column("Answer", lambda row: row["answer"] or "", "prose", is_minor=True),
+    ]
+    values = {
+        "run": run.summary,
+        "facts": wording.run_facts(run.report) if run.report else [],
+        "cases": Table("cases", _CASE_FIELDS, [_case_record(attempt) for attempt in attempts], columns, _MOST_CASES),
+    }
+    return Page("run.html", values)
+
+
+def side_by_side(visit: Visit) -> Page:
+    store, ids = RunStore(visit.database), [visit.address.get(side) for side in _SIDES]
+    if not all(ids):
+        raise UserError("choose a baseline and a candidate on the Runs page")
+    baseline, candidate = (_run(store, run_id or "") for run_id in ids)
+    # Unlike runs are compared on the cases that they share, under a warning.
+    compared = compare_runs(store, baseline, candidate, force=True)
+    values = {
+        "sides": {"Baseline": baseline.summary, "Candidate": candidate.summary},
+        "author": _author,
+        "compared": compared,
+        "facts": [fact for fact in wording.comparison_facts(compared) if fact[0] != "warning"],
+        "changes": _changes(compared, store.attempts(baseline.id), store.attempts(candidate.id)),
+    }
+    return Page("compare.html", values)
+
+
+def _run(store: RunStore, run_id: str) -> Run:
+    try:
+        return store.get(run_id)
+    except UserError as error:
+        raise NotFound(str(error)) from error
+
+
+def _author(run: Record) -> str:
+    return str(run["model"] or run["target"] or "the dataset itself")
+
+
+def _case_record(attempt: Attempt) -> Record:
+    verdict = "blocked" if attempt.unfinished == "blocked" and attempt.verdict != "fail" else attempt.verdict
+    return attempt.as_record() | {"verdict": verdict, "why": "" if verdict == "pass" else attempt.why}
+
+
+def _changes(compared: Record, baseline: Sequence[Attempt], candidate: Sequence[Attempt]) -> Table:
+    tries = dict(zip(_SIDES, map(by_case, (baseline, candidate)), strict=True))
+    records = []
+    for change in ("regressed", "improved"):
+        for case in compared[change]:
+            record = {"case": case, "change": change}
+            for side in _SIDES:
+                worst = _case_record(min(tries[side][case], key=lambda attempt: _WORST_FIRST.index(attempt.verdict)))
+                record |= {f"{side}_{name}": worst[name] for name in ("verdict", "answer", "why")}
+            records.append(record)
+
+    def answer(row: Record, side: str) -> Cell:
+        return Cell(row[f"{side}_answer"] or "(no text)", note=row[f"{side}_why"] or None)
+
+    columns = [
+        Column("Case", lambda row: row["case"], "name"),
+        Column("Change", lambda row: badge(row["change"]), "word"),
+        Column("Baseline", lambda row: answer(row, "baseline"), "prose"),
+        Column("Candidate", lambda row: answer(row, "candidate"), "prose"),
+    ]
+    fields = ("case", "change", *(f"{side}_{name}" for side in _SIDES for name in ("verdict", "answer", "why")))
+    return Table("changes", fields, records, columns, _MOST_CASES)

@@ -1,0 +1,42 @@
+"""Keeps a page quick: where no roll-up can answer, it reads only the newest stretch of the period, and says so."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import NamedTuple
+
+from tallygate.accounting import rollups
+from tallygate.accounting.call_search import CallSearch
+from tallygate.accounting.selection import Selection
+from tallygate.dashboard.visit import Visit
+from tallygate.evaluators.score_search import ScoreSearch
+
+MOST_CALLS = 30_000
+MOST_SCORES = 50_000
+
+
+class Scope(NamedTuple):
+    selection: Selection
+    cut_at: datetime | None = None
+    """Where it starts, if that is later than was asked."""
+
+
+def for_sums(visit: Visit, selection: Selection, by: Sequence[str]) -> Scope:
+    return Scope(selection) if rollups.can_answer(by, selection) else for_calls(visit, selection)
+
+
+def for_calls(visit: Visit, selection: Selection) -> Scope:
+    return _cut(visit, selection, CallSearch(visit.database).reach(selection, MOST_CALLS))
+
+
+def for_scores(visit: Visit, selection: Selection) -> Scope:
+    return _cut(visit, selection, ScoreSearch(visit.database).reach(selection, MOST_SCORES))
+
+
+def _cut(visit: Visit, selection: Selection, start: datetime | None) -> Scope:
+    if start is None or visit.address.get("whole"):
+        return Scope(selection)
+    start = start.replace(second=0, microsecond=0)
+    if selection.since and start <= selection.since:
+        return Scope(selection)
+    return Scope(replace(selection, since=start), start)

@@ -1,0 +1,58 @@
+"""A table is records: shown through its columns, and exported exactly as CSV."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tallygate.accounting import figures
+from tallygate.accounting.cost_report import Record
+
+
+class Cell(NamedTuple):
+    text: str
+    link: str | None = None
+    note: str | None = None
+    badge: str | None = None
+    """The verdict or outcome whose mark it wears."""
+    bar: float | None = None
+
+
+class Column(NamedTuple):
+    heading: str
+    show: Callable[[Record], str | Cell]
+    style: Literal["name", "prose", "word", "number"] = "number"
+    is_minor: bool = False
+    """Left out on a phone."""
+
+
+@dataclass
+class Table:
+    name: str
+    fields: Sequence[str]
+    records: Sequence[Record]
+    columns: Sequence[Column] = ()
+    most_shown: int | None = None
+
+    @property
+    def rows(self) -> list[list[tuple[Column, Cell]]]:
+        return [
+            [(column, _cell(column.show(record))) for column in self.columns]
+            for record in self.records[: self.most_shown]
+        ]
+
+    @property
+    def left_out(self) -> int:
+        return len(self.records) - len(self.records[: self.most_shown])
+
+
+def badge(word: str) -> Cell:
+    return Cell(word.replace("_", " "), badge=word)
+
+
+def rate_cell(record: Record, prefix: str = "") -> Cell:
+    value, low, high = (record.get(prefix + name) for name in ("pass_rate", "ci_low", "ci_high"))
+    return Cell(figures.share(value), note=None if value is None else f"{low:.0%}–{high:.0%}")
+
+
+def _cell(shown: str | Cell) -> Cell:
+    return Cell(shown) if isinstance(shown, str) else shown

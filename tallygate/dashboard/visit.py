@@ -1,0 +1,75 @@
+"""One view of one page: the books, and the calls that its URL selects."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tallygate.accounting.call_search import CallSearch
+from tallygate.accounting.database import Database
+from tallygate.accounting.errors import UserError
+from tallygate.accounting.selection import Selection
+from tallygate.accounting.selection_text import parse_selection
+from tallygate.config import Config
+from tallygate.dashboard.address import Address
+
+PERIODS = {"today": "Today", "7d": "7 days", "30d": "30 days", "90d": "90 days", "all": "All"}
+_DAYS = {"today": 1, "7d": 7, "30d": 30, "90d": 90}
+_MOST_FILTERS = 30
+_YEARS = range(1970, 3000)
+
+
+class NotFound(UserError):
+    pass
+
+
+class Page(NamedTuple):
+    template: str
+    values: dict[str, Any]
+    """Each `Table` among them can be had as CSV."""
+
+
+@dataclass
+class Visit:
+    config: Config
+    database: Database
+    address: Address
+
+    @cached_property
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    @cached_property
+    def period(self) -> str | None:
+        """None if the URL gives its own times."""
+        if self.address.get("since") or self.address.get("until"):
+            return None
+        if (period := self.address.get("period") or "30d") not in PERIODS:
+            raise UserError(f"there is no period {period!r}; use {', '.join(PERIODS)}, or give since and until")
+        return period
+
+    @cached_property
+    def selection(self) -> Selection:
+        get, filters = self.address.get, self.address.every("where")
+        if len(filters) > _MOST_FILTERS:
+            raise UserError(f"a page takes at most {_MOST_FILTERS} filters")
+        selection = parse_selection(get("since"), get("until"), get("tz"), filters)
+        if any(moment and moment.year not in _YEARS for moment in (selection.since, selection.until)):
+            raise UserError(f"a time must be in the years {_YEARS[0]} to {_YEARS[-1]}")
+        if self.period is None or self.period == "all":
+            return selection
+        # Whole days, which the roll-ups answer at once.
+        midnight = self.now.astimezone(selection.zone).replace(hour=0, minute=0, second=0, microsecond=0)
+        return replace(selection, since=(midnight - timedelta(_DAYS[self.period] - 1)).astimezone(UTC))
+
+    @cached_property
+    def first_call_at(self) -> datetime | None:
+        return CallSearch(self.database).first_time()
+
+    @cached_property
+    def tag_dimensions(self) -> list[str]:
+        return [f"tag:{name}" for name in CallSearch(self.database).recent_tag_names()[:20]]
+
+    def clock(self, moment: datetime | str, form: str = "%Y-%m-%d %H:%M") -> str:
+        moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+        return moment.astimezone(self.selection.zone).strftime(form)
