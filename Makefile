@@ -2,10 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-slow test-postgres test-real lint bench fuzz
+.PHONY: run demo test test-slow test-postgres test-real lint docs bench fuzz
 
 run: $(VENV)/.run
 	$(BIN)/tallygate serve $(ARGS)
+
+demo: $(VENV)/.run
+	$(BIN)/tallygate demo $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -rfEs -n 4 --dist loadfile $(ARGS)
@@ -24,6 +27,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/python -m tests.support.references
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -9,6 +9,8 @@ import sys
 import tempfile
 import threading
 import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -31,6 +33,15 @@ class Upstream(BaseHTTPRequestHandler):
         self.wfile.write(b'{"choices": [], "usage": {"prompt_tokens": 1200, "completion_tokens": 300}}')
 
 
+@contextmanager
+def suppress_missing_extras() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in ("psycopg", "pytest", "torch", "transformers", "huggingface_hub"):
+            raise
+
+
 def check_files() -> None:
     assert CHECKOUT not in INSTALLED.parents
     for folder, _, names in os.walk(CHECKOUT / "tallygate", followlinks=True):
@@ -38,9 +49,10 @@ def check_files() -> None:
             relative = Path(folder, name).relative_to(CHECKOUT / "tallygate")
             assert (INSTALLED / relative).exists(), f"{relative} is not installed; list it in pyproject.toml"
             if name.endswith(".py") and name != "__main__.py":
-                importlib.import_module(
-                    ".".join(("tallygate", *relative.with_suffix("").parts)).removesuffix(".__init__")
-                )
+                with suppress_missing_extras():
+                    importlib.import_module(
+                        ".".join(("tallygate", *relative.with_suffix("").parts)).removesuffix(".__init__")
+                    )
 
 
 def check_a_call_is_metered(folder: str) -> None:

@@ -20,3 +20,7 @@ print(get("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.sa
         rm "$cache/f16.gguf"
     fi
 fi
+
+# The local judge. This version of torch has a build for the CPU alone.
+.venv/bin/pip install -q 'torch==2.13.0'
+.venv/bin/pip install -q -e '.[local]'

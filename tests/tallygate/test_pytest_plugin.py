@@ -21,8 +21,8 @@ def test_async(assert_verdict):
 """
 
 
-def pytest_in(project, *options):
-    (project.folder / "test_answers.py").write_text(TESTS)
+def pytest_in(project, *options, tests=TESTS):
+    (project.folder / "test_answers.py").write_text(tests)
     command = [
         sys.executable,
         "-m",
