@@ -1,6 +1,5 @@
 """Finds a model's files, downloading them if need be, and loads it. No code of the model's own is ever run."""
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -53,8 +52,6 @@ def _may_pass(error: BaseException) -> bool:
 
 
 def _read(folder: Path) -> Model:
-    # Threads that spin while they wait would take the CPU that the proxy needs.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     import transformers
 
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)

@@ -5,54 +5,79 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tallygate.evaluators.local.claims import claims
+from tallygate.evaluators.local.claims import Claim, claims
 from tallygate.evaluators.local.languages import CannotRead, Language, language
 from tallygate.evaluators.local.models import Model
-from tallygate.evaluators.local.passages import Passages, pieces
+from tallygate.evaluators.local.passages import Passages, length, pieces
 
 
-class Voter(NamedTuple):
+class Reader(NamedTuple):
     model: str
-    # Of evidence, for each claim.
+    # How much evidence it gets for each claim.
     words: int = 300
-    # The log-odds at which it is undecided.
-    threshold: float = 0
 
 
-_FLAN = "google/flan-t5-large"
-_ENGLISH = (Voter(_FLAN),)
-_MULTILINGUAL = (Voter("MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"),)
+# The large model reads closely and the base model widely. Their log-odds are averaged, with no fitted weights.
+_ENGLISH = (
+    Reader("MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli", 130),
+    Reader("MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"),
+)
+_ENGLISH_RELEVANCE = (Reader("google/flan-t5-base"),)
+_MULTILINGUAL = (Reader("MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"),)
+_MOST_CLAIMS = 32
+_LEAST_EVIDENCE = 80
+_QUESTION_WORDS = 100
+_ANSWER_WORDS = 250
+_ANSWER_PARTS = 4
 
 
 class Method:
     def __init__(self, model: str, load: Callable[[str], Model]) -> None:
-        self._chosen = None if model == "default" else (Voter(model),)
+        self._chosen = None if model == "default" else (Reader(model),)
         self._load = functools.cache(load)
 
     def support(self, documents: Sequence[str], answer: str, question: str) -> list[tuple[str, float]]:
         passages = Passages(documents)
-        voters = self._voters(answer, passages.about(answer, 300))
+        evidence = passages.about(answer, 300)
+        if not evidence or not length(answer):
+            return [(answer, 0.0)]
+        readers = self._readers(_ENGLISH, answer, evidence)
         scores: dict[str, float] = {}
-        for claim in claims(answer, question):
-            votes = [
-                self._load(voter.model).supports(passages.about(claim.statement, voter.words), claim.statement)
-                - voter.threshold
-                for voter in voters
-            ]
-            scores[claim.sentence] = min(scores.get(claim.sentence, 1), _probability(sum(votes) / len(votes)))
+        for sentence, statement in _most_doubtful(claims(answer, question), passages):
+            votes = [self._vote(reader, passages, statement) for reader in readers]
+            scores[sentence] = min(scores.get(sentence, 1.0), _probability(sum(votes) / len(votes)))
         return list(scores.items())
 
     def relevance(self, question: str, answer: str) -> float:
-        model = self._load(self._voters(answer, question)[0].model)
-        return _probability(model.addresses(next(pieces(question, 150)), next(pieces(answer, 300))))
+        if not length(answer):
+            return 0.0
+        [reader] = self._readers(_ENGLISH_RELEVANCE, answer, question)
+        # A long message has its question at the start or at the end.
+        parts = list(pieces(question, _QUESTION_WORDS // 2))
+        asked = question if len(parts) <= 2 else f"{parts[0]} ... {parts[-1]}"
+        read = list(pieces(answer, _ANSWER_WORDS))[:_ANSWER_PARTS]
+        return _probability(max(self._load(reader.model).addresses(asked, part) for part in read))
 
-    def _voters(self, *texts: str) -> Sequence[Voter]:
+    def _vote(self, reader: Reader, passages: Passages, statement: str) -> float:
+        model, words = self._load(reader.model), reader.words
+        # Dropping the least useful lines beats letting the window cut off the last ones.
+        while not model.fits(evidence := passages.about(statement, words), statement) and words > _LEAST_EVIDENCE:
+            words = max(_LEAST_EVIDENCE, words * 4 // 5)
+        return model.supports(evidence, statement)
+
+    def _readers(self, english: Sequence[Reader], *texts: str) -> Sequence[Reader]:
         needed = {language(text) for text in texts}
-        voters = self._chosen or (_ENGLISH if needed == {Language.ENGLISH} else _MULTILINGUAL)
-        for voter in voters:
-            if unknown := needed - self._load(voter.model).languages:
-                raise CannotRead(f"{voter.model} cannot read {min(unknown)}")
-        return voters
+        readers = self._chosen or (english if needed == {Language.ENGLISH} else _MULTILINGUAL)
+        for reader in readers:
+            if unknown := needed - self._load(reader.model).languages:
+                raise CannotRead(f"{reader.model} cannot read {min(unknown)}")
+        return readers
+
+
+def _most_doubtful(found: list[Claim], passages: Passages) -> list[Claim]:
+    """Bounds the time that a very long answer takes. The order is kept."""
+    kept = set(sorted(found, key=lambda claim: passages.coverage(claim.statement))[:_MOST_CLAIMS])
+    return [claim for claim in found if claim in kept]
 
 
 def _probability(log_odds: float) -> float:

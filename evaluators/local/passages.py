@@ -5,6 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from tallygate.evaluators.text import HAN, sentences
@@ -28,12 +29,12 @@ def pieces(text: str, most: int) -> Iterator[str]:
     starts = [word.start() for word in _WORD.finditer(text)]
     step = math.ceil(len(starts) / math.ceil(len(starts) / most)) if starts else 1
     cuts = [0, *starts[step::step], len(text)]
-    return (text[start:end].strip() for start, end in zip(cuts, cuts[1:], strict=False))
+    return (text[start:end].strip() for start, end in pairwise(cuts))
 
 
 def _terms(text: str) -> set[str]:
     words = [word[:_STEM] for word in _WORD.findall(text.lower())]
-    pairs = (first + second for first, second in zip(words, words[1:], strict=False) if HAN.match(first))
+    pairs = (first + second for first, second in pairwise(words) if HAN.match(first))
     return {*words, *pairs}
 
 
@@ -75,6 +76,11 @@ class Passages:
                 term: weight * _REPEAT if best in self._holders[term] else weight for term, weight in weights.items()
             }
         return " ".join(self._lines[place].text for place in sorted(chosen))
+
+    def coverage(self, claim: str) -> float:
+        """The share of the claim's words that the documents have anywhere."""
+        terms = _terms(claim)
+        return sum(term in self._holders for term in terms) / max(1, len(terms))
 
     def _candidates(self, weights: dict[str, float]) -> list[int]:
         overlap = [0.0] * len(self._lines)
