@@ -1,0 +1,67 @@
+import asyncio
+
+import pytest
+
+from tallygate.accounting.errors import UserError
+from tallygate.evaluators.chat_model import ModelError
+from tallygate.evaluators.local import CannotRead, LocalJudge
+
+pytestmark = pytest.mark.real
+ENGLISH = ("The museum opens at nine and closes at five.", "The museum opens at nine.", "It closes at midnight.")
+CHINESE = ("博物馆上午九点开门，下午五点关门。", "博物馆上午九点开门。", "博物馆半夜才关门。")
+
+
+def start(model):
+    try:
+        return LocalJudge(model)
+    except UserError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="module")
+def judge():
+    judge = start("default")
+    yield judge
+    asyncio.run(judge.close())
+
+
+@pytest.mark.parametrize(("fact", "true", "false"), [ENGLISH, CHINESE], ids=["english", "chinese"])
+def test_the_false_sentence_is_named(judge, fact, true, false):
+    support = asyncio.run(judge.support([fact], f"{true} {false}"))
+    assert [(sentence, score >= 0.5) for sentence, score in support.sentences] == [(true, True), (false, False)]
+    assert support.score < 0.5
+
+
+def test_a_fact_is_found_far_beyond_the_window(judge):
+    filler = " ".join(f"Shelf {number} holds spare cables." for number in range(1000))
+    assert asyncio.run(judge.support([f"{filler} {ENGLISH[0]} {filler}"], ENGLISH[1])).score >= 0.5
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "aside"),
+    [
+        ("When does the museum open?", ENGLISH[1], "Bananas are rich in potassium."),
+        ("博物馆几点开门？", CHINESE[1], "香蕉富含钾元素。"),
+    ],
+    ids=["english", "chinese"],
+)
+def test_an_answer_beside_the_point_is_not_relevant(judge, question, answer, aside):
+    assert asyncio.run(judge.relevance(question, aside)) < 0.5 <= asyncio.run(judge.relevance(question, answer))
+
+
+def test_a_yes_no_model_judges_english_and_declines_chinese():
+    judge = start("google/flan-t5-base")
+    try:
+        assert asyncio.run(judge.support(ENGLISH[:1], ENGLISH[1])).score >= 0.5
+        with pytest.raises(CannotRead):
+            asyncio.run(judge.support(CHINESE[:1], CHINESE[1]))
+    finally:
+        asyncio.run(judge.close())
+
+
+def test_a_folder_without_a_model_is_not_worth_retrying(tmp_path):
+    judge = start(str(tmp_path))
+    with pytest.raises(ModelError) as caught:
+        asyncio.run(judge.relevance("Why?", "Because."))
+    asyncio.run(judge.close())
+    assert caught.value.status == 404
