@@ -14,7 +14,7 @@ from tallygate.accounting.ledger import Ledger
 from tallygate.accounting.storable import to_json
 
 _CHORES_INTERVAL = 5
-_STALL_SECONDS = 15
+_STALL_SECONDS = 10
 log = logging.getLogger(__name__)
 
 
@@ -31,6 +31,7 @@ class Bookkeeper:
         self._interval = 0.05 if eager else 0.2
         self.error: str | None = None
         self.set_aside = 0
+        self._last_progress = time.monotonic()
         self._journal = journal
         self._ledger = ledger
         self._on_work_for_judges = on_work_for_judges
@@ -39,14 +40,18 @@ class Bookkeeper:
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="bookkeeper", daemon=True)
 
+    @property
+    def is_stalled(self) -> bool:
+        """A database that hangs gives no error."""
+        return time.monotonic() > self._last_progress + _STALL_SECONDS
+
     def start(self) -> None:
         self._thread.start()
 
     def stop(self) -> None:
         """Books what is left. If the database is away, it stays in the journal for the next start."""
         self._stopping.set()
-        self._last_progress = time.monotonic()
-        while self._thread.is_alive() and time.monotonic() < self._last_progress + _STALL_SECONDS:
+        while self._thread.is_alive() and not self.is_stalled:
             self._thread.join(0.1)
         if self.error or self._thread.is_alive():
             log.warning("some calls wait in %s; the next start will book them", self._journal.lock_path.parent)
@@ -60,6 +65,7 @@ class Bookkeeper:
             if with_chores := time.monotonic() >= next_chores:
                 next_chores = time.monotonic() + _CHORES_INTERVAL
             self._attempt(with_chores)
+            self._last_progress = time.monotonic()
             self._stopping.wait(0.4 if self.error else self._interval)
         self._attempt(with_chores=True)
         self._ledger.database.close()

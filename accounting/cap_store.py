@@ -96,6 +96,13 @@ def release(database: Database, calls: Sequence[Call]) -> None:
                 database.execute("UPDATE _cap_holds SET amount = ? WHERE call_id = ?", [rest, call.id])
 
 
+def release_older(database: Database, before: str) -> int:
+    """Holds of calls that are still under way stay."""
+    with database.transaction(wait=30):
+        booked = "SELECT 1 FROM calls WHERE calls.id = _cap_holds.call_id AND started_at < ?"
+        return database.execute(f"DELETE FROM _cap_holds WHERE EXISTS ({booked})", [before])
+
+
 def reserve(database: Database, claims: Sequence[Claim], wait: float) -> list[list[Standing]]:
     """Holds each claim that fits under all of its caps, in order. Returns how each one's accounts stood."""
     with database.transaction(wait):

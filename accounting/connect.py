@@ -13,7 +13,7 @@ def open_database(location: str, *, create: bool = True) -> Database:
     try:
         migrate(database)
     except DatabaseUnavailable as error:
-        raise UserError(f"cannot open the database {database.name}: {error}; check `database` or --db") from error
+        raise UserError(f"cannot open the database {database.name}: {error}; check its path or URL") from error
     return database
 
 

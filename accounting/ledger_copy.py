@@ -9,6 +9,7 @@ from tallygate.accounting.call import Call
 from tallygate.accounting.call_store import CallStore
 from tallygate.accounting.cost_report import Record
 from tallygate.accounting.database import Database, quoted
+from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal import VERSION, Entry
 from tallygate.accounting.ledger import Ledger
 from tallygate.accounting.selection import Selection
@@ -34,6 +35,7 @@ def copy_ledger(source: SQLite, destination: Ledger) -> list[Record]:
     sent: dict[str | None, Counter[str]] = {}
     arrived: dict[str | None, Counter[str]] = {}
     target = destination.database
+    _check_keys(source, target)
     for batch in CallStore(source).in_batches(Selection(), _BATCH):
         destination.book([Entry(VERSION, "ended", call) for call in batch])
         condition, params = target.one_of("id", [call.id for call in batch])
@@ -42,10 +44,29 @@ def copy_ledger(source: SQLite, destination: Ledger) -> list[Record]:
         _tally(arrived, list(map(call_rows.from_row, rows)))
     for table in _OTHER_TABLES:
         _copy_table(source, target, table)
+    _catch_up(source, target)
     return [
         _record(currency, sent.get(currency, Counter()), arrived.get(currency, Counter()))
         for currency in sent | arrived
     ]
+
+
+def _check_keys(source: SQLite, target: Database) -> None:
+    theirs: dict[str, str] = dict(target.query("SELECT name, hash FROM keys"))
+    for name, hashed in source.query("SELECT name, hash FROM keys"):
+        if theirs.get(name, hashed) != hashed:
+            raise UserError(f"the destination has another key called {name}; copy into a database without it")
+
+
+def _catch_up(source: SQLite, target: Database) -> None:
+    """What has changed on either side since an earlier copy."""
+    with target.transaction(wait=60):
+        for revoked_at, name in source.query("SELECT revoked_at, name FROM keys WHERE revoked_at IS NOT NULL"):
+            target.execute("UPDATE keys SET revoked_at = COALESCE(revoked_at, ?) WHERE name = ?", [revoked_at, name])
+        settled = (
+            "SELECT 1 FROM calls WHERE calls.id = _cap_holds.call_id AND cost IS NOT NULL AND outcome <> 'interrupted'"
+        )
+        target.execute(f"DELETE FROM _cap_holds WHERE EXISTS ({settled})")
 
 
 def _copy_table(source: SQLite, target: Database, table: str) -> None:

@@ -31,6 +31,8 @@ class Postgres(Database):
             self._options: dict[str, Any] = _CONNECTION_DEFAULTS | conninfo_to_dict(url)
         except psycopg.Error:
             raise UserError("the database URL cannot be read; write postgresql://USER:PASSWORD@HOST/NAME") from None
+        if "@" in url.partition("?")[0].partition("@")[2]:
+            raise UserError("the database URL has a second @; write an @ in the password as %40")
         port = f":{self._options['port']}" if "port" in self._options else ""
         self.name = f"postgresql://{self._options.get('host', '')}{port}/{self._options.get('dbname', '')}"
         self.column_types = {
@@ -125,6 +127,8 @@ class Postgres(Database):
             is_about_data = isinstance(error, psycopg.DataError | psycopg.IntegrityError)
             if is_about_data or (error.sqlstate or "").startswith(_PROGRAM_LIMIT_EXCEEDED):
                 raise RowRefused(cause) from error
+            if isinstance(error, psycopg.errors.InsufficientPrivilege):
+                cause += " (grant this role the right)"
             raise DatabaseUnavailable(cause) from error
 
 

@@ -9,10 +9,9 @@ from multidict import CIMultiDict
 
 from tallygate.accounting.catalog import matches
 from tallygate.proxy.dialects import OTHER
-from tallygate.proxy.exchange import Exchange
-from tallygate.proxy.headers import KEY_HEADERS
+from tallygate.proxy.exchange import Exchange, Incoming
 from tallygate.proxy.key_ring import KeyRing, presented_key
-from tallygate.proxy.key_store import PREFIX, Key
+from tallygate.proxy.key_store import Key
 from tallygate.proxy.origins import host_name, is_from_another_site, is_loopback
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import ListenSettings
@@ -29,8 +28,8 @@ class Access:
         self._listen = listen
         self._is_local = is_loopback(listen.host)
         self._holds_provider_key = holds_provider_key
-        self._room = float(_STRANGERS_BOOKED_AT_ONCE)
-        self._room_counted_at = time.monotonic()
+        self._room: dict[str | None, tuple[float, float]] = {}
+        """For each revoked or expired key, and for all unknown ones: how many more to book, and since when."""
 
     async def identify(self, exchange: Exchange) -> Key | None:
         """Before the body is read, so that a stranger cannot make us hold one."""
@@ -38,7 +37,7 @@ class Access:
         secret = presented_key(headers)
         key = secret and (self._ring.known(secret) or await self._ring.wait_for(secret))
         if key:
-            exchange.call.key = key.name
+            exchange.call.key, exchange.own_key = key.name, secret
             if key.status == "active":
                 return key
         if self._ring.is_in_use:
@@ -78,12 +77,11 @@ class Access:
 
     def _turned_away(self, exchange: Exchange, refusal: Refusal) -> Refusal:
         """Past a trickle, strangers are only counted, so that they cannot fill the disk."""
-        now = time.monotonic()
-        self._room = min(_STRANGERS_BOOKED_AT_ONCE, self._room + (now - self._room_counted_at) / _SECONDS_PER_STRANGER)
-        self._room_counted_at = now
-        if self._room >= 1:
-            self._room -= 1
-        else:
+        now, name = time.monotonic(), exchange.call.key
+        room, counted_at = self._room.get(name, (_STRANGERS_BOOKED_AT_ONCE, now))
+        room = min(_STRANGERS_BOOKED_AT_ONCE, room + (now - counted_at) / _SECONDS_PER_STRANGER)
+        self._room[name] = (room - 1 if room >= 1 else room, now)
+        if room < 1:
             exchange.is_booked = True
             self.unbooked_refusals += 1
         return refusal
@@ -109,11 +107,12 @@ def check_models(key: Key, exchange: Exchange) -> None:
         raise Refusal(403, "model_not_allowed", message, param="model")
 
 
-def remove_own_keys(headers: CIMultiDict[str]) -> None:
-    """A provider's key that the caller sent in another of these headers goes on."""
-    for name in KEY_HEADERS:
-        if name in headers and any(PREFIX in value for value in headers.getall(name)):
-            del headers[name]
+def remove_own_key(secret: str, incoming: Incoming, headers: CIMultiDict[str]) -> None:
+    """From wherever the caller put it. A provider's key that the caller sent in another header goes on."""
+    for name in [name for name, value in headers.items() if secret in value]:
+        headers.popall(name, None)
+    if secret in incoming.query:
+        incoming.query = "&".join(part for part in incoming.query.split("&") if secret not in part)
 
 
 def _password(headers: Mapping[str, str]) -> str | None:

@@ -59,6 +59,8 @@ class Exchange:
     annotations: Annotations = NO_ANNOTATIONS
     keep: Literal["judge", "capture", "both"] | None = None
     span: Span | None = None
+    own_key: str | None = None
+    """The secret of the proxy key that the caller sent."""
     added_usage_option = False
     may_have_arrived = False
     """Whether the upstream may have got the request."""

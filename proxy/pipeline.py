@@ -10,7 +10,7 @@ from tallygate.accounting.call import Call
 from tallygate.accounting.journal import Journal
 from tallygate.accounting.storable import to_json
 from tallygate.proxy import headers
-from tallygate.proxy.access import Access, check_models, remove_own_keys
+from tallygate.proxy.access import Access, check_models, remove_own_key
 from tallygate.proxy.attribution import attribute_from_headers
 from tallygate.proxy.closing import Closer, Sampler
 from tallygate.proxy.context_budget import ContextBudget
@@ -92,8 +92,8 @@ class Pipeline:
     async def _forward(self, exchange: Exchange) -> None:
         call, incoming = exchange.call, exchange.incoming
         request_headers = headers.for_upstream(incoming.headers)
-        if call.key:
-            remove_own_keys(request_headers)
+        if exchange.own_key:
+            remove_own_key(exchange.own_key, incoming, request_headers)
         exchange.upstream.authorize(request_headers, incoming.route)
         with Guard(call, "telemetry"):
             self.spans.begin(exchange)

@@ -1,4 +1,4 @@
-"""Remembers which upstream made each stored Response, so that reads and follow-ups go back to it."""
+"""Remembers which upstream made each stored Response, so that reads go back to it."""
 
 import asyncio
 from collections.abc import Callable

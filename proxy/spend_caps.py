@@ -4,6 +4,7 @@ import asyncio
 import logging
 import queue
 import threading
+import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -78,6 +79,7 @@ class SpendCaps:
         self.events: Counter[tuple[str, str]] = Counter()
         """By cap, and `warning`, `refused` or `unchecked`."""
         self._caps = caps
+        self._next_outage_warning = 0.0
         self._settings = settings
         self._assumed_output = assumed_output
         self._pricer = pricer
@@ -119,13 +121,14 @@ class SpendCaps:
         rates = self._pricer.rates(call, 0)
         if rates and not any(rate.each for rate in rates.by_unit.values()):
             return None
+        if call.request_model is None and not dialect.prompt_field:
+            raise _cannot_cap("this endpoint's cost cannot be known beforehand; call the provider directly for it")
         if "request_unreadable" in call.flags or call.request_model is None:
             raise _cannot_cap("its body names no model that can be read; send JSON with a `model`")
         prompt = call.counted_prompt_tokens or 0
         if dialect.prompt_field and not prompt:
             prompt = await exchange.compute(lambda: self._budget.measure(exchange).total)
-        output = 0 if dialect.name == "embeddings" else dialect.output_cap(body) or self._assumed_output
-        bound = self._pricer.upper_bound(call, prompt, output * min(128, as_count(body.get("n")) or 1))
+        bound = self._pricer.upper_bound(call, prompt, self._most_output(exchange))
         if bound is None and rates and not dialect.prompt_field and not {"input", "output"} <= rates.by_unit.keys():
             bound = money.ZERO, rates.currency  # priced by a unit that a request does not show, such as seconds
         if bound is None:
@@ -137,8 +140,23 @@ class SpendCaps:
         # Never nothing, so that a full cap stops it.
         return max(1, money.to_picos(bound[0]))
 
+    def _most_output(self, exchange: Exchange) -> int:
+        body, dialect = exchange.body or {}, exchange.dialect
+        if dialect.name == "embeddings":
+            return 0
+        # Where a request has two caps, servers differ in which they honour.
+        each = max((as_count(body.get(name)) or 0 for name in dialect.output_cap_fields), default=0)
+        choices = max(1, *(as_count(body.get(name)) or 0 for name in ("n", "best_of")))
+        prompts = len(exchange.prompt.inputs) if dialect.name == "completions" else 1
+        return (each or self._assumed_output) * choices * max(1, prompts)
+
     def _without_database(self, exchange: Exchange, claim: Claim) -> None:
         self.events.update((cap.words, "unchecked") for cap, _ in claim.caps)
+        if time.monotonic() >= self._next_outage_warning:
+            self._next_outage_warning = time.monotonic() + 60
+            log.warning(
+                "the database is not answering in time to check caps; on_outage is %s", self._settings.on_outage
+            )
         if self._settings.on_outage == "refuse":
             raise Refusal(
                 503, "caps_unavailable", "Tallygate cannot reach its database to check the spend caps; try again."

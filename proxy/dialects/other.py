@@ -10,7 +10,10 @@ from tallygate.proxy.wire_json import Json, as_count, as_object
 
 # These name a model, or show a stored object's usage, and run nothing.
 _FREE = re.compile(r"/(count_tokens|input_tokens|tokenize|detokenize|cancel|assistants(/[^/]+)?|completions/[^/]+)/?$")
-_SPENDS_WITHOUT_A_MODEL = re.compile(r"/(images|audio|videos|batches|rerank)\b")
+# These store things. Any other POST may run a model, even if it names none.
+_STORAGE = re.compile(
+    r"/(files|uploads|vector_stores|conversations|containers|moderations|(threads|evals)(?!.*/runs))\b"
+)
 
 
 class Other(Dialect):
@@ -22,7 +25,7 @@ class Other(Dialect):
     def may_be_billed(self, method: str, path: str, model: str | None) -> bool:
         if method != "POST" or _FREE.search(path):
             return False
-        return model is not None or bool(_SPENDS_WITHOUT_A_MODEL.search(path))
+        return model is not None or not _STORAGE.search(path)
 
     def read_reply(self, body: Json, reply: Reply) -> None:
         super().read_reply(body, reply)

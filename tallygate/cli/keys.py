@@ -36,6 +36,8 @@ def create(
     """
     if not re.fullmatch(r"\w[\w .@:/-]{0,99}", name):
         raise UserError("a key's name is up to 100 letters, digits, spaces and . @ : / - _")
+    if (models and not _items(models)) or expires == "":
+        raise UserError("--models or --expires is empty; give it a value, or leave it out for no limit")
     pairs = [item.partition("=") for item in _items(tags)]
     if not all(tag and value and max(len(tag), len(value)) <= config.limits.tag_length for tag, _, value in pairs):
         raise UserError(f"write tags as team=search,env=prod, each part at most {config.limits.tag_length} characters")

@@ -41,13 +41,14 @@ class OwnRoutes:
 
     async def _health(self, request: web.BaseRequest) -> web.StreamResponse:
         journal, bookkeeper = self._gateway.journal, self._gateway.bookkeeper
+        cannot_book = bookkeeper.error or bookkeeper.is_stalled
         # Always 200: calls still flow, and a supervisor that restarted the proxy would lose what waits in memory.
         return web.json_response(
             {
-                "status": "degraded" if journal.error or bookkeeper.error else "ok",
+                "status": "degraded" if journal.error or cannot_book else "ok",
                 "journal": journal.error or "ok",
                 # The cause is in the log. It may name hosts and users, and this route needs no key.
-                "database": "cannot be written" if bookkeeper.error else "ok",
+                "database": "cannot be written" if cannot_book else "ok",
                 "vocabulary": "ok"
                 if self._gateway.vocabularies.is_ready
                 else "missing: estimating token counts roughly",

@@ -3,8 +3,10 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import socket
+import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
 
@@ -26,6 +28,7 @@ from tallygate.service.own_routes import OwnRoutes
 from tallygate.service.upkeep import upkeep
 from tallygate.service.workers import Crew, supervise
 
+_SECONDS_TO_CLOSE = 25
 _ALONE = Crew()
 log = logging.getLogger(__name__)
 
@@ -63,15 +66,24 @@ def judge_only(config: Config, concurrency: int) -> None:
     uvloop.run(work())
 
 
-def stop_signal() -> asyncio.Event:
+def stop_signal(grace: float = 0) -> asyncio.Event:
+    """A database that hangs must not keep the process alive: the journal has the calls."""
     stopping = asyncio.Event()
+    deadline = threading.Timer(grace + _SECONDS_TO_CLOSE, os._exit, [1])
+    deadline.daemon = True
+
+    def stop() -> None:
+        if not stopping.is_set():
+            deadline.start()
+        stopping.set()
+
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        asyncio.get_running_loop().add_signal_handler(number, stop)
     return stopping
 
 
 async def _serve_until_stopped(gateway: Gateway, seats: Sequence[Seat], listener: socket.socket, crew: Crew) -> None:
-    stopping = stop_signal()
+    stopping = stop_signal(gateway.config.listen.shutdown_grace)
     async with crew.joined(gateway.metrics, stopping.set), proxy_running(gateway, seats, listener, crew):
         if crew.number == 0:
             log.info("listening on %s/v1, with the books in %s", address_of(listener), gateway.database.name)

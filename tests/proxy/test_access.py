@@ -28,11 +28,14 @@ def test_the_life_of_a_key(launch, provider):
     anthropic.Anthropic(base_url=proxy.origin, api_key=key).messages.create(
         model="gpt-4o", max_tokens=9, messages=HELLO
     )
-    proxy.chat(headers={"api-key": key} | bearer("sk-theirs"))
+    proxy.post(
+        f"/v1/embeddings?key={key}", {"model": "gpt-4o"}, {"api-key": key, "x-goog-api-key": key} | bearer("sk-theirs")
+    )
     assert key not in repr(provider.requests) and provider.last.headers["authorization"] == "Bearer sk-theirs"
 
     for fields in ({"model": "o3"}, {"model": None}, {"Model": "o3"}):
         assert proxy.chat(headers=bearer(key), **fields).status_code == 403
+    assert proxy.post("/v1/threads/runs", {"assistant_id": "a"}, bearer(key)).status_code == 403
     assert proxy.http.get("/v1/models", headers=bearer(key)).status_code == 200
     with pytest.raises(openai.AuthenticationError) as raised:
         openai.OpenAI(base_url=proxy.url, api_key="sk-theirs").models.list()
@@ -54,9 +57,9 @@ def test_a_key_expires_and_a_flood_of_bad_ones_is_counted_and_not_stored(launch)
     assert 199 <= proxy.metric("tallygate_refusals_unbooked_total") <= 200
     while KeyStore(proxy.database).by_hash().popitem()[1].status == "active":
         time.sleep(0.1)
-    assert "expired" in proxy.chat(headers=bearer(key)).json()["error"]["message"]
-    proxy.stop()
-    assert len(proxy.calls()) <= 102
+    late = proxy.chat(headers=bearer(key))
+    assert "expired" in late.json()["error"]["message"] and proxy.booked(late).key == "brief"
+    assert len(proxy.calls()) <= 103
 
 
 def test_a_web_page_can_neither_spend_the_key_nor_read_the_books(launch, provider):

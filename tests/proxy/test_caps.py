@@ -25,6 +25,9 @@ def capped(**cap):
     return {"models": MODELS, "caps": [{"amount": "1.00", "period": "total"} | cap], "cap_check": {"wait": 20}}
 
 
+CONFIG = capped()
+
+
 def at_once(proxies, count=20):
     with ThreadPoolExecutor(count) as pool:
         return Counter(pool.map(lambda n: proxies[n % len(proxies)].chat("flat").status_code, range(count)))
@@ -65,6 +68,12 @@ def test_an_interrupted_call_counts_at_its_hold(launch, provider):
     proxy.start()
     assert proxy.calls(1)[0].outcome == "interrupted" and standing(proxy) == ("0", "0.7")
     assert proxy.chat("wordy").status_code == 429
+    assert proxy.json("caps", "--release-holds", "0s")[0]["held"] == "0"
+
+
+@pytest.mark.parametrize("fields", [{"prompt": ["a"] * 3}, {"prompt": "a", "best_of": 3}])
+def test_every_answer_that_a_request_asks_for_is_held_for(proxy, fields):
+    assert proxy.post("/v1/completions", {"model": "wordy", "max_tokens": 4000} | fields).status_code == 429
 
 
 def test_what_cannot_be_capped_is_refused_with_the_mend_and_what_is_free_works(launch, provider):

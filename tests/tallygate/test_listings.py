@@ -51,7 +51,7 @@ def test_the_report_shows_the_unpriced_call_and_how_to_price_it(books):
     [total] = report["totals"]
     assert (total["calls"], total["prompt_tokens"], total["cost"], total["unpriced_calls"]) == (4, 3000, "0.0075", 1)
     shown = books.run("report")
-    assert "0.0075 USD" in shown.stdout and "unpriced" in shown.stdout
+    assert "0.0075+ USD" in shown.stdout and "unpriced" in shown.stdout
     assert '"mystery":\n    price: {' in shown.stderr
 
 

@@ -72,6 +72,7 @@ def test_a_sqlite_ledger_is_copied_whole(launch, postgres):
     KeyStore(project.database).create("app", ["gpt-*"], {"a": "b"}, False, None)
     for _ in range(2):
         assert "The totals agree" in project.run("copy-ledger", url).stderr
+        KeyStore(project.database).revoke("app")
     for command in (["calls"], ["report", "--by", "user,tag:t1"], ["keys", "list"]):
         assert project.json(*command, "--db", url) == project.json(*command)
     assert open_database(url).query("SELECT COUNT(*) FROM transcripts") == [(2,)]

@@ -1,0 +1,38 @@
+import click
+
+from tallygate.accounting import cap_store, figures, timestamps
+from tallygate.accounting.selection_text import parse_time
+from tallygate.cli import output
+from tallygate.cli.options import existing_ledger, with_config, with_format
+from tallygate.config import Config
+
+_FIELDS = ("cap", "who", "spent", "held", "amount", "currency", "share", "warn_at")
+
+
+@click.command("caps")
+@click.option(
+    "--release-holds", metavar="BEFORE", help="Free the holds of booked calls that began before this time or age."
+)
+@with_format
+@with_config()
+def command(config: Config, release_holds: str | None, form: str) -> None:
+    """Show how full each spend cap is. A call whose cost never becomes known keeps its hold until you free it.
+
+    \b
+    tallygate caps --release-holds 2d
+    """
+    database = existing_ledger(config)
+    if release_holds is not None:
+        freed = cap_store.release_older(database, timestamps.from_datetime(parse_time(release_holds)))
+        output.note(f"Freed {figures.plural(freed, 'hold')}.")
+    fills = cap_store.cap_fills(database, config.caps, most=20)
+    if form != "table":
+        output.print_records(form, _FIELDS, fills)
+    elif fills:
+        rows = [
+            (f["cap"], f["who"] or "", figures.amount(f["spent"]), figures.amount(f["held"]), figures.share(f["share"]))
+            for f in fills
+        ]
+        output.print_table(("cap", "for", "spent", "held", "used"), rows, names=(0, 1))
+    else:
+        output.note("The config has no `caps`.")
