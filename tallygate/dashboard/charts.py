@@ -43,7 +43,7 @@ class Chart:
     y_title: str
     x_ticks: list[Tick]
     y_ticks: list[Tick]
-    legend: Sequence[str] = ()
+    legend: Sequence[tuple[int, str]] = ()
     bars: list[Bar] = field(default_factory=list)
     points: list[Point] = field(default_factory=list)
     stretches: list[list[Point]] = field(default_factory=list)
@@ -53,7 +53,7 @@ class Chart:
 def stacked(slots: Slots, series: Sequence[tuple[str, Mapping[str, Decimal]]], unit: str) -> Chart:
     top, ticks = _scale(max(float(sum(values.get(slot, 0) for _, values in series)) for slot in slots.labels))
     chart = _over_time(slots, f"{unit} per {slots.unit}", [Tick(100 - at, text) for at, text in ticks])
-    chart.legend = [name for name, _ in series]
+    chart.legend = [(number, name) for number, (name, values) in enumerate(series) if values]
     pitch = 100 / len(slots.labels)
     width = min(pitch * 0.74, 7)
     for at, slot in enumerate(slots.labels):
@@ -104,7 +104,7 @@ def _point(x: float, floor: float, name: str, rate: Estimate, n: int) -> Point:
 
 def _rate_scale(rates: Sequence[Estimate]) -> tuple[float, list[Tick]]:
     lowest = min((rate.low for rate in rates), default=0)
-    floor = next((floor for floor in (0.8, 0.6, 0.4, 0.2) if lowest >= floor), 0)
+    floor = next((floor for floor in (0.8, 0.6, 0.2) if lowest >= floor), 0)
     return floor, [Tick(25 * n, f"{1 - (1 - floor) * n / 4:.0%}") for n in range(5)]
 
 

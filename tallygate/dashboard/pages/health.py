@@ -72,7 +72,7 @@ def _errors(visit: Visit, by_model: Sequence[Record]) -> Table:
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
     for row in by_model:
         counts[row["model"]].update({name: row[name] for name in ("calls", "failed_calls", "rejected_calls")})
-    records = [
+    records: list[Record] = [
         {"model": model} | _error_record(each)
         for model, each in counts.items()
         if each["failed_calls"] or each["rejected_calls"]

@@ -33,17 +33,18 @@ def page(visit: Visit) -> Page:
     counts = _counts(over_time.totals)
     spenders = scope.for_sums(visit, shown.selection, [by])
     spender_rows = by_model if by == "model" else cost_report(visit.database, spenders.selection, [by]).rows
-    currencies = [total["currency"] for total in over_time.totals if total["currency"]]
+    priced = [total for total in over_time.totals if total["currency"]]
+    totals = sorted(priced, key=lambda total: -total["calls"]) or over_time.totals
     values = {
         "scope": shown,
         "counts": counts,
-        "totals": _with_changes(visit, shown, over_time.totals),
+        "totals": _with_changes(visit, shown, totals),
         "stack": stack,
         "by": by,
         "dimensions": list(dict.fromkeys(["model", "upstream", "key", "user", *visit.tag_dimensions, stack, by])),
         "spend": Table("spend", (slots.unit, stack, *costs.FIELDS), over_time.rows),
-        "charts": [_chart(slots, over_time.rows, stack, currency) for currency in currencies or [None]],
-        "spenders": _spenders(visit, spender_rows, by),
+        "charts": _charts(slots, over_time.rows, stack, totals),
+        "spenders": _spenders(visit, spender_rows, by, totals),
         "spenders_scope": spenders,
     }
     return Page("overview.html", values | health.panels(visit, shown.selection, by_model, counts))
@@ -61,22 +62,23 @@ def _counts(totals: Sequence[Record]) -> dict[str, int]:
 
 
 def _with_changes(visit: Visit, shown: Scope, totals: Sequence[Record]) -> list[Record]:
-    """Each currency's total, with the one before. Going back by whole days sets a morning against a morning."""
-    before: dict[str | None, Record] = {}
-    selection, is_compared = shown.selection, False
-    if selection.since and not shown.cut_at and selection.since < visit.now:
-        end = min(selection.until or visit.now, visit.now)
-        shift = timedelta(ceil((end - selection.since) / timedelta(1)))
-        earlier = scope.for_sums(visit, replace(selection, since=selection.since - shift, until=end - shift), [])
-        if is_compared := not earlier.cut_at:
-            before = {total["currency"]: total for total in cost_report(visit.database, earlier.selection, []).totals}
+    """Each currency's total, with that of the period before."""
+    earlier = None if shown.cut_at else _period_before(visit, shown.selection)
+    before = {row["currency"]: row for row in cost_report(visit.database, earlier, []).totals} if earlier else {}
     began = visit.first_call_at
-    is_partial = bool(is_compared and began and (start := earlier.selection.since) and began > start + shift / 10)
-    priced = [total for total in totals if total["currency"]] or totals
-    return [
-        total | {"is_compared": is_compared, "is_partial": is_partial} | _change(total, before.get(total["currency"]))
-        for total in priced
-    ]
+    is_partial = bool(earlier and earlier.since and began and began > earlier.since)
+    known = {"is_compared": earlier is not None, "is_partial": is_partial}
+    return [total | known | _change(total, before.get(total["currency"])) for total in totals]
+
+
+def _period_before(visit: Visit, selection: Selection) -> Selection | None:
+    """As long, and whole days earlier, so that a morning is set against a morning."""
+    if not selection.since or selection.since >= visit.now:
+        return None
+    end = min(selection.until or visit.now, visit.now)
+    shift = timedelta(ceil((end - selection.since) / timedelta(1)))
+    earlier = scope.for_sums(visit, replace(selection, since=selection.since - shift, until=end - shift), [])
+    return None if earlier.cut_at else earlier.selection
 
 
 def _change(total: Record, before: Record | None) -> Record:
@@ -85,27 +87,33 @@ def _change(total: Record, before: Record | None) -> Record:
     return {"before": before, "change": change}
 
 
-def _chart(slots: Slots, rows: Sequence[Record], stack: str, currency: str | None) -> charts.Chart:
-    """With no currency, nothing has a price, and it counts calls."""
-    series: dict[str, dict[str, Decimal]] = defaultdict(lambda: defaultdict(Decimal))
-    for row in rows:
-        if row["currency"] == currency and (value := Decimal(row["cost"] if currency else row["calls"])):
-            series[row[stack] or _NAMELESS][row[slots.unit]] += value
-    ranked = sorted(series.items(), key=lambda item: -sum(item[1].values()))
-    if len(ranked) > _MOST_SERIES:
-        rest: dict[str, Decimal] = defaultdict(Decimal)
-        for _, values in ranked[_MOST_SERIES - 1 :]:
-            for slot, value in values.items():
-                rest[slot] += value
-        ranked[_MOST_SERIES - 1 :] = [(f"{len(ranked) - _MOST_SERIES + 1:,} others", rest)]
-    return charts.stacked(slots, ranked, currency or "calls")
+def _charts(slots: Slots, rows: Sequence[Record], stack: str, totals: Sequence[Record]) -> list[charts.Chart]:
+    """One for each currency, and a name looks the same in all. Where nothing has a price, it counts calls."""
+    measure = "cost" if totals and totals[0]["currency"] else "calls"
+    wholes = {total["currency"]: Decimal(total[measure]) for total in totals}
+    drawn = [row for row in rows if row["currency"] in wholes and Decimal(row[measure])]
+    # By their shares of each currency, since the amounts cannot be added.
+    shares: dict[str | None, Decimal] = defaultdict(Decimal)
+    for row in drawn:
+        shares[row[stack]] += Decimal(row[measure]) / (wholes[row["currency"]] or 1)
+    ranked = sorted(shares, key=lambda name: -shares[name])
+    names = [name or _NAMELESS for name in ranked]
+    if len(names) > _MOST_SERIES:
+        names[_MOST_SERIES - 1 :] = ["all others"]
+    places = {name: min(place, _MOST_SERIES - 1) for place, name in enumerate(ranked)}
+    sums: dict[str | None, list[dict[str, Decimal]]] = {each: [defaultdict(Decimal) for _ in names] for each in wholes}
+    for row in drawn:
+        sums[row["currency"]][places[row[stack]]][row[slots.unit]] += Decimal(row[measure])
+    return [charts.stacked(slots, list(zip(names, sums[each], strict=True)), each or "calls") for each in wholes]
 
 
-def _spenders(visit: Visit, rows: Sequence[Record], by: str) -> Table:
+def _spenders(visit: Visit, rows: Sequence[Record], by: str, totals: Sequence[Record]) -> Table:
     whole: dict[str | None, Decimal] = defaultdict(Decimal)
     ranks: Counter[str | None] = Counter()
-    leading, others = [], []
-    for row in rows:
+    leading: list[Record] = []
+    others: list[Record] = []
+    order = {total["currency"]: place for place, total in enumerate(totals)}
+    for row in sorted(rows, key=lambda row: order.get(row["currency"], len(order))):
         whole[row["currency"]] += Decimal(row["cost"] or 0)
         ranks[row["currency"]] += 1
         # Each currency has its own leaders: amounts in two of them cannot be ranked together.

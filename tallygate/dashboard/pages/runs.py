@@ -34,7 +34,7 @@ def listing(visit: Visit) -> Page:
         Column("Answers by", _author, "name", is_minor=True),
         Column("Gate", lambda run: badge(run["status"]), "word"),
         Column("Pass rate (95%)", rate_cell),
-        Column("n", lambda run: f"{run['dataset_size']:,}"),
+        Column("n", _cases_counted),
         Column("Cost", lambda run: wording.cost_of(run) if "costs" in run else figures.UNKNOWN, is_minor=True),
     ]
     runs = [run.summary for run in RunStore(visit.database).newest(_MOST_RUNS)]
@@ -87,6 +87,10 @@ def _run(store: RunStore, run_id: str) -> Run:
         return store.get(run_id)
     except UserError as error:
         raise NotFound(str(error)) from error
+
+
+def _cases_counted(run: Record) -> str:
+    return f"{run['passed'] + run['failed'] + run['unscored']:,}" if "passed" in run else figures.UNKNOWN
 
 
 def _author(run: Record) -> str:
