@@ -11,7 +11,7 @@ from tallygate.accounting import cost_report as costs
 from tallygate.accounting import figures, rollups
 from tallygate.accounting.cost_report import Record, cost_report
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.selection import PERIOD_FORMATS, check_dimension
+from tallygate.accounting.selection import PERIOD_FORMATS, Selection, check_dimension
 from tallygate.dashboard import charts, scope
 from tallygate.dashboard.pages import health
 from tallygate.dashboard.scope import Scope
