@@ -10,10 +10,14 @@ from tallygate.dashboard.site import Site
 from tests.dashboard import ledgers
 
 
+def _config(folder, ledger, **more):
+    return Config.model_validate({"database": ledger if "://" in ledger else str(folder / ledger), **more})
+
+
 @pytest.fixture
-def books(tmp_path):
+def books(tmp_path, new_ledger):
     """An empty ledger, and its pages with no process or socket between."""
-    config = Config(database=str(tmp_path / "tallygate.db"))
+    config = _config(tmp_path, new_ledger())
     site = Site(config, None)
 
     def get(url, status=200, form=None):
@@ -26,9 +30,9 @@ def books(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def full(tmp_path_factory):
+def full(tmp_path_factory, new_ledger):
     """A ledger with something for every panel, hostile text included."""
-    config = Config(database=str(tmp_path_factory.mktemp("full") / "tallygate.db"))
+    config = _config(tmp_path_factory.mktemp("full"), new_ledger(), caps=[{"amount": 10, "per": "user"}])
     with closing(open_database(config.database_location)) as database:
         ledgers.fill(database, 300)
         yield SimpleNamespace(config=config, database=database, hostile=ledgers.add_hostile(database))

@@ -8,7 +8,6 @@ import pytest
 
 from tallygate.accounting.call import Usage
 from tallygate.accounting.database import DatabaseUnavailable
-from tallygate.accounting.sqlite import SQLite
 from tallygate.config import Config
 from tallygate.dashboard import scope
 from tallygate.dashboard.messages import Ask
@@ -205,7 +204,7 @@ def test_a_database_that_goes_away_is_reported_until_it_is_back(books, monkeypat
 
     books.get("/ui")
     with monkeypatch.context() as patch:
-        patch.setattr(SQLite, "query", fail)
+        patch.setattr(type(books.database), "query", fail)
         assert "I/O error" in books.get("/ui", 503)
     assert "No calls yet" in books.get("/ui")
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tallygate.accounting import figures, latency_report, rollups
+from tallygate.accounting.cap_store import cap_fills
 from tallygate.accounting.cost_report import Record
 from tallygate.accounting.selection import Selection
 from tallygate.dashboard import scope
@@ -29,7 +30,7 @@ def panels(visit: Visit, selection: Selection, by_model: Sequence[Record], count
         "latency_scope": shown,
         "errors": _errors(visit, by_model),
         "error_total": _error_record(counts),
-        "caps": Table("caps", _CAP_FIELDS, []),
+        "caps": Table("caps", _CAP_FIELDS, cap_fills(visit.database, visit.config.caps)),
     }
 
 
