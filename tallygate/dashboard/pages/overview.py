@@ -92,10 +92,11 @@ def _charts(slots: Slots, rows: Sequence[Record], stack: str, totals: Sequence[R
     measure = "cost" if totals and totals[0]["currency"] else "calls"
     wholes = {total["currency"]: Decimal(total[measure]) for total in totals}
     drawn = [row for row in rows if row["currency"] in wholes and Decimal(row[measure])]
-    # By their shares of each currency, since the amounts cannot be added.
+    # Amounts cannot be added across currencies, so a name ranks by its share of each, weighted by its calls.
+    weights = {total["currency"]: total["calls"] / (wholes[total["currency"]] or Decimal(1)) for total in totals}
     shares: dict[str | None, Decimal] = defaultdict(Decimal)
     for row in drawn:
-        shares[row[stack]] += Decimal(row[measure]) / (wholes[row["currency"]] or 1)
+        shares[row[stack]] += Decimal(row[measure]) * weights[row["currency"]]
     ranked = sorted(shares, key=lambda name: -shares[name])
     names = [name or _NAMELESS for name in ranked]
     if len(names) > _MOST_SERIES:
