@@ -104,8 +104,8 @@ def _point(x: float, floor: float, name: str, rate: Estimate, n: int) -> Point:
 
 def _rate_scale(rates: Sequence[Estimate]) -> tuple[float, list[Tick]]:
     lowest = min((rate.low for rate in rates), default=0)
-    floor = next((floor for floor in (0.8, 0.6, 0.2) if lowest >= floor), 0)
-    return floor, [Tick(25 * n, f"{1 - (1 - floor) * n / 4:.0%}") for n in range(5)]
+    floor, steps = next((scale for scale in ((0.8, 4), (0.6, 4), (0.4, 3), (0.2, 4)) if lowest >= scale[0]), (0, 4))
+    return floor, [Tick(100 * n / steps, f"{1 - (1 - floor) * n / steps:.0%}") for n in range(steps + 1)]
 
 
 def _scale(most: float) -> tuple[float, list[Tick]]:

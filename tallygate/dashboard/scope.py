@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from tallygate.accounting import rollups
 from tallygate.accounting.call_search import CallSearch
-from tallygate.accounting.selection import Selection
+from tallygate.accounting.selection import PERIOD_FORMATS, Selection
 from tallygate.dashboard.visit import Visit
 from tallygate.evaluators.score_search import ScoreSearch
 
 MOST_CALLS = 30_000
 MOST_SCORES = 50_000
+BUSY_CALLS = 150_000
+_BUSY_DAYS = 14
 
 
 class Scope(NamedTuple):
@@ -22,7 +24,15 @@ class Scope(NamedTuple):
 
 
 def for_sums(visit: Visit, selection: Selection, by: Sequence[str]) -> Scope:
-    return Scope(selection) if rollups.can_answer(by, selection) else for_calls(visit, selection)
+    if not rollups.can_answer(by, selection):
+        return for_calls(visit, selection)
+    has_tags = any(name.startswith("tag:") for name in (*by, *selection.filters))
+    # Local days are summed from quarter hours, and a busy ledger has many of those for each set of tags.
+    is_by_quarter = has_tags and selection.zone is not UTC and not PERIOD_FORMATS.keys().isdisjoint(by)
+    if is_by_quarter and CallSearch(visit.database).reach(selection, BUSY_CALLS):
+        end = min(selection.until or visit.now, visit.now).astimezone(selection.zone)
+        return _cut(visit, selection, (end.replace(hour=0, minute=0) - timedelta(_BUSY_DAYS - 1)).astimezone(UTC))
+    return Scope(selection)
 
 
 def for_calls(visit: Visit, selection: Selection) -> Scope:

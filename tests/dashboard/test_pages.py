@@ -96,6 +96,21 @@ def test_a_page_that_reads_only_part_of_its_period_says_so(books, monkeypatch):
     assert "Calls 10 " in words(books.get("/ui?where=session=s&whole=1"))
 
 
+def test_tags_by_local_day_cover_two_weeks_of_a_busy_ledger(books, monkeypatch):
+    monkeypatch.setattr(scope, "BUSY_CALLS", 3)
+    book(books.database, [call_at(NOW - timedelta(days), tags={"team": "a"}) for days in (0, 1, 2, 20, 21)])
+    assert "Calls 5 " in words(books.get("/ui?stack=tag:team"))
+    page = words(books.get("/ui?stack=tag:team&tz=Asia/Shanghai"))
+    assert "Calls 3 " in page
+    assert "covers only the time since" in page
+
+
+def test_latency_leaves_out_the_judges_unless_they_are_asked_for(books):
+    book(books.database, [call_at(NOW, duration_ms=900.0), call_at(NOW, duration_ms=5.0, kind="judge")])
+    medians = [rows(books.get(f"/ui?csv=latency{query}"))[0]["duration_p50_ms"] for query in ("", "&where=kind=judge")]
+    assert medians == ["900.0", "5.0"]
+
+
 def test_a_rate_has_its_n_and_interval_and_labels_correct_it(books):
     made = judged(books.database, [True] * 8 + [False] * 2)
     assert "80.0% 95%: 49%–94% · n = 10 Corrected by labels - 0 labels" in words(books.get("/ui/quality"))

@@ -22,7 +22,8 @@ _CAP_FIELDS = ("cap", "who", "spent", "held", "amount", "currency", "share", "wa
 
 
 def panels(visit: Visit, selection: Selection, by_model: Sequence[Record], counts: Mapping[str, int]) -> dict[str, Any]:
-    shown, most_calls = _latency_scope(visit, selection, counts["calls"])
+    # Nobody waits for a judge, so its calls would only blur the app's times.
+    shown, most_calls = _latency_scope(visit, replace(selection, filters={"kind": ["app"]} | selection.filters))
     report = latency_report.latency_report(visit.database, shown.selection, ["model"], most_calls)
     return {
         "latency": _latency(visit, report.rows),
@@ -34,13 +35,16 @@ def panels(visit: Visit, selection: Selection, by_model: Sequence[Record], count
     }
 
 
-def _latency_scope(visit: Visit, selection: Selection, matching: int) -> tuple[Scope, int]:
+def _latency_scope(visit: Visit, selection: Selection) -> tuple[Scope, int]:
     """A filter spares no reading, so the sample is thinned by all the period's calls, not by those that match."""
-    if not selection.filters or visit.address.get("whole"):
-        return Scope(selection), _LATENCY_SAMPLE
-    every = sum(sums["calls"] for sums in rollups.sums(visit.database, replace(selection, filters={}), []).values())
-    if every > 2 * scope.MOST_CALLS and matching >= every * _RARE_SHARE:
-        return Scope(selection), _LATENCY_SAMPLE * matching // every
+    if visit.address.get("whole") or not rollups.can_answer([], selection):
+        return scope.for_calls(visit, selection), _LATENCY_SAMPLE
+    matching, every = (
+        sum(sums["calls"] for sums in rollups.sums(visit.database, each, []).values())
+        for each in (selection, replace(selection, filters={}))
+    )
+    if every > scope.MOST_CALLS and matching >= every * _RARE_SHARE:
+        return Scope(selection), max(1, _LATENCY_SAMPLE * matching // every)
     return scope.for_calls(visit, selection), _LATENCY_SAMPLE
 
 

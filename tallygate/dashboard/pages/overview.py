@@ -124,7 +124,7 @@ def _spenders(visit: Visit, rows: Sequence[Record], by: str, totals: Sequence[Re
         if not (total := whole[row["currency"]]):
             return Cell(figures.UNKNOWN)
         part = float(Decimal(row["cost"]) / total)
-        return Cell(figures.share(part), bar=part, note=f"of {row['currency']}" if len(whole) > 1 else None)
+        return Cell(figures.share(part), bar=part, note=f"of {row['currency']}" if len(totals) > 1 else None)
 
     columns = [
         Column(by, lambda row: Cell(row[by] or _NAMELESS, visit.address.narrowed(by, row[by])), "name"),
