@@ -122,7 +122,7 @@ def _failures(visit: Visit, selection: Selection, totals: Sequence[Record]) -> T
     for score in list(ScoreStore(visit.database).newest(selection, most, "fail")) if most else ():
         if call := calls.get(score.call_id):
             records.append(msgspec.structs.asdict(score) | {"model": call.model, "started_at": call.started_at})
-    records.sort(key=lambda record: record["started_at"], reverse=True)
+    records.sort(key=lambda record: str(record["started_at"]), reverse=True)
 
     def time(row: Record) -> Cell:
         return Cell(visit.clock(row["started_at"], "%b %d %H:%M"), visit.address.to(f"/ui/calls/{row['call_id']}"))
