@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tallygate.accounting import figures, latency_report, rollups
+from tallygate.accounting.cap_store import cap_fills
 from tallygate.accounting.cost_report import Record
 from tallygate.accounting.selection import Selection
 from tallygate.dashboard import scope
@@ -21,7 +22,8 @@ _CAP_FIELDS = ("cap", "who", "spent", "held", "amount", "currency", "share", "wa
 
 
 def panels(visit: Visit, selection: Selection, by_model: Sequence[Record], counts: Mapping[str, int]) -> dict[str, Any]:
-    shown, most_calls = _latency_scope(visit, selection, counts["calls"])
+    # Nobody waits for a judge, so its calls would only blur the app's times.
+    shown, most_calls = _latency_scope(visit, replace(selection, filters={"kind": ["app"]} | selection.filters))
     report = latency_report.latency_report(visit.database, shown.selection, ["model"], most_calls)
     return {
         "latency": _latency(visit, report.rows),
@@ -29,17 +31,20 @@ def panels(visit: Visit, selection: Selection, by_model: Sequence[Record], count
         "latency_scope": shown,
         "errors": _errors(visit, by_model),
         "error_total": _error_record(counts),
-        "caps": Table("caps", _CAP_FIELDS, []),
+        "caps": Table("caps", _CAP_FIELDS, cap_fills(visit.database, visit.config.caps)),
     }
 
 
-def _latency_scope(visit: Visit, selection: Selection, matching: int) -> tuple[Scope, int]:
+def _latency_scope(visit: Visit, selection: Selection) -> tuple[Scope, int]:
     """A filter spares no reading, so the sample is thinned by all the period's calls, not by those that match."""
-    if not selection.filters or visit.address.get("whole"):
-        return Scope(selection), _LATENCY_SAMPLE
-    every = sum(sums["calls"] for sums in rollups.sums(visit.database, replace(selection, filters={}), []).values())
-    if every > 2 * scope.MOST_CALLS and matching >= every * _RARE_SHARE:
-        return Scope(selection), _LATENCY_SAMPLE * matching // every
+    if visit.address.get("whole") or not rollups.can_answer([], selection):
+        return scope.for_calls(visit, selection), _LATENCY_SAMPLE
+    matching, every = (
+        sum(sums["calls"] for sums in rollups.sums(visit.database, each, []).values())
+        for each in (selection, replace(selection, filters={}))
+    )
+    if every > scope.MOST_CALLS and matching >= every * _RARE_SHARE:
+        return Scope(selection), max(1, _LATENCY_SAMPLE * matching // every)
     return scope.for_calls(visit, selection), _LATENCY_SAMPLE
 
 
@@ -72,7 +77,7 @@ def _errors(visit: Visit, by_model: Sequence[Record]) -> Table:
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
     for row in by_model:
         counts[row["model"]].update({name: row[name] for name in ("calls", "failed_calls", "rejected_calls")})
-    records = [
+    records: list[Record] = [
         {"model": model} | _error_record(each)
         for model, each in counts.items()
         if each["failed_calls"] or each["rejected_calls"]
