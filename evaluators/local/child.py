@@ -19,6 +19,8 @@ Send = Callable[[dict[str, object]], None]
 def attach() -> Send:
     """Gives way to the proxy, ties this process's life to it, and returns the way to write to it."""
     os.nice(10)
+    # On a busy machine, threads that spin while they wait use up the little CPU that this process gets.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     threading.Thread(target=_follow, args=[os.getppid()], daemon=True).start()
     # Whatever a library prints must not land among the replies.
     replies = os.fdopen(os.dup(1), "w")
