@@ -8,7 +8,7 @@ from tallygate.evaluators.local import CannotRead, LocalJudge
 
 pytestmark = pytest.mark.real
 ENGLISH = ("The museum opens at nine and closes at five.", "The museum opens at nine.", "It closes at midnight.")
-CHINESE = ("博物馆上午九点开门，下午五点关门。", "博物馆上午九点开门。", "博物馆半夜才关门。")
+CHINESE = ("博物馆上午九点开门，下午五点关门。", "博物馆上午九点开门。", "博物馆上午十点开门。")
 
 
 def start(model):
