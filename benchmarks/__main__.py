@@ -2,11 +2,14 @@ import resource
 
 import click
 
-from benchmarks import books, relay, team
+from benchmarks import books, pages, relay, team
 from benchmarks.processes import Servers, Target
 
 _ON_THE_RELAY = (relay.calls, relay.streams, relay.latency, relay.stalls, relay.footprint, relay.stalled_judge)
-SECTIONS = {section.__name__: section for section in (*_ON_THE_RELAY, team.keys, team.caps, team.intake, books.reports)}
+SECTIONS = {
+    section.__name__: section
+    for section in (*_ON_THE_RELAY, team.keys, team.caps, team.intake, books.reports, pages.pages)
+}
 
 
 @click.command()
