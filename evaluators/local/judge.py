@@ -26,7 +26,7 @@ class LocalJudge:
 
     def __init__(self, model: str = "default") -> None:
         if not all(find_spec(package) for package in ("torch", "transformers")):
-            raise UserError("the local judge needs torch and transformers; run: pip install 'tallygate[local]'")
+            raise UserError("the local judge needs torch and transformers; in the checkout, run pip install '.[local]'")
         self.name = f"local:{model}"
         self._process = ModelProcess("tallygate.evaluators.local.child", model)
 
