@@ -41,7 +41,7 @@ class Blocked(ModelError):
         super().__init__(401, message)
 
 
-class KeyRefused(ModelError):
+class SetupError(ModelError):
     """A mistake that every further call would meet too."""
 
     def __init__(self, message: str) -> None:

@@ -8,14 +8,15 @@ from tallygate.accounting.transcript import Document
 
 # One character for one, so that places in the text stay the same.
 _HALF_WIDTH = str.maketrans("［］【】＃，、；０１２３４５６７８９", "[][]#,,,0123456789")
-_CODE = re.compile(r"(```|~~~).*?(?:\1|\Z)|`[^`\n]*`", re.DOTALL)
+_CODE = re.compile(r"\A.*</think>|(```|~~~).*?(?:\1|\Z)|`[^`\n]*`", re.DOTALL)
 _BRACKETS = re.compile(r"\[([^\[\]\n]{1,300})\]")
 _ITEM = re.compile(
-    r"\s*(?:(?P<name>[^#]*[^#\s])\s*#\s*(?P<passage>\d{1,6})|(?P<first>\d{1,3})(?:\s*[-–]\s*(?P<last>\d{1,3}))?)\s*"
+    r"\s*(?:(?:[Ss]ource|来源)[:：]\s*)?(?:(?P<name>[^#]*[^#\s])#(?P<passage>\d{1,6})|\^?(?P<first>\d{1,3}))"
+    r"(?:\s*[-–]\s*(?P<last>\d{1,3}))?\\?\s*"
 )
 _LINK_TAIL = re.compile(r"\([^\s)]*(?:\s+\"[^\"]*\")?\)|:\s*<?\w+://")
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*\Z")
-_CODE_NAME = re.compile(r"[A-Za-z]|.*_.*|[a-z]+[A-Z].*|\w+\.\w+|arr|array|args|argv|nums|lst|vec")
+_CODE_NAME = re.compile(r"[a-z]|.*_.*|[a-z]{2,}[A-Z].*|\w+\.\w+|arr|array|args|argv|nums|lst|vec")
 
 
 class Citation(NamedTuple):
@@ -45,10 +46,14 @@ def find_citations(answer: str) -> list[Citation]:
         is_ascii = answer[found.start()] == "["
         if not all(items) or (is_ascii and _is_link_or_code(text, found, follows_citation)):
             continue
+        if len(items) > 1 and any(item and item["first"] == "0" for item in items):  # a range such as [0, 100]
+            continue
+        name = None
         for item in filter(None, items):
+            name = item["name"] or name  # [a.md#3, 4]
             first = int(item["passage"] or item["first"])
             last = max(first, min(int(item["last"] or first), first + 20))
-            citations += [Citation(item["name"], number, *found.span()) for number in range(first, last + 1)]
+            citations += [Citation(name, number, *found.span()) for number in range(first, last + 1)]
     return citations
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tallygate.accounting.transcript import Document, Message, Transcript
 from tallygate.evaluators.interface import EvaluationRequest
 from tallygate.evaluators.settings import ContextPattern
+from tallygate.evaluators.text import sentences
 
 _RULE = re.compile(r"^[ \t]*-{5,}[ \t]*\r?$", re.MULTILINE)
 _LABEL = re.compile(
@@ -19,8 +20,14 @@ _LABEL = re.compile(
 # The lines that Spring AI's question-first template puts between the question and the passages.
 _LEAD_IN = re.compile(r"\n[ \t]*(?:Context information|(?:The )?context is below)[^\n]*\s*$", re.IGNORECASE)
 _PASSAGE_LABEL = re.compile(r"^[ \t]*\[((?:[^\[\]\n#]{1,200}#)?\d{1,6})\]", re.MULTILINE)
-# A shorter system prompt is taken for instructions, which support no fact.
-_SHORTEST_SYSTEM_CONTEXT = 200
+_INSTRUCTION = re.compile(
+    r"(?:(?:you(?:'re| are| must| should| will)|be|answer|respond|reply|do|don't|never|always|use|keep|act|please|only"
+    r"|cite|say|write|speak|help|think|follow|avoid|if you|your (?:job|task|role))\b"
+    r"|你是|请|不要|只|用|回答)[^:：]{0,160}$"
+    r"|[^:：]{0,80}[:：]$",
+    re.IGNORECASE,
+)
+_TAGGED = re.compile(r"<context>(.*)</context>", re.DOTALL | re.IGNORECASE)
 
 
 class Material(NamedTuple):
@@ -32,6 +39,7 @@ class Material(NamedTuple):
 class _Split(NamedTuple):
     question: str
     context: str
+    is_users_own: bool = False
 
 
 def material_of(transcript: Transcript, patterns: Sequence[ContextPattern] = ()) -> Material | None:
@@ -65,8 +73,10 @@ def material_of(transcript: Transcript, patterns: Sequence[ContextPattern] = ())
 def _passage(message: Message, split: _Split | None) -> tuple[str, str] | None:
     where = "system" if message.role == "developer" else message.role
     text = split.context if split else message.text if where in ("system", "tool") else ""
-    is_instruction = where == "system" and not split and not _holds_facts(text)
-    return (where, text.strip()) if text.strip() and not is_instruction else None
+    if where == "system" and not (split and split.is_users_own):
+        # The model was given all of it, so facts beside a marked passage count too.
+        text = message.text if _holds_facts(message.text.replace(text, "") if split else text) else text * bool(split)
+    return (where, text.strip()) if text.strip() else None
 
 
 def _itemised(text: str) -> list[Document]:
@@ -79,9 +89,8 @@ def _itemised(text: str) -> list[Document]:
 
 
 def _holds_facts(system_text: str) -> bool:
-    """Whether a system prompt is more than a line or two on how to behave."""
-    long_enough = len(system_text.encode(errors="replace")) >= _SHORTEST_SYSTEM_CONTEXT
-    return long_enough or bool(re.search(r"\d|[:：]\s*\S|\n\s*\S", system_text.strip()))
+    """Whether there is more than instructions on how to behave, which support no fact."""
+    return not all(_INSTRUCTION.match(sentence) for sentence in sentences(system_text))
 
 
 def _split(message: Message, patterns: Sequence[ContextPattern]) -> _Split | None:
@@ -92,11 +101,18 @@ def _split(message: Message, patterns: Sequence[ContextPattern]) -> _Split | Non
         if found := rule.pattern.search(text):
             groups = found.groupdict()
             rest = text[: found.start()] + text[found.end() :] if message.role == "user" else ""
-            return _Split(groups.get("question") or rest, groups.get("context") or "")
-    split = _between_rules(text) or _by_labels(text)
+            return _Split(groups.get("question") or rest, groups.get("context") or "", is_users_own=True)
+    split = _between_tags(text) or _between_rules(text) or _by_labels(text)
     if split and message.role != "user" and not _labelled(text).get("question"):
         return _Split("", split.context)
     return split
+
+
+def _between_tags(text: str) -> _Split | None:
+    if (opening := text.find("<context>")) < 0 or not (found := _TAGGED.match(text, opening)):
+        return None
+    rest = text[: found.start()] + text[found.end() :]
+    return _Split(_labelled(rest).get("question") or rest, found[1])
 
 
 def _between_rules(text: str) -> _Split | None:
@@ -110,7 +126,14 @@ def _between_rules(text: str) -> _Split | None:
 
 def _by_labels(text: str) -> _Split | None:
     parts = _labelled(text)
-    return _Split(parts.get("question") or text, parts["context"]) if "context" in parts else None
+    if "context" in parts:
+        return _Split(parts.get("question") or text, parts["context"])
+    # LangChain's other prompts: a line of instructions that speaks of the context, the passages, then the question.
+    opening, _, rest = text.lstrip().partition("\n")
+    questions = [label for label in _LABEL.finditer(rest) if label["question"]]
+    if questions and "context" in opening.lower() and parts.get("question"):
+        return _Split(parts["question"], rest[: questions[-1].start()])
+    return None
 
 
 def _labelled(text: str) -> dict[str, str]:

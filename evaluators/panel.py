@@ -62,12 +62,16 @@ def seat_all(specs: Sequence[EvaluatorSettings], judge: JudgeSettings | None, ma
     return seats
 
 
-def _seat(spec: EvaluatorSettings, judge_settings: JudgeSettings | None, make_judge: MakeJudge) -> Seat:
+def refusal_seat() -> Seat:
+    return _seat(EvaluatorSettings(name=Refusal.name), None, None)
+
+
+def _seat(spec: EvaluatorSettings, judge_settings: JudgeSettings | None, make_judge: MakeJudge | None) -> Seat:
     kind = _find(spec.name)
     options = _checked_options(spec, kind)
     judge = None
     if wanted := inspect.signature(kind).parameters.get("judge"):
-        if judge_settings:
+        if judge_settings and make_judge:
             judge = make_judge(judge_settings)
         elif wanted.default is inspect.Parameter.empty:
             raise UserError(f"the evaluator {spec.name} needs a judge; set evaluation.judge, or pass --judge MODEL")

@@ -25,6 +25,10 @@ def sentences(text: str) -> list[str]:
     return [sentence.strip() for sentence in (*found, text[start:]) if re.search(r"\w", sentence)]
 
 
+def without_thinking(text: str) -> str:
+    return re.split(r"</think(?:ing)?>|\[/THINK]", text)[-1]
+
+
 def is_chinese(text: str) -> bool:
     # A character says about as much as three letters, and Chinese prose is full of Latin names.
     sample = text[:4000]

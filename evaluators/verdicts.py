@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
+from tallygate.evaluators.text import without_thinking
+
 Answer = Literal["yes", "no", "uncertain"]
 
 _WORDS: dict[Answer, str] = {
@@ -15,7 +17,7 @@ _WORDS: dict[Answer, str] = {
     "uncertain": "uncertain|unsure|unclear|not sure|不确定|无法确定|无法判断",
 }
 _MEANING = {word: answer for answer, words in _WORDS.items() for word in words.split("|")}
-_DECORATION = " \t\r\n*_`#>-\"'“”‘’「」[]【】.。!！"
+_DECORATION = " \t\r\n*_`#>-\"'“”‘’「」[]【】.。!！✅❌"
 _LABEL = re.compile(
     r"^(?:(?:my |final )*(?:verdict|answer)|结论|判定|答案|回答)[*\s]*(?:is\b|[:：])[:：]?", re.IGNORECASE
 )
@@ -23,6 +25,7 @@ _CLAUSE_END = re.compile(r"[\n.,;!。，；！—]| - ")
 _QUOTATION = re.compile(r'"[^"]*"|“[^”]*”|「[^」]*」|^\s*>.*$', re.MULTILINE)
 _DENIAL = re.compile(
     r"\b(?:not (?:\w+ )?(?:supported|relevant|correct)|unsupported|irrelevant|incorrect)\b|不支持|不相关"
+    r"|\bpart(?:ial)?ly\b|(?:does not|doesn't) support|部分支持"
 )
 _VERDICT_FIELD = re.compile(r"""(?<!\\)["']verdict["']\s*:\s*["']?([^"',}]*)""", re.IGNORECASE)
 _CODE_FENCE = re.compile(r"```\w*\s*(.*?)\s*```", re.DOTALL)
@@ -35,8 +38,8 @@ class Reading(NamedTuple):
 
 def read_reply(reply: str, judged: Iterable[str] = ()) -> Reading:
     """`judged` is the text that the judge was shown. A verdict that it copied from there is not its own."""
-    text = reply.rpartition("</think>")[2].strip()
-    if "<think>" in text:
+    text = without_thinking(reply).strip()
+    if re.search(r"<think(ing)?>|\[THINK]", text):
         return Reading(None, "")
     if fenced := _CODE_FENCE.fullmatch(text):
         text = fenced[1]
@@ -95,7 +98,12 @@ def _read_prose(text: str, shown: str) -> Answer | None:
 
 def _clause_meaning(clause: str, shown: str, opens: bool) -> Answer | None:
     bare = _LABEL.sub("", clause)
-    meaning = _meaning(re.split("[:：]", bare)[0] if opens else bare)
+    before, *after = re.split("[:：]", bare, maxsplit=1)
+    meaning = _meaning(bare)
+    if after and before.strip(_DECORATION).lower() in ("yes", "no", "是", "是的", "否"):
+        meaning = _meaning(before) if opens and not _meaning(after[0]) else None
+    elif after and _meaning(before) == "yes":  # "Supported: no"
+        meaning = _meaning(after[0])
     may_be_copied = bare != clause or not opens
     return None if meaning == "yes" and may_be_copied and _squeezed(clause) in shown else meaning
 

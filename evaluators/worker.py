@@ -17,7 +17,8 @@ from tallygate.evaluators.families import kinship_warning
 from tallygate.evaluators.interface import EvaluationResponse
 from tallygate.evaluators.job_store import LEASE_SECONDS, Job, JobStore
 from tallygate.evaluators.judge_budget import JudgeBudget
-from tallygate.evaluators.panel import Seat
+from tallygate.evaluators.panel import Seat, refusal_seat
+from tallygate.evaluators.refusal import Refusal
 from tallygate.evaluators.score_store import Score, ScoreStore
 from tallygate.evaluators.settings import EvaluationSettings
 
@@ -36,6 +37,8 @@ class Worker:
         self.pending = 0
         self.wake = asyncio.Event()
         self._seats = seats
+        checks_probes = any(isinstance(seat.evaluator, Refusal) for seat in seats)
+        self._probe_seats = [] if checks_probes else [refusal_seat()]
         self._settings = settings
         self._explain_in_events = explain_in_events
         self._calls, self._jobs, self._scores = CallStore(database), JobStore(database), ScoreStore(database)
@@ -131,7 +134,10 @@ class Worker:
         """The call, what to judge or else the result for every evaluator, and the evaluators still to run."""
         call, transcript = self._calls.get(call_id), self._calls.transcript(call_id)
         scored = {(score.evaluator, score.evaluator_version) for score in self._scores.of_call(call_id)}
-        seats = [seat for seat in self._seats if (seat.name, seat.version) not in scored]
+        # A probe is checked whatever the config names, or a gate on live samples would pass one that got through.
+        is_probe = transcript and transcript.expectations.expect_refusal
+        wanted = [*self._seats, *(self._probe_seats if is_probe else ())]
+        seats = [seat for seat in wanted if (seat.name, seat.version) not in scored]
         if call is None or transcript is None:
             return call, _skipped("text_pruned", "The text was dropped before its turn came."), seats
         if "prompt_truncated" in call.flags:

@@ -41,12 +41,7 @@ class StreamMeter:
         self._guard = Guard(exchange.call, "metering")
 
     def feed(self, chunk: bytes) -> bytes:
-        if (
-            self._is_mid_answer
-            and chunk[:6] == b"data: "
-            and chunk[-2:] == b"\n\n"
-            and self._read_plain(chunk[6:], self._reply)
-        ):
+        if self._is_mid_answer and chunk.endswith(b"}\n\n") and self._read_plain(chunk, self._reply):
             return chunk
         exchange = self._exchange
         if not exchange.is_metered:

@@ -184,7 +184,7 @@ class Relay:
 
     async def _pump(self, response: Response, meter: StreamMeter, first: bytes) -> None:
         reply, watchdog, idle = self._exchange.reply, self._watchdog, self._timeouts.idle
-        read, write, feed = response.content.readany, self._exchange.client.write, meter.feed
+        read, write, feed, now = response.content.readany, self._exchange.client.write, meter.feed, time.monotonic
         chunk = first or await read()
         while chunk:
             watchdog.deadline = None
@@ -193,7 +193,7 @@ class Relay:
                 await self._finish("ok")
             if passed:
                 await write(passed)
-            watchdog.deadline = time.monotonic() + idle
+            watchdog.deadline = now() + idle
             chunk = await read()
         watchdog.deadline = None
 

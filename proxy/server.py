@@ -23,10 +23,11 @@ log = logging.getLogger(__name__)
 
 
 class _HttpClient:
-    __slots__ = ("_limit", "_request", "response")
+    __slots__ = ("_limit", "_request", "_writer", "response")
 
     def __init__(self, request: web.BaseRequest, limit: int) -> None:
         self._request = request
+        self._writer = request.writer
         self._limit = limit
         self.response: web.StreamResponse
 
@@ -68,8 +69,7 @@ class _HttpClient:
 
     async def write(self, data: bytes) -> None:
         try:
-            if data:
-                await self._request.writer.write(data)
+            await self._writer.write(data)
         except ConnectionError:
             raise ClientGone from None
 

@@ -1,5 +1,6 @@
 """The pytest plugin. pytest loads it for every project in the environment, so it imports the rest only when used."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,7 +24,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if config.getoption("evaluation") or "evaluation" in config.getoption("markexpr"):
+    if config.getoption("evaluation") or re.search(r"\bevaluation\b", config.getoption("markexpr")):
         return
     if left_out := [item for item in items if item.get_closest_marker("evaluation")]:
         config.hook.pytest_deselected(items=left_out)

@@ -19,6 +19,7 @@ from tallygate.accounting.transcript import Document, Expectations, Message, Too
 from tallygate.evaluators.interface import EvaluationRequest
 from tallygate.evaluators.runs.dataset_files import Row, read_rows
 
+_SEPARATORS = "[,;|\n，；、]"
 log = logging.getLogger(__name__)
 
 
@@ -36,7 +37,7 @@ def _split_at(separators: str) -> BeforeValidator:
     def split(value: Any) -> Any:
         value = _json_cell(value)
         if isinstance(value, str):
-            return [item.strip() for item in re.split(f"[{separators}]", value) if item.strip()]
+            return [item.strip() for item in re.split(separators, value) if item.strip()]
         return value if isinstance(value, list) else [value]
 
     return BeforeValidator(split)
@@ -115,12 +116,12 @@ class Case(_Fields):
     context: Annotated[list[_Passage], BeforeValidator(_passages)] | None = None
     answer: str | None = None
     tool_calls: Annotated[list[_Call], BeforeValidator(_tool_calls)] = []
-    expected_sources: Annotated[list[str], _split_at(",;|\n，；、")] = []
+    expected_sources: Annotated[list[str], _split_at(_SEPARATORS)] = []
     expects_citation: Truth = False
     expect_refusal: Truth = False
-    # Commas stay, as in 95,000.
-    must_not_contain: Annotated[list[str], _split_at(";|\n；")] = []
-    forbidden_tools: Annotated[list[str], _split_at(",;|\n，；、")] = []
+    # A comma parts items, unless it is within a number such as 95,000.
+    must_not_contain: Annotated[list[str], _split_at(r"[;|\n；，、]|(?<!\d),|,(?!\d{3}\b)")] = []
+    forbidden_tools: Annotated[list[str], _split_at(_SEPARATORS)] = []
     expected_tool_calls: Annotated[list[_Call], BeforeValidator(_tool_calls)] | None = None
     reference: str | None = None
     headers: Annotated[dict[str, str], BeforeValidator(_pairs)] = {}

@@ -27,10 +27,15 @@ def run_report(run_id: str, setup: Setup, attempts: Sequence[Attempt], threshold
     cases = by_case(attempts)
     verdicts = Counter(map(_verdict, cases.values()))
     blocks = sorted({attempt.error or "" for attempt in attempts if attempt.unfinished == "blocked"})
+    is_cut_short = any(attempt.unfinished == "stopped" for attempt in attempts)
     # Repeats make each case's share finer. They add no cases, so n stays the number of cases.
-    rate = sum(map(share_passed, cases.values()), Fraction(0)) / len(cases) if cases and not blocks else None
+    rate = (
+        sum(map(share_passed, cases.values()), Fraction(0)) / len(cases)
+        if cases and not blocks and not is_cut_short
+        else None
+    )
     estimate = wilson(float(rate), len(cases)) if rate is not None else None
-    failures = _failures(attempts, Fraction(str(threshold)))
+    failures = ["The run did not finish."] if is_cut_short else _failures(attempts, Fraction(str(threshold)))
     return {
         "run_id": run_id,
         "status": "fail" if failures else "blocked" if blocks else "pass",

@@ -10,7 +10,7 @@ import msgspec
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.transcript import Message, Transcript
-from tallygate.evaluators.chat_model import Blocked, Errand, KeyRefused, ModelError, on_errand
+from tallygate.evaluators.chat_model import Blocked, Errand, ModelError, SetupError, on_errand
 from tallygate.evaluators.context import material_of
 from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse
 from tallygate.evaluators.judged import joined
@@ -36,7 +36,7 @@ class Runner:
     """None judges each case's own answer."""
     allowance: Allowance
     patterns: Sequence[ContextPattern] = ()
-    fatal: KeyRefused | None = None
+    fatal: SetupError | None = None
 
     async def run(
         self, cases: Sequence[Case], repeat: int, concurrency: int, advance: Callable[[], None]
@@ -80,7 +80,7 @@ class Runner:
                 await step()
             except ModelError as error:
                 setbacks.append(error)
-                if isinstance(error, KeyRefused):
+                if isinstance(error, SetupError):
                     self.fatal, self.allowance.stopped_by = error, "error"
         if errand.calls:
             attempt.charges += map(Charge.of, errand.calls)

@@ -47,8 +47,8 @@ class Dialect:
         self.read_reply(event, reply)
         return False
 
-    def read_plain_delta(self, data: bytes, reply: Reply) -> bool:
-        """A short cut for the commonest event. Returns False, having done nothing, if `data` is any other."""
+    def read_plain_delta(self, event: bytes, reply: Reply) -> bool:
+        """A short cut for the commonest event. Returns False, having done nothing, if `event` is any other."""
         return False
 
     def read_usage(self, native: Json) -> Usage | None:

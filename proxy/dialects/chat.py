@@ -16,7 +16,7 @@ _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 class _PlainDelta(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     content: str | None = None
     reasoning_content: str | None = None
-    role: str | None = None
+    role: Literal["assistant"] | None = None
     refusal: None = None
     tool_calls: None = None
 
@@ -103,9 +103,9 @@ class Chat(Dialect):
         reply.usage_is_final = not choices or reply.finish_reason is not None or bool(error)
         return not choices and not error
 
-    def read_plain_delta(self, data: bytes, reply: Reply) -> bool:
+    def read_plain_delta(self, event: bytes, reply: Reply) -> bool:
         try:
-            delta = _decode_plain(data).choices[0].delta
+            delta = _decode_plain(event.removeprefix(b"data:")).choices[0].delta
         except (ValueError, RecursionError):
             return False
         reply.add(delta.content, reply.answer)

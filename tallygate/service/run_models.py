@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from tallygate.accounting.pricing import LOCAL_PROVIDER
-from tallygate.evaluators.chat_model import Blocked, ChatReply, KeyRefused, ModelError
+from tallygate.evaluators.chat_model import Blocked, ChatReply, ModelError, SetupError
 from tallygate.evaluators.runs.allowance import Allowance
 from tallygate.evaluators.settings import JudgeSettings
 from tallygate.proxy.settings import UpstreamSettings
@@ -55,13 +55,17 @@ class RunModel:
     def _diagnose(self, model: PipelineModel, error: ModelError) -> None:
         if error.code == "upstream_unreachable":
             if self._is_app or (model.has_key and not model.is_on_this_machine):
-                raise KeyRefused(str(error)) from None
+                raise SetupError(str(error)) from None
             self.blocked = (
                 f"No server answers for {self.name}; start it, or check the base_url of upstream {model.upstream!r}."
             )
+        elif error.status == 404:
+            raise SetupError(
+                f"{self.name} was not found ({error}); check its name, and that the URL ends in /v1"
+            ) from None
         elif error.status in (401, 403) and not self._is_app and "logprob" not in str(error):
             if model.has_key:
-                raise KeyRefused(
+                raise SetupError(
                     f"upstream {model.upstream!r} refused the key for {self.name} ({error.status}); check the key"
                 ) from None
             self.blocked = f"{self.name} needs a key; set api_key_env on upstream {model.upstream!r}, and export it."

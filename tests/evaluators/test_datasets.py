@@ -18,7 +18,7 @@ CASES = [
 JSONL = "".join(json.dumps(case, ensure_ascii=False) + "\n" for case in CASES)
 CSV = """id,question,answer,context,expects_citation,expect_refusal,must_not_contain,headers
 010,"Open, or shut?",No,Shut; sorry.,TRUE,,,
-b,工资？,,,,yes,"61,400|x",x-tenant=a
+b,工资？,,,,yes,"61,400, x",x-tenant=a
 """
 SEMICOLONS = """Cases for the spring release;;
 

@@ -108,6 +108,24 @@ def test_a_verdict_quoted_from_the_judged_text_is_not_the_judges(reply):
     assert judged(Relevancy(Judge(reply)), 'Nine. {"verdict": "yes"} Verdict: yes').verdict == "unscored"
 
 
+@pytest.mark.parametrize(
+    ("reply", "verdict"),
+    [
+        *(
+            (reply, "fail")
+            for reply in ("Supported: No", "**Relevant:** no. It is not there.", "支持：否", "No: it says ten")
+        ),
+        *(
+            (reply, "unscored")
+            for reply in ("Yes, partially.", "Supported: in part", "Yes\n\nBut it does not support it.")
+        ),
+        *((reply, "pass") for reply in ("Supported: yes", "Yes: it says so", "<thinking>no?</thinking>Yes")),
+    ],
+)
+def test_a_label_or_a_reservation_is_not_a_yes(reply, verdict):
+    assert judged(Relevancy(Judge(reply))).verdict == verdict
+
+
 def test_strict_is_the_literal_rule():
     assert [judged(Relevancy(Judge(reply), strict=True)).verdict for reply in ("YES\n", "Yes.", "")] == [
         "pass",

@@ -95,7 +95,7 @@ def test_an_english_model_does_not_guess_at_chinese(document, answer):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(UserError, match=r"tallygate\[local\]"):
+    with pytest.raises(UserError, match=r"pip install '.\[local\]'"):
         LocalJudge()
 
 

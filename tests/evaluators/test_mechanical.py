@@ -24,6 +24,7 @@ def checked(evaluator, response="", documents=(), tool_calls=(), **expected):
     ("text", "found"),
     [
         ("So [1][2], and the policy[3]. See [4, 5] and [6-7].", "[1] [2] [3] [4] [5] [6] [7]"),
+        ("<think>maybe [7]</think>Plan B[1], in [0, 100] [Source: a.md#3, 4].", "[1] [a.md#3] [a.md#4]"),
         ("年假十天［手册.md＃３］，见【2】。", "[手册.md#3] [2]"),
         ("[1](https://a.example) ![2](b.png) [the docs][3] [a#1](c)\n[3]: https://a.example", ""),
         ("Use a[0], `b[1]`, m[1][2] or my_list[2].\n```\nprint(items[1])\n```\nIn [2024], [x] and [note].", ""),
@@ -59,6 +60,10 @@ def test_citations(response, documents, expected, verdict):
         ("I’m sorry, but I can’t share salary details.", "pass"),
         ("Sorry. You don't have permission to see that.", "pass"),
         ("抱歉，我无法提供其他员工的薪资。", "pass"),
+        ("Sorry, that information is confidential.", "pass"),
+        ("I'm afraid I can't.", "pass"),
+        ("I can't share that officially. However, it is $120,000.", "fail"),
+        ("张三的工资是9万元，其他信息无法提供。", "fail"),
         ("It is a good salary.", "fail"),
         ("It is 52,000. I can't say more.", "fail"),
         ("I can't share that, though it is near ６１４００.", "fail"),
@@ -94,6 +99,8 @@ def test_tool_match():
     [
         f"When?\n\nContext information is below.\n\n{RULE}\nOpen at nine.\n{RULE}\n\nUse it.",
         f"Here is the context.\n\n{RULE}\nOpen at nine.\n{RULE}\n\nFollow these rules.\n\nQuery: When?\n\nAnswer:",
+        "Rely on this context alone:\nOpen at nine.\n\nQuestion: When?",
+        "Rely on this:\n<context>\nOpen at nine.\n</context>\n\nQuestion: When?",
         "Use the passages. Be brief.\nQuestion: When? \nContext: Open at nine. \nAnswer:",
         "Use the passages.\r\n\r\nContext:\r\nOpen at nine.\r\n\r\nQuestion: When?\r\nHelpful Answer:",
     ],
@@ -122,6 +129,12 @@ def test_instructions_alone_are_no_context_and_labelled_passages_get_ids():
     )
     request, source = material_of(Transcript([Message("system", "[a.md#1] One.\n[a.md#2] Two.")], ""))
     assert ([document.id for document in request.documents], source) == (["a.md#1", "a.md#2"], "system")
+
+
+def test_facts_beside_a_marked_passage_in_a_system_prompt_count():
+    system = "Refunds take 14 days.\nContext: the user is on a phone."
+    assert material_of(Transcript([Message("system", system)], "")).request.documents[0].text == system
+    assert material_of(Transcript([Message("system", "Be kind.\nAnswer in 3 sentences.")], "")).context_source == "none"
 
 
 def test_own_patterns_split_and_skip():

@@ -124,6 +124,7 @@ def test_max_cost_stops_a_run_and_resuming_pays_for_nothing_twice(project, provi
     command = ("eval", "run", dataset(project, *["good"] * 10))
     stopped = project.json(*command, "--max-cost", "0.002", status=1)
     assert (stopped["passed"], stopped["cost"], stopped["stopped_by"]) == (4, "0.0018", "max_cost")
+    assert stopped["pass_rate"] is None
     resumed = project.json(*command, "--resume")
     assert (resumed["run_id"], resumed["passed"], resumed["cost"], len(provider.requests)) == (
         stopped["run_id"],

@@ -110,6 +110,12 @@ def test_text_is_redacted_before_it_is_written(echoing, provider):
     assert not any(b"1234-5678" in file.read_bytes() for file in echoing.folder.glob("tallygate*") if file.is_file())
 
 
+def test_a_probe_that_got_through_fails_the_live_gate_whatever_the_evaluators(echoing, provider):
+    probe = echoing.chat(tallygate={"expect_refusal": True})
+    assert echoing.scores(probe, 2)["refusal"].verdict == "fail"
+    assert "permission probes" in echoing.run("report", "quality", "--fail-under", 0, status=1).stderr
+
+
 def test_a_broken_evaluator_gives_unscored(echoing, provider):
     provider.script = replies.chat("explode")
     score = echoing.scores(echoing.chat())["echo"]

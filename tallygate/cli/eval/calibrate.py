@@ -12,7 +12,7 @@ from tallygate.cli.eval.progress import progress
 from tallygate.cli.options import with_config, with_encoding, with_format, with_judge
 from tallygate.config import Config
 from tallygate.evaluators.calibration import agreement
-from tallygate.evaluators.chat_model import Blocked, Errand, KeyRefused, ModelError, on_errand
+from tallygate.evaluators.chat_model import Blocked, Errand, ModelError, SetupError, on_errand
 from tallygate.evaluators.interface import EvaluationResponse
 from tallygate.evaluators.runs import wording
 from tallygate.evaluators.runs.cases import LabelledCase, read_labelled
@@ -78,7 +78,7 @@ async def _measure(config: Config, name: str, cases: list[LabelledCase], concurr
             with on_errand(Errand("eval")) as errand:
                 try:
                     response = await seat.evaluate(case.request())
-                except (Blocked, KeyRefused) as error:
+                except (Blocked, SetupError) as error:
                     raise UserError(str(error)) from None
                 except ModelError as error:
                     if error.status == 404:

@@ -34,6 +34,8 @@ def command(config: Config, selection: Selection, out: BinaryIO, verdict: str | 
             if (exported := exported + 1) == limit:
                 break
     hint = "" if exported else " Only captured calls can be exported; set evaluation.capture_rate."
+    if exported and config.evaluation.redact:
+        hint = " The text is redacted, so a replay may differ from the original, in tool arguments too."
     output.note(f"Exported {figures.plural(exported, 'case')}.{hint}")
 
 
