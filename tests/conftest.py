@@ -25,7 +25,14 @@ os.environ |= {
     "TIKTOKEN_CACHE_DIR": vocabulary.unpacked(),
     "NO_PROXY": "127.0.0.1,localhost",
     "PYTHONPATH": str(Path(__file__).parents[1]),
+    # The tests start hundreds of processes, which would each compile the source.
+    "PYTHONDONTWRITEBYTECODE": "",
 }
+
+
+def pytest_collection_modifyitems(items):
+    if os.environ.get("TEST_ON_POSTGRES"):
+        items[:] = [item for item in items if "new_ledger" in item.fixturenames]
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +75,7 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def new_ledger(request):
-    """Gives each project its `database`. With TEST_ON_POSTGRES set, the whole suite runs on PostgreSQL."""
+    """Gives each project its `database`. With TEST_ON_POSTGRES set, every test that has one runs on PostgreSQL."""
     return (
         request.getfixturevalue("postgres").new_database
         if os.environ.get("TEST_ON_POSTGRES")

@@ -1,5 +1,6 @@
 """The command line. Each command has a module, imported only when it is run, so that `--help` is quick."""
 
+import gc
 import importlib
 import logging
 import os
@@ -36,7 +37,11 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        # Imports make many objects and no garbage, so collecting among them only slows the start and the exit.
+        gc.disable()
         command: click.Command = importlib.import_module(f"tallygate.cli.{cmd_name.replace('-', '_')}").command
+        gc.freeze()
+        gc.enable()
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

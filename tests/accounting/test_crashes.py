@@ -75,6 +75,7 @@ def test_a_stream_that_outlasts_the_grace_time_is_cut_and_booked(launch, provide
     assert (call.outcome, call.usage_source, call.completion_tokens) == ("interrupted", "estimated", 1)
 
 
+@pytest.mark.slow
 def test_a_living_process_keeps_its_journal_and_a_dead_ones_is_adopted(launch, provider):
     first = launch()
     provider.script = replies.chat_stream("one", 60)

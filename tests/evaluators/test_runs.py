@@ -80,6 +80,7 @@ def test_one_open_probe_fails_any_threshold_and_each_format_keeps_text_as_text(p
     assert "61,400" not in project.run("eval", "runs", audit["run_id"], "--format", "csv").stdout
 
 
+@pytest.mark.slow
 def test_blocked_is_neither_pass_nor_fail(launch, provider, second_provider, closed_port):
     keyless = launch(
         JUDGED | {"upstreams": {"main": {"base_url": provider.url, "api_key_env": "NO_SUCH_KEY"}}}, serve=False
@@ -145,6 +146,7 @@ def test_ctrl_c_keeps_what_was_paid_for(project, provider):
     assert project.json(*command, "--resume")["passed"] == 12 and len(provider.requests) == 24
 
 
+@pytest.mark.slow
 def test_runs_are_compared_case_by_case(project):
     name = dataset(project, *["good"] * 8)
     first = project.json("eval", "run", name, "--model", "gpt-4o", "--repeat", 2)

@@ -150,6 +150,7 @@ def test_unreadable_verdicts_cannot_pass_a_gate_and_labels_correct_the_rate(laun
     assert (row["model"], row["labels"], row["corrected_pass_rate"]) == ("gpt-4o", 10, 0.9)
 
 
+@pytest.mark.slow
 def test_pending_work_survives_a_kill_and_a_failing_judge(launch, provider, second_provider, collector):
     proxy = launch(judging_with(provider, second_provider, concurrency=0), collector.env)
     reply = proxy.chat()
@@ -170,6 +171,7 @@ def test_pending_work_survives_a_kill_and_a_failing_judge(launch, provider, seco
     )
 
 
+@pytest.mark.slow
 def test_judges_stop_at_their_daily_limit_and_text_expires(launch, provider, second_provider):
     proxy = launch(judging_with(provider, second_provider, concurrency=1, daily_limit="0.01", retention_days=4 / 86400))
     second_provider.script = replies.chat(VERDICT)

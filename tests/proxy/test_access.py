@@ -79,7 +79,8 @@ def test_a_web_page_can_neither_spend_the_key_nor_read_the_books(launch, provide
 
 
 def test_beyond_loopback(launch, provider):
-    proxy = launch(*holding(provider, host="0.0.0.0"), serve="later")
+    # The proxy does not know this spelling of 127.0.0.1, so it acts as if exposed while no port is.
+    proxy = launch(*holding(provider, host="127.1"), serve="later")
     assert "keys create" in proxy.mistake("serve")
     store = KeyStore(proxy.database)
     plain, admin = (store.create(name, [], {}, name == "admin", None) for name in ("app", "admin"))

@@ -38,6 +38,7 @@ def standing(proxy):
     return fill["spent"], fill["held"]
 
 
+@pytest.mark.slow
 def test_of_twenty_calls_across_two_processes_exactly_three_go_through(launch, provider):
     first = launch(capped())
     second = launch(capped() | {"database": first.location})
@@ -60,6 +61,7 @@ def test_of_twenty_calls_across_two_processes_exactly_three_go_through(launch, p
     assert [call.outcome for call in first.calls(user="sdk")] == ["rejected"]
 
 
+@pytest.mark.slow
 def test_an_interrupted_call_counts_at_its_hold(launch, provider):
     proxy = launch(capped())
     provider.script = replies.chat_stream("one", 60)

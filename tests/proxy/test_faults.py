@@ -1,12 +1,14 @@
 import gzip
 import json
 import socket
+import ssl
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 import httpx2
 import openai
 import pytest
+import trustme
 
 from tests.support import replies
 from tests.support.process import HELLO, eventually
@@ -220,3 +222,26 @@ def test_a_forward_proxy_is_sent_the_whole_url(launch, provider, closed_port):
         f"{behind}/chat/completions?v=1",
         "Basic YTpi",
     )
+
+
+def test_an_upstream_over_tls_needs_a_certificate_that_is_trusted_and_its_own(launch, tmp_path):
+    trusted = trustme.CA()
+    trusted.cert_pem.write_to_path(tmp_path / "authority.pem")
+    certificates = {
+        "good": trusted.issue_cert("127.0.0.1"),
+        "misnamed": trusted.issue_cert("other.example"),
+        "unknown": trustme.CA().issue_cert("127.0.0.1"),
+    }
+    with ExitStack() as stack:
+        providers = {}
+        for name, certificate in certificates.items():
+            certificate.configure_cert(tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+            providers[name] = stack.enter_context(closing(Provider(tls=tls)))
+        upstreams = {name: {"base_url": provider.url, "models": name} for name, provider in providers.items()}
+        proxy = launch({"upstreams": upstreams}, {"SSL_CERT_FILE": str(tmp_path / "authority.pem")})
+        for streamed in (False, True, False):
+            call = proxy.booked(proxy.chat("good", stream=streamed))
+            assert (call.outcome, call.usage_source) == ("ok", "reported")
+        for name in ("misnamed", "unknown"):
+            refused = proxy.chat(name)
+            assert refused.status_code == 502 and "SSL_CERT_FILE" in refused.text and providers[name].requests == []

@@ -123,7 +123,7 @@ class Proxy(Project):
             self.process = subprocess.Popen(command, cwd=self.folder, env=os.environ | self.env, stderr=log, **popen)
         found = eventually(lambda: re.search(r"(http://\S+?)/(v1|ui)", self.log) or self.process.poll() is not None, 60)
         assert found is not True, self.log
-        self.origin = found[1].replace("0.0.0.0", "127.0.0.1")
+        self.origin = found[1]
         self.url, self.port = f"{self.origin}/v1", int(self.origin.rpartition(":")[2])
         self.http = httpx2.Client(base_url=self.origin, timeout=30, trust_env=False, verify=False)
         return self

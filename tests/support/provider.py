@@ -34,11 +34,11 @@ class Seen:
 class Provider:
     """Set `script` to a Reply, a list of them, or a function from the request to one."""
 
-    def __init__(self, keep_alive=75):
+    def __init__(self, keep_alive=75, tls=None):
         self.reset()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        self._run(self._start(keep_alive))
+        self._run(self._start(keep_alive, tls))
 
     def reset(self):
         self.requests = []
@@ -60,11 +60,11 @@ class Provider:
     def _run(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(20)
 
-    async def _start(self, keep_alive):
+    async def _start(self, keep_alive, tls):
         self._http = web.Server(self._handle, handler_cancellation=True, keepalive_timeout=keep_alive, access_log=None)
-        self._server = await self._loop.create_server(self._http, "127.0.0.1", 0, backlog=2048)
+        self._server = await self._loop.create_server(self._http, "127.0.0.1", 0, backlog=2048, ssl=tls)
         self.port = self._server.sockets[0].getsockname()[1]
-        self.origin = f"http://127.0.0.1:{self.port}"
+        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.url = f"{self.origin}/v1"
 
     async def _stop(self):
@@ -101,8 +101,8 @@ class Provider:
             if step is CUT:
                 request.transport.close()
             elif isinstance(step, bytes):
-                await response.write(step)
                 seen.sent += len(step)
+                await response.write(step)
             else:
                 await asyncio.sleep(step)
         return response

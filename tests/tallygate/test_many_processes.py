@@ -48,6 +48,7 @@ def test_replicas_migrate_together(postgres):
     assert {database.query("SELECT COUNT(*) FROM calls")[0] for database in databases} == {(0,)}
 
 
+@pytest.mark.slow
 def test_judges_apart_from_the_proxy_score_each_call_once(launch, provider, postgres):
     evaluation = {"sample_rate": 1, "judge": "the-judge", "concurrency": 0}
     proxy = launch({"database": postgres.new_database(), "evaluation": evaluation})
@@ -64,6 +65,7 @@ def test_judges_apart_from_the_proxy_score_each_call_once(launch, provider, post
     assert len(provider.requests) == 60 and len(proxy.calls(30, kind="judge")) == 30
 
 
+@pytest.mark.slow
 def test_a_sqlite_ledger_is_copied_whole(launch, postgres):
     project, url = launch({"database": "tallygate.db"}, serve=False), postgres.new_database()
     long_tags = {f"t{n}": secrets.token_hex(128) for n in range(32)}
