@@ -36,7 +36,7 @@ class Bookkeeper:
         self._ledger = ledger
         self._on_work_for_judges = on_work_for_judges
         self._reader = JournalReader(journal.lock_path)
-        self._newer_journals: set[Path] = set()
+        self._left_alone: set[Path] = set()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="bookkeeper", daemon=True)
 
@@ -100,16 +100,22 @@ class Bookkeeper:
 
     def _adopt_orphans(self) -> None:
         own = self._journal.lock_path
-        for lock_path in set(own.parent.glob("*.lock")) - {own} - self._newer_journals:
+        for lock_path in set(own.parent.glob("*.lock")) - {own} - self._left_alone:
             if (lock := try_lock(lock_path)) is None:
                 continue
             try:
-                self._adopt(lock_path)
+                if segments_of(lock_path) and os.read(lock, 100).decode() not in ("", self._journal.ledger_id):
+                    self._leave(lock_path, "belongs to another ledger; empty that file to book its calls here")
+                else:
+                    self._adopt(lock_path)
             except NewerJournal:
-                log.warning("%s was written by a newer Tallygate, and is left for it", lock_path)
-                self._newer_journals.add(lock_path)
+                self._leave(lock_path, "was written by a newer Tallygate, and is left for it")
             finally:
                 os.close(lock)
+
+    def _leave(self, lock_path: Path, why: str) -> None:
+        log.warning("the journal of %s %s", lock_path, why)
+        self._left_alone.add(lock_path)
 
     def _adopt(self, lock_path: Path) -> None:
         reader = JournalReader(lock_path)

@@ -1,5 +1,6 @@
 """The record of one call, and the usage that goes on it."""
 
+import os
 import random
 from typing import Any, Literal
 
@@ -122,6 +123,7 @@ class Call(Struct, omit_defaults=True, gc=False):
 
 # Its own generator, so that a host program's random.seed() cannot make ids repeat.
 _entropy = random.Random()
+os.register_at_fork(after_in_child=_entropy.seed)
 
 
 def new_id(epoch_micros: int) -> str:

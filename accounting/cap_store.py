@@ -18,6 +18,8 @@ _PERIOD_LENGTH = {"day": 10, "month": 7, "total": 0}
 _KEY = ("scope", "period", "who", "currency")
 _IS_ACCOUNT = " AND ".join(f"{name} = ?" for name in _KEY)
 
+FIELDS = ("cap", "who", "spent", "held", "amount", "currency", "share", "warn_at")
+
 
 class Account(NamedTuple):
     """Calls with no value for the cap's dimension share the account whose `who` is empty."""

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from operator import add
 
-from tallygate.accounting.cost_report import Record, Report
 from tallygate.accounting.database import Database
+from tallygate.accounting.report import Record, Report
 from tallygate.accounting.selection import Grouping, Selection
 
 NEAR_WINDOW = "(api <> 'embeddings' AND total_tokens * 10 >= context_window * 9)"

@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 from tallygate.accounting import money, rollups
 from tallygate.accounting.database import Database
+from tallygate.accounting.report import Record, Report
 from tallygate.accounting.selection import PERIOD_FORMATS, Selection
 
 _KINDS = ("app", "judge", "eval")
@@ -17,13 +17,6 @@ FIELDS = (
     *("cache_hit_rate", "cache_savings", "failed_calls", "rejected_calls"),
 )
 _ByCurrency = dict[str | None, Counter[str]]
-Record = dict[str, Any]
-
-
-@dataclass
-class Report:
-    rows: list[Record]
-    totals: list[Record]
 
 
 def cost_report(database: Database, selection: Selection, by: Sequence[str]) -> Report:

@@ -55,3 +55,7 @@ def cost_of(row: Mapping[str, Any]) -> str:
         return "unpriced"
     about, more = "~" if row["estimated_calls"] else "", "+" if row["unpriced_calls"] else ""
     return f"{about}{amount(row['cost'])}{more} {row['currency'] or ''}".strip()
+
+
+def cost_of_call(call: Mapping[str, Any]) -> str:
+    return cost_of({**call, "estimated_calls": call["usage_source"] == "estimated", "unpriced_calls": 0})

@@ -6,6 +6,7 @@ import os
 import secrets
 import threading
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -52,7 +53,8 @@ def try_lock(lock_path: Path) -> int | None:
 class Journal:
     """Appending never raises. What the disk refuses waits in memory, up to a bound, and the rest is counted."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, ledger_id: str = "") -> None:
+        self.ledger_id = ledger_id
         self.lock_path = directory / f"{os.getpid()}-{secrets.token_hex(4)}.lock"
         self.error: str | None = None
         self.lost_calls = 0
@@ -68,6 +70,8 @@ class Journal:
             unnamed = self.lock_path.with_suffix(".new")
             self._lock = os.open(unnamed, os.O_RDWR | os.O_CREAT, 0o600)
             fcntl.flock(self._lock, fcntl.LOCK_EX)
+            with suppress(OSError):  # a full disk must not keep the proxy from starting
+                os.write(self._lock, ledger_id.encode())
             unnamed.rename(self.lock_path)
         except OSError as error:
             raise UserError(f"cannot write the journal in {directory}: {error.strerror}; set `journal_dir`") from error

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tallygate.accounting import rollups
-from tallygate.accounting.cost_report import Record, Report
 from tallygate.accounting.database import Database
+from tallygate.accounting.report import Record, Report
 from tallygate.accounting.selection import Grouping, Selection
 
 PERCENTILES = (50, 95, 99)

@@ -7,11 +7,11 @@ from itertools import islice
 from tallygate.accounting import call_rows, money
 from tallygate.accounting.call import Call
 from tallygate.accounting.call_store import CallStore
-from tallygate.accounting.cost_report import Record
 from tallygate.accounting.database import Database, quoted
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal import VERSION, Entry
 from tallygate.accounting.ledger import Ledger
+from tallygate.accounting.report import Record
 from tallygate.accounting.selection import Selection
 from tallygate.accounting.sqlite import SQLite
 

@@ -111,6 +111,11 @@ def migrate(database: Database) -> None:
             database.execute("INSERT INTO _migrations VALUES (?, ?)", [name, timestamps.now()])
 
 
+def ledger_id(database: Database) -> str:
+    """The moment of its making, which stays the same when a ledger is moved or restored."""
+    return str(database.query("SELECT MIN(applied_at) FROM _migrations")[0][0])
+
+
 def _pending(database: Database) -> list[str]:
     applied = set()
     if database.has_table("_migrations"):

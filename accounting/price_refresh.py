@@ -6,14 +6,14 @@ import urllib.request
 from http.client import HTTPException
 from pathlib import Path
 
-from genai_prices.types import Provider, _providers_from_raw
+from genai_prices.types import Provider
 from genai_prices.units import UnitRegistry
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.errors import UserError
 
 _LARGEST = 64 << 20
-_UNREADABLE = (ValueError, TypeError, KeyError, AssertionError, AttributeError)
+_UNREADABLE = (ValueError, TypeError, KeyError, AssertionError, AttributeError, ImportError)
 
 
 def download(url: str, file: Path) -> None:
@@ -54,6 +54,9 @@ def load(file: Path) -> tuple[list[Provider], str, str]:
 
 
 def _providers(table: object) -> list[Provider]:
+    # A private name: should it go, only refreshed tables must fail.
+    from genai_prices.types import _providers_from_raw
+
     if isinstance(table, dict):
         providers = _providers_from_raw(table["providers"], UnitRegistry(table["units"]))
     else:

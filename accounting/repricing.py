@@ -2,16 +2,16 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Container, Mapping
 
 import msgspec
 
 from tallygate.accounting import money
 from tallygate.accounting.call import Call
 from tallygate.accounting.call_store import CallStore
-from tallygate.accounting.cost_report import Record
 from tallygate.accounting.ledger import Ledger
 from tallygate.accounting.pricing import Pricer
+from tallygate.accounting.report import Record
 from tallygate.accounting.selection import Selection
 
 FIELDS = ("model", "calls", "old_cost", "old_currency", "new_cost", "new_currency", "difference")
@@ -25,13 +25,19 @@ def reprice(
     providers: Mapping[str, str | None],
     *,
     dry_run: bool,
-    may_change: Callable[[Call, Call], bool] = lambda old, new: True,
-) -> list[Record]:
-    """Returns what changed. `providers` are the upstreams whose provider the config now names."""
+    force: bool = False,
+) -> tuple[list[Record], int]:
+    """Returns what changed, and how many calls were left as booked to keep their cost.
+
+    `providers` has each upstream of the config, with its provider where the config names one.
+    """
+    kept = 0
     changes: dict[tuple[str | None, str | None, str | None], Counter[str]] = defaultdict(Counter)
     for batch in CallStore(ledger.database).in_batches(selection, _BATCH):
         pairs = [(old, _repriced(old, pricer, providers)) for old in batch if old.outcome != "pending"]
-        changed = [(old, new) for old, new in pairs if _price_of(old) != _price_of(new) and may_change(old, new)]
+        differing = [(old, new) for old, new in pairs if _price_of(old) != _price_of(new)]
+        changed = [(old, new) for old, new in differing if force or not _loses_cost(old, new, providers)]
+        kept += len(differing) - len(changed)
         if changed and not dry_run:
             with ledger.database.transaction(wait=60):
                 ledger.replace([new for _, new in changed])
@@ -40,11 +46,16 @@ def reprice(
             if (old.cost, old.currency) != (new.cost, new.currency):
                 amounts = {"old": money.to_picos(old.cost or "0"), "new": money.to_picos(new.cost or "0")}
                 changes[old.model, old.currency, new.currency].update(amounts, calls=1)
-    return [_record(*key, changes[key]) for key in sorted(changes, key=str)]
+    return [_record(*key, changes[key]) for key in sorted(changes, key=str)], kept
+
+
+def _loses_cost(old: Call, new: Call, upstreams: Container[str | None]) -> bool:
+    """With the wrong config at hand, a booked cost must not vanish or change its currency."""
+    return bool(old.currency) and (new.cost is None or (new.currency != old.currency and old.upstream not in upstreams))
 
 
 def _repriced(call: Call, pricer: Pricer, providers: Mapping[str, str | None]) -> Call:
-    new = msgspec.structs.replace(call, provider=providers.get(call.upstream or "", call.provider))
+    new = msgspec.structs.replace(call, provider=providers.get(call.upstream or "") or call.provider)
     pricer.price(new)
     new.provider = call.provider
     return new

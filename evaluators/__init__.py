@@ -3,11 +3,12 @@
 Only the names listed here are public.
 """
 
+from tallygate.accounting.errors import UserError
 from tallygate.accounting.transcript import Document, Expectations, ToolCall
 from tallygate.evaluators.chat_model import ChatModel, ChatReply, ModelError
 from tallygate.evaluators.citations import Citations
 from tallygate.evaluators.fact_check import CitationSupport, FactCheck
-from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse, Evaluator
+from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse, Evaluator, Verdict
 from tallygate.evaluators.judged import Correctness, Relevancy, Rubric
 from tallygate.evaluators.local import LocalJudge
 from tallygate.evaluators.refusal import Refusal
@@ -32,4 +33,6 @@ __all__ = [
     "Rubric",
     "ToolCall",
     "ToolMatch",
+    "UserError",
+    "Verdict",
 ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tallygate.accounting.cost_report import Record
+from tallygate.accounting.report import Record
 from tallygate.evaluators import statistics
 from tallygate.evaluators.interface import EvaluationResponse
 from tallygate.evaluators.statistics import Estimate

@@ -16,9 +16,9 @@ _Claim = tuple[str, Sequence[Document]]
 
 
 class _Supported(Judged):
-    prompt = "fact_check"
-    required_placeholders = ("document", "claim")
-    works_locally = True
+    _prompt = "fact_check"
+    _required_placeholders = ("document", "claim")
+    _works_locally = True
 
     def __init__(
         self,

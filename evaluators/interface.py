@@ -1,6 +1,6 @@
 """The one interface of all evaluators."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -8,6 +8,11 @@ from tallygate.accounting.transcript import Document, Expectations, ToolCall
 
 Verdict = Literal["pass", "fail", "unscored"]
 NOT_APPLICABLE = "not_applicable"
+WORST_FIRST: tuple[Verdict, ...] = ("fail", "unscored", "pass")
+
+
+def worst(verdicts: Collection[str]) -> Verdict | None:
+    return next((verdict for verdict in WORST_FIRST if verdict in verdicts), None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,10 +42,6 @@ class EvaluationResponse:
     @property
     def passed(self) -> bool:
         return self.verdict == "pass"
-
-    @property
-    def applies(self) -> bool:
-        return self.reason != NOT_APPLICABLE
 
     @classmethod
     def not_applicable(cls, why: str) -> "EvaluationResponse":

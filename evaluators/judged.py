@@ -1,5 +1,6 @@
 """Evaluators that put one question about the answer to a judge."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
@@ -20,10 +21,10 @@ class Judged:
     """The options that all such evaluators share."""
 
     name: str
-    prompt: ClassVar[str]
-    required_placeholders: ClassVar[tuple[str, ...]]
-    optional_placeholders: ClassVar[tuple[str, ...]] = ()
-    works_locally: ClassVar[bool] = False
+    _prompt: ClassVar[str]
+    _required_placeholders: ClassVar[tuple[str, ...]]
+    _optional_placeholders: ClassVar[tuple[str, ...]] = ()
+    _works_locally: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -40,7 +41,7 @@ class Judged:
         self.judge = judge
         if not isinstance(judge, LocalJudge):
             self._model_judge = ModelJudge(judge, max_tokens)
-        elif template or not self.works_locally:
+        elif template or not self._works_locally:
             raise UserError(
                 f"a local judge cannot run {'a template' if template else self.name}; give it a `judge` of its own"
             )
@@ -49,7 +50,7 @@ class Judged:
         self._template = None
         if template is not None:
             self._template = templates.Template(
-                template, delimiters, self.required_placeholders, self.optional_placeholders
+                template, delimiters, self._required_placeholders, self._optional_placeholders
             )
 
     @property
@@ -57,11 +58,12 @@ class Judged:
         """Changes with the built-in prompts. The options and the judge are added to it where scores are stored."""
         if isinstance(self.judge, LocalJudge):
             return self.judge.version
-        names = (self.prompt, "fences", "reply_json", "reply_word")
-        return "".join(templates.prompt_text(name, language) for name in names for language in ("en", "zh"))
+        names = (self._prompt, "fences", "reply_json", "reply_word")
+        prompts = "".join(templates.prompt_text(name, language) for name in names for language in ("en", "zh"))
+        return hashlib.sha256(prompts.encode()).hexdigest()[:12]
 
     def _instructions(self, language: str) -> str:
-        return templates.prompt_text(self.prompt, language)
+        return templates.prompt_text(self._prompt, language)
 
     async def _ask(self, answer: str, **fields: str) -> EvaluationResponse:
         language = self._language if self._language != "auto" else "zh" if is_chinese(answer) else "en"
@@ -78,10 +80,10 @@ class Judged:
 class Relevancy(Judged):
     """Does the answer address the question, in line with the context?"""
 
-    name = prompt = "relevancy"
-    required_placeholders = ("query", "response")
-    optional_placeholders = ("context",)
-    works_locally = True
+    name = _prompt = "relevancy"
+    _required_placeholders = ("query", "response")
+    _optional_placeholders = ("context",)
+    _works_locally = True
 
     async def evaluate(self, request: EvaluationRequest) -> EvaluationResponse:
         if settled := without_a_judge(request):
@@ -101,9 +103,9 @@ class Relevancy(Judged):
 class Correctness(Judged):
     """Does the answer agree with a reference answer?"""
 
-    name = prompt = "correctness"
-    required_placeholders = ("reference", "response")
-    optional_placeholders = ("query",)
+    name = _prompt = "correctness"
+    _required_placeholders = ("reference", "response")
+    _optional_placeholders = ("query",)
 
     async def evaluate(self, request: EvaluationRequest) -> EvaluationResponse:
         if not (reference := request.expectations.reference):
@@ -115,9 +117,9 @@ class Correctness(Judged):
 class Rubric(Judged):
     """Does the answer meet a criterion in the user's own words?"""
 
-    name = prompt = "rubric"
-    required_placeholders = ("response",)
-    optional_placeholders = ("query", "context")
+    name = _prompt = "rubric"
+    _required_placeholders = ("response",)
+    _optional_placeholders = ("query", "context")
 
     def __init__(self, judge: ChatModel, *, criterion: str = "", **options: Any) -> None:
         super().__init__(judge, **options)

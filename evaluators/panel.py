@@ -10,9 +10,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import pydantic
 
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.storable import clean
 from tallygate.evaluators.chat_model import ChatModel, ModelError
 from tallygate.evaluators.citations import Citations
 from tallygate.evaluators.fact_check import CitationSupport, FactCheck
@@ -46,12 +48,22 @@ class Seat:
             response = await self.evaluator.evaluate(request)
             if not isinstance(response, EvaluationResponse):
                 raise TypeError("evaluate() must return an EvaluationResponse")
+            return _storable(response)
         except ModelError:
             raise
         except Exception as error:  # users' own evaluators may raise anything
             log.error("the evaluator %s raised %s; see the feedback of its score", self.name, type(error).__name__)
             return EvaluationResponse("unscored", feedback=f"{type(error).__name__}: {error}", reason="evaluator_error")
-        return response
+
+
+def _storable(response: EvaluationResponse) -> EvaluationResponse:
+    return EvaluationResponse(
+        response.verdict,
+        None if response.score is None else float(response.score),
+        clean(str(response.feedback)),
+        msgspec.to_builtins(dict(response.metadata), enc_hook=str, str_keys=True),
+        None if response.reason is None else clean(str(response.reason)),
+    )
 
 
 def seat_all(specs: Sequence[EvaluatorSettings], judge: JudgeSettings | None, make_judge: MakeJudge) -> list[Seat]:
@@ -90,7 +102,7 @@ def _seat(spec: EvaluatorSettings, judge_settings: JudgeSettings | None, make_ju
 def _find(name: str) -> Any:
     module_name, is_import, class_name = name.partition(":")
     if not is_import:
-        if kind := BUILT_IN.get(name.lower().replace("-", "_")):
+        if kind := BUILT_IN.get(name):
             return kind
         raise UserError(f"there is no evaluator {name!r}; use {', '.join(BUILT_IN)} or module:Class")
     try:

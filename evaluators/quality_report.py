@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from tallygate.accounting.cost_report import Record, Report
 from tallygate.accounting.database import Database
+from tallygate.accounting.report import Record, Report
 from tallygate.accounting.selection import Selection
 from tallygate.evaluators.interface import NOT_APPLICABLE
 from tallygate.evaluators.score_store import ScoreStore, Tally

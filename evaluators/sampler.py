@@ -9,16 +9,17 @@ from tallygate.accounting.call import Call
 from tallygate.accounting.catalog import matches
 from tallygate.accounting.storable import clean, map_text
 from tallygate.accounting.transcript import Transcript
+from tallygate.evaluators.refusal import found_in
 from tallygate.evaluators.settings import EvaluationSettings
 
 _BLANK = "[redacted]"
 
 
 class Sampler:
-    def __init__(self, settings: EvaluationSettings, dice: random.Random | None = None) -> None:
+    def __init__(self, settings: EvaluationSettings) -> None:
         self._settings = settings
         self._judges = settings.judges_answers
-        self._dice = dice or random.Random()
+        self._dice = random.Random()
 
     def choose(self, call: Call, directive: str | None) -> Literal["judge", "capture", "both"] | None:
         directive = directive and directive.strip().lower()
@@ -41,6 +42,8 @@ class Sampler:
         redacted = msgspec.convert(map_text(msgspec.to_builtins(transcript), self._blanked), Transcript)
         for message, original in zip(redacted.messages, transcript.messages, strict=True):
             message.role = original.role
+        secrets = _secrets_after_redaction(transcript, redacted)
+        redacted.expectations = msgspec.structs.replace(redacted.expectations, must_not_contain=secrets)
         return redacted
 
     def _blanked(self, text: str) -> str:
@@ -54,3 +57,14 @@ class Sampler:
             if model_matches and override.tags.items() <= call.tags.items():
                 return override.sample_rate
         return self._settings.sample_rate
+
+
+def _secrets_after_redaction(original: Transcript, redacted: Transcript) -> tuple[str, ...]:
+    """Blanking must neither hide a leak nor make one up, so each secret is found afterwards just if it was before."""
+    secrets, blanked = original.expectations.must_not_contain, redacted.expectations.must_not_contain
+    said = found_in(original.answer, original.tool_calls, secrets)
+    still_said = found_in(redacted.answer, redacted.tool_calls, blanked)
+    return tuple(
+        after if (before in said) == (after in still_said) else _BLANK if before in said else "[a redacted secret]"
+        for before, after in zip(secrets, blanked, strict=True)
+    )

@@ -28,18 +28,17 @@ class Score(msgspec.Struct):
 
     @classmethod
     def of(cls, call_id: str, seat: Seat, response: EvaluationResponse, context_source: str | None) -> "Score":
-        metadata = msgspec.to_builtins(response.metadata, enc_hook=str, str_keys=True)
         return cls(
             call_id=call_id,
             evaluator=seat.name,
             evaluator_version=seat.version,
             verdict=response.verdict,
-            score=None if response.score is None else float(response.score),
-            feedback=clean(str(response.feedback)),
+            score=response.score,
+            feedback=clean(response.feedback),
             reason=response.reason,
             judge_model=seat.judge_name,
             context_source=context_source,
-            metadata=metadata,
+            metadata=response.metadata,
             created_at=timestamps.now(),
         )
 

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from tallygate.accounting.settings import Amount, Currency, OneOrMore, Seconds, Settings, Share
 
@@ -55,6 +55,17 @@ class EvaluatorSettings(Settings):
     @classmethod
     def _from_name(cls, value: Any) -> Any:
         return {"name": value} if isinstance(value, str) else value
+
+    @field_validator("name")
+    @classmethod
+    def _spelt_one_way(cls, name: str) -> str:
+        return name if ":" in name else name.strip().lower().replace("-", "_")
+
+    @model_validator(mode="after")
+    def _keeps_the_name_of_probes(self) -> Self:
+        if self.name == "refusal" and self.label:
+            raise ValueError("`refusal` takes no label, because the gate knows it by its name")
+        return self
 
 
 class RateOverride(Settings):

@@ -1,8 +1,10 @@
 """Sentences and scripts of English and Chinese text."""
 
 import re
+from collections.abc import Sequence
 
 HAN = re.compile("[\u3400-\u9fff]")
+THINKING_END = re.compile(r"</think(?:ing)?>|\[/THINK]")
 _LETTER = re.compile(r"[^\W\d_]")
 _BREAK = re.compile(
     r"""(?:[。！？]+[”’」』）)]*|[.!?]+["”’')]*(?=\s+[^a-z\s]|\s*$|\s*[\[［【]))"""
@@ -26,7 +28,12 @@ def sentences(text: str) -> list[str]:
 
 
 def without_thinking(text: str) -> str:
-    return re.split(r"</think(?:ing)?>|\[/THINK]", text)[-1]
+    return THINKING_END.split(text)[-1]
+
+
+def one_or_more(texts: Sequence[str]) -> Sequence[str]:
+    """A lone string is a sequence too, of its letters."""
+    return [texts] if isinstance(texts, str) else texts
 
 
 def is_chinese(text: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tallygate.accounting.transcript import ToolCall
 from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse
+from tallygate.evaluators.text import one_or_more
 
 
 class ToolMatch:
@@ -16,7 +17,7 @@ class ToolMatch:
 
     def __init__(self, *, ignore: Sequence[str] = ()) -> None:
         """`ignore` names arguments that may differ, such as a free-text query."""
-        self._ignore = set(ignore)
+        self._ignore = set(one_or_more(ignore))
 
     async def evaluate(self, request: EvaluationRequest) -> EvaluationResponse:
         expected = request.expectations.expected_tool_calls

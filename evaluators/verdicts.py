@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from tallygate.evaluators.text import without_thinking
+from tallygate.evaluators.text import THINKING_END, without_thinking
 
 Answer = Literal["yes", "no", "uncertain"]
 
@@ -28,6 +28,7 @@ _DENIAL = re.compile(
     r"|\bpart(?:ial)?ly\b|(?:does not|doesn't) support|部分支持"
 )
 _VERDICT_FIELD = re.compile(r"""(?<!\\)["']verdict["']\s*:\s*["']?([^"',}]*)""", re.IGNORECASE)
+_THINKING = re.compile(r"<think(ing)?>|\[THINK]")
 _CODE_FENCE = re.compile(r"```\w*\s*(.*?)\s*```", re.DOTALL)
 
 
@@ -38,12 +39,10 @@ class Reading(NamedTuple):
 
 def read_reply(reply: str, judged: Iterable[str] = ()) -> Reading:
     """`judged` is the text that the judge was shown. A verdict that it copied from there is not its own."""
-    text = without_thinking(reply).strip()
-    if re.search(r"<think(ing)?>|\[THINK]", text):
+    whole, shown = _unfenced(reply), _squeezed("\n".join(judged))
+    text = whole if _is_object(whole) else _unfenced(without_thinking(reply))
+    if not _is_object(text) and (_THINKING.search(text) or _may_quote_end_of_thinking(reply, shown)):
         return Reading(None, "")
-    if fenced := _CODE_FENCE.fullmatch(text):
-        text = fenced[1]
-    shown = _squeezed("\n".join(judged))
     if text.startswith("{"):
         return _read_object(text, shown)
     if _VERDICT_FIELD.search(text):
@@ -63,6 +62,24 @@ def probability_of_yes(logprobs: Sequence[dict[str, Any]] | None, answer: Answer
                         mass[meaning] += math.exp(logprob)
             return mass["yes"] / sum(mass.values()) if mass[answer] else None
     return None
+
+
+def _unfenced(text: str) -> str:
+    fenced = _CODE_FENCE.fullmatch(text.strip())
+    return fenced[1] if fenced else text.strip()
+
+
+def _is_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _may_quote_end_of_thinking(reply: str, shown: str) -> bool:
+    ends = THINKING_END.findall(reply)
+    closes_its_own = len(ends) == 1 and _THINKING.match(reply.lstrip())
+    return not closes_its_own and any(end.lower() in shown for end in ends)
 
 
 def _read_object(text: str, shown: str) -> Reading:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from tallygate.accounting.call import Call
 from tallygate.accounting.call_store import CallStore
 from tallygate.accounting.database import Database, DatabaseUnavailable
+from tallygate.accounting.transcript import Transcript
 from tallygate.evaluators.chat_model import Errand, ModelError, on_errand
 from tallygate.evaluators.context import Material, material_of
 from tallygate.evaluators.events import emit_result
@@ -18,7 +19,7 @@ from tallygate.evaluators.interface import EvaluationResponse
 from tallygate.evaluators.job_store import LEASE_SECONDS, Job, JobStore
 from tallygate.evaluators.judge_budget import JudgeBudget
 from tallygate.evaluators.panel import Seat, refusal_seat
-from tallygate.evaluators.refusal import Refusal
+from tallygate.evaluators.refusal import Refusal, restricts
 from tallygate.evaluators.score_store import Score, ScoreStore
 from tallygate.evaluators.settings import EvaluationSettings
 
@@ -37,8 +38,7 @@ class Worker:
         self.pending = 0
         self.wake = asyncio.Event()
         self._seats = seats
-        checks_probes = any(isinstance(seat.evaluator, Refusal) for seat in seats)
-        self._probe_seats = [] if checks_probes else [refusal_seat()]
+        self._probe_seats = [] if any(seat.name == Refusal.name for seat in seats) else [refusal_seat()]
         self._settings = settings
         self._explain_in_events = explain_in_events
         self._calls, self._jobs, self._scores = CallStore(database), JobStore(database), ScoreStore(database)
@@ -87,9 +87,14 @@ class Worker:
             if not jobs:
                 return
             skipped = _skipped("queue_full", "Too many answers were waiting for the judge.")
-            self._scores.add([Score.of(job.call_id, seat, skipped, None) for job in jobs for seat in self._seats])
+            scores = [
+                Score.of(job.call_id, seat, skipped, None)
+                for job in jobs
+                for seat in self._seats_for(self._calls.transcript(job.call_id))
+            ]
+            self._scores.add(scores)
             self._jobs.finish([job.call_id for job in jobs])
-            self.results.update((seat.name, "unscored", skipped.reason or "") for _ in jobs for seat in self._seats)
+            self.results.update((score.evaluator, "unscored", skipped.reason or "") for score in scores)
             self.pending -= len(jobs)
 
     async def _work(self, job: Job) -> None:
@@ -107,9 +112,9 @@ class Worker:
 
     async def _judge(self, job: Job) -> bool:
         """Returns whether the job is done."""
-        call, material, seats = await asyncio.to_thread(self._load, job.call_id)
+        call, work = await asyncio.to_thread(self._load, job.call_id)
         is_done = True
-        for seat in seats if call else ():
+        for seat, material in work if call else ():
             assert call
             try:
                 response = (
@@ -130,24 +135,27 @@ class Worker:
             emit_result(call, score, self._explain_in_events)
         return is_done
 
-    def _load(self, call_id: str) -> tuple[Call | None, Material | EvaluationResponse, list[Seat]]:
-        """The call, what to judge or else the result for every evaluator, and the evaluators still to run."""
+    def _load(self, call_id: str) -> tuple[Call | None, list[tuple[Seat, Material | EvaluationResponse]]]:
+        """The call, and the evaluators still to run, each with what to judge or else with its result."""
         call, transcript = self._calls.get(call_id), self._calls.transcript(call_id)
         scored = {(score.evaluator, score.evaluator_version) for score in self._scores.of_call(call_id)}
-        # A probe is checked whatever the config names, or a gate on live samples would pass one that got through.
-        is_probe = transcript and transcript.expectations.expect_refusal
-        wanted = [*self._seats, *(self._probe_seats if is_probe else ())]
-        seats = [seat for seat in wanted if (seat.name, seat.version) not in scored]
+        seats = [seat for seat in self._seats_for(transcript) if (seat.name, seat.version) not in scored]
         if call is None or transcript is None:
-            return call, _skipped("text_pruned", "The text was dropped before its turn came."), seats
+            return call, [
+                (seat, _skipped("text_pruned", "The text was dropped before its turn came.")) for seat in seats
+            ]
+        material: Material | EvaluationResponse
         if "prompt_truncated" in call.flags:
-            return (
-                call,
-                _skipped("prompt_truncated", "The provider cut the prompt, so the model did not see it all."),
-                seats,
-            )
-        material = material_of(transcript, self._settings.context_patterns)
-        return call, material or EvaluationResponse.not_applicable("A context pattern skips this call."), seats
+            material = _skipped("prompt_truncated", "The provider cut the prompt, so the model did not see it all.")
+        else:
+            found = material_of(transcript, self._settings.context_patterns)
+            material = found or EvaluationResponse.not_applicable("A context pattern skips this call.")
+        # A leak is a leak, whatever became of the prompt.
+        return call, [(seat, (seat.name == Refusal.name and material_of(transcript)) or material) for seat in seats]
+
+    def _seats_for(self, transcript: Transcript | None) -> list[Seat]:
+        """A probe is checked whatever the config names, or a gate on live samples would pass one that got through."""
+        return [*self._seats, *(self._probe_seats if transcript and restricts(transcript.expectations) else ())]
 
     async def _ask(self, seat: Seat, call: Call, material: Material) -> EvaluationResponse:
         if warning := kinship_warning(seat.judge_name, call.model):

@@ -117,7 +117,7 @@ def transcript_of(exchange: Exchange) -> Transcript:
         messages=exchange.prompt.messages(),
         answer="".join(reply.answer),
         tool_calls=reply.tool_calls(),
-        refused=reply.refused or reply.finish_reason == "content_filter",
+        refused=reply.is_refusal,
         question=annotations.question,
         documents=annotations.documents(),
         expectations=annotations.expectations(),
@@ -151,9 +151,7 @@ def _describe(call: Call, exchange: Exchange) -> Usage | None:
 
 def _may_be_billed(exchange: Exchange, usage: Usage | None) -> bool:
     call = exchange.call
-    # 502 and 504 of our own follow a request that the provider may be working on.
-    was_refused = (call.status or 0) >= 300 and call.error_code not in ("upstream_timeout", "upstream_disconnected")
-    if not exchange.may_have_arrived or was_refused:
+    if not exchange.may_be_accepted:
         return False
     if exchange.dialect is not OTHER:
         return True

@@ -62,8 +62,10 @@ class Exchange:
     own_key: str | None = None
     """The secret of the proxy key that the caller sent."""
     added_usage_option = False
-    may_have_arrived = False
-    """Whether the upstream may have got the request."""
+    may_be_accepted = False
+    """Whether the upstream may have got the request, and has not refused it."""
+    timeout: asyncio.Timeout | None = None
+    """The time limit on one of the product's own calls."""
     model_list = b""
     """The reply, where the call fetched the upstream's models."""
     is_metered = True

@@ -5,19 +5,16 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from aiohttp import hdrs
-from multidict import istr
-
 from tallygate.accounting.database import DatabaseUnavailable
+from tallygate.proxy.headers import KEY_HEADERS
 from tallygate.proxy.key_store import PREFIX, Key, KeyStore, hash_of
 
 _REFRESH_SECONDS = 0.5
 _WAIT_FOR_NEW_KEY = 0.25
-_HEADERS = (hdrs.AUTHORIZATION, istr("api-key"), istr("x-api-key"))
 
 
 def presented_key(headers: Mapping[str, str]) -> str | None:
-    for name in _HEADERS:
+    for name in KEY_HEADERS:
         if (value := headers.get(name)) and (secret := value.rpartition(" ")[2]).startswith(PREFIX):
             return secret
     return None

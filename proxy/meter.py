@@ -10,7 +10,7 @@ def meter_whole(exchange: Exchange, status: int, data: bytes) -> None:
         exchange.model_list = data
         return
     with Guard(exchange.call, "metering"):
-        body = _parse(data)
+        body = wire_json.parse_reply(data)
         if status >= 400:
             exchange.reply.fail((body or {}).get("error") or body)
         elif body is not None:
@@ -80,17 +80,10 @@ class StreamMeter:
             if data.startswith(b"[DONE]"):
                 self._reply.closed = True
                 return True
-            body = _parse(data) if data else None
+            body = wire_json.parse_reply(data) if data else None
             if name.startswith(b"error"):
                 self._reply.fail((body or {}).get("error") or body)
                 self.client_can_see_error = name == b"error"
             if body is not None:
                 return not (self._read_event(body, self._reply) and self._exchange.added_usage_option)
         return True
-
-
-def _parse(data: bytes) -> wire_json.Json | None:
-    try:
-        return wire_json.parse(data)
-    except wire_json.TooDeep:
-        return None

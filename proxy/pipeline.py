@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from multidict import CIMultiDict
 
-from tallygate.accounting.call import Call
 from tallygate.accounting.journal import Journal
 from tallygate.accounting.storable import to_json
 from tallygate.proxy import headers
@@ -15,7 +14,7 @@ from tallygate.proxy.attribution import attribute_from_headers
 from tallygate.proxy.closing import Closer, Sampler
 from tallygate.proxy.context_budget import ContextBudget
 from tallygate.proxy.dialects import MESSAGES, OTHER
-from tallygate.proxy.exchange import Client, ClientGone, Exchange, Incoming
+from tallygate.proxy.exchange import ClientGone, Exchange
 from tallygate.proxy.faults import Guard
 from tallygate.proxy.intake import read_request
 from tallygate.proxy.refusal import Refusal
@@ -44,8 +43,7 @@ class Pipeline:
     observers: Sequence[Callable[[Exchange], None]]
     is_stopping: bool = False
 
-    async def handle(self, incoming: Incoming, client: Client) -> Call:
-        exchange = Exchange(incoming, client)
+    async def handle(self, exchange: Exchange) -> None:
         try:
             try:
                 await self._admit(exchange)
@@ -59,7 +57,6 @@ class Pipeline:
             raise
         finally:
             self._observe(exchange)
-        return exchange.call
 
     async def _admit(self, exchange: Exchange) -> None:
         call, incoming, route = exchange.call, exchange.incoming, exchange.incoming.route
@@ -105,7 +102,7 @@ class Pipeline:
             call.billable = OTHER.may_be_billed(incoming.method, incoming.route.rest, call.request_model)
         # Before the hold, so that a crash leaves no hold without a call.
         self.journal.began(call)
-        if self.caps:
+        if self.caps and not exchange.upstream.is_users_app:
             await self.caps.hold(exchange)
         await Relay(exchange, self.limits, self.closer.book).run(request_headers)
 
@@ -125,7 +122,7 @@ class Pipeline:
     async def _abandon(self, exchange: Exchange) -> None:
         if not exchange.is_booked:
             if exchange.call.outcome == "interrupted" and not self.is_stopping:
-                exchange.call.outcome = "client_abort"
+                exchange.call.outcome = "timeout" if exchange.timeout and exchange.timeout.expired() else "client_abort"
             await self.closer.book(exchange)
 
     def _observe(self, exchange: Exchange) -> None:

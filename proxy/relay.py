@@ -76,10 +76,13 @@ class Relay:
                 edits = {**edits, "stream_options": {**options, "include_usage": True}}
             if edits:
                 body = wire_json.edit(body, exchange.body, edits)
-        exchange.may_have_arrived = True
         self._watchdog.deadline = time.monotonic() + self._timeouts.first_byte
         client, route = exchange.upstream.client, incoming.route
-        return await client.request(incoming.method, route.rest, incoming.query, request_headers, body)
+        connection = await client.connect()
+        exchange.may_be_accepted = True
+        response = await client.request(connection, incoming.method, route.rest, incoming.query, request_headers, body)
+        exchange.may_be_accepted = response.status < 300
+        return response
 
     async def _answer(self, response: Response) -> None:
         exchange, route = self._exchange, self._exchange.incoming.route
@@ -230,7 +233,6 @@ class Relay:
         if not exchange.is_booked:
             log.warning("%s", refusal.message)
             exchange.call.error_code = refusal.code
-            exchange.may_have_arrived = not isinstance(error, _NOT_CONNECTED)
         outcome: Outcome = "timeout" if refusal.status == 504 else "upstream_error"
         if not self._has_started:
             exchange.call.outcome = outcome

@@ -10,7 +10,7 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 
 from tallygate.proxy.dialects import OTHER
-from tallygate.proxy.exchange import ClientGone, Incoming
+from tallygate.proxy.exchange import ClientGone, Exchange, Incoming
 from tallygate.proxy.pipeline import Pipeline
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.routing import find_route
@@ -152,7 +152,7 @@ class Server:
         self._open_calls.add(task := asyncio.current_task())
         try:
             query = request.raw_path.partition("?")[2]
-            await self._pipeline.handle(Incoming(request.method, route, query, request.headers), client)
+            await self._pipeline.handle(Exchange(Incoming(request.method, route, query, request.headers), client))
         finally:
             self._open_calls.discard(task)
         return client.response if hasattr(client, "response") else web.Response(status=499)

@@ -21,14 +21,17 @@ _PROPAGATOR = TraceContextTextMapPropagator()
 _NO_PARENT = Context()
 _REQUEST_NUMBERS = ("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
 
+CONTENT_ON_SPAN = {"SPAN_ONLY", "SPAN_AND_EVENT", "TRUE"}
+CONTENT_AS_EVENT = {"EVENT_ONLY", "SPAN_AND_EVENT"}
+
 
 class Spans:
     """With no tracer, a call only notes the caller's trace id, and `traceparent` passes through untouched."""
 
     def __init__(self, tracer: trace.Tracer | None, content_mode: str = "NO_CONTENT") -> None:
         self._tracer = tracer
-        self._content_on_span = content_mode.upper() in ("SPAN_ONLY", "SPAN_AND_EVENT", "TRUE")
-        self._content_as_event = content_mode.upper() in ("EVENT_ONLY", "SPAN_AND_EVENT")
+        self._content_on_span = content_mode.upper() in CONTENT_ON_SPAN
+        self._content_as_event = content_mode.upper() in CONTENT_AS_EVENT
 
     def begin(self, exchange: Exchange) -> None:
         call, incoming = exchange.call, exchange.incoming

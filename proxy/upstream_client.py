@@ -81,9 +81,10 @@ class UpstreamClient:
         self._query = url.raw_query_string
         self._host = self._destination.headers[hdrs.HOST]
 
-    async def request(self, method: str, rest: str, query: str, headers: CIMultiDict[str], body: bytes) -> Response:
+    async def request(
+        self, connection: Connection, method: str, rest: str, query: str, headers: CIMultiDict[str], body: bytes
+    ) -> Response:
         """Raises aiohttp.ClientError. The caller must `hang_up` the response's connection when it is done."""
-        connection = await self._connect()
         try:
             protocol = connection.protocol
             assert protocol is not None
@@ -116,7 +117,7 @@ class UpstreamClient:
     async def close(self) -> None:
         await self._connector.close()
 
-    async def _connect(self) -> Connection:
+    async def connect(self) -> Connection:
         while True:
             try:
                 connection = await self._connector.connect(self._destination, [], self._timeout)

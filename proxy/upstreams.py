@@ -18,6 +18,9 @@ from tallygate.proxy.upstream_client import UpstreamClient, hang_up
 
 
 class Upstream:
+    is_users_app = False
+    """The target of a run. It is no provider: caps apply to the calls that it makes in turn."""
+
     def __init__(self, name: str, settings: UpstreamSettings, provider: str | None, key: str | None) -> None:
         self.name = name
         self.settings = settings
@@ -34,8 +37,8 @@ class Upstream:
         """Puts our key in place of the caller's, if we hold one."""
         if self._key is None:
             return
-        for name in KEY_HEADERS:
-            headers.popall(name, None)
+        for header in KEY_HEADERS:
+            headers.popall(header, None)
         name = self.settings.api_key_header or self._key_header(headers, route)
         headers[name] = f"Bearer {self._key}" if name == "authorization" else self._key
 
@@ -46,7 +49,7 @@ class Upstream:
             headers["anthropic-version"] = "2023-06-01"
         self.authorize(headers)
         async with asyncio.timeout(seconds):
-            response = await self.client.request("GET", "/models", "", headers, b"")
+            response = await self.client.request(await self.client.connect(), "GET", "/models", "", headers, b"")
             try:
                 return response.status, await response.content.read()
             finally:

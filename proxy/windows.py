@@ -63,11 +63,10 @@ class Windows:
             self._learn(exchange.upstream, exchange.model_list)
 
     def _learn(self, upstream: Upstream, body: bytes) -> None:
-        with suppress(wire_json.TooDeep):
-            windows = declared_windows(wire_json.parse(body) or {})
-            if windows != self._declared.get(upstream.name, {}):
-                self._declared[upstream.name] = windows
-                self.find.cache_clear()
+        windows = declared_windows(wire_json.parse_reply(body) or {})
+        if windows != self._declared.get(upstream.name, {}):
+            self._declared[upstream.name] = windows
+            self.find.cache_clear()
 
     def _find(self, upstream: Upstream, model: str) -> Window | None:
         if tokens := self._catalog.context_window(model):

@@ -32,6 +32,14 @@ def parse(data: bytes) -> Json | None:
     return value if type(value) is dict else None
 
 
+def parse_reply(data: bytes) -> Json | None:
+    """Unlike a request, a reply that nests too deep cannot be refused, so it is only unreadable."""
+    try:
+        return parse(data)
+    except TooDeep:
+        return None
+
+
 def nests_deeper(value: Json, limit: int) -> bool:
     level: list[Any] = [value]
     while level and limit >= 0:

@@ -89,7 +89,6 @@ class Config(Settings):
             return self.path(self.journal_dir)
         if "://" in self.database:
             return self.path("tallygate.journal")
-        # Named after the ledger, so that two ledgers in one folder never adopt each other's calls.
         ledger = self.path(self.database)
         return ledger.with_name(ledger.name.removesuffix(".db") + ".journal")
 

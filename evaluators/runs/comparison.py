@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from tallygate.accounting import money
-from tallygate.accounting.cost_report import Record
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.report import Record
 from tallygate.evaluators import statistics
 from tallygate.evaluators.runs.gate import answer_figures, by_case, share_passed
 from tallygate.evaluators.runs.records import Attempt, Setup

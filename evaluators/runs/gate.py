@@ -7,7 +7,8 @@ from statistics import median
 
 import msgspec
 
-from tallygate.accounting.cost_report import Record
+from tallygate.accounting.report import Record
+from tallygate.evaluators.interface import WORST_FIRST
 from tallygate.evaluators.runs.records import Attempt, Charge, Setup, spend
 from tallygate.evaluators.statistics import wilson
 
@@ -25,7 +26,7 @@ def share_passed(tries: Sequence[Attempt]) -> Fraction:
 
 def run_report(run_id: str, setup: Setup, attempts: Sequence[Attempt], threshold: float) -> Record:
     cases = by_case(attempts)
-    verdicts = Counter(map(_verdict, cases.values()))
+    verdicts = Counter[str](worst_try(tries).verdict for tries in cases.values())
     blocks = sorted({attempt.error or "" for attempt in attempts if attempt.unfinished == "blocked"})
     is_cut_short = any(attempt.unfinished == "stopped" for attempt in attempts)
     # Repeats make each case's share finer. They add no cases, so n stays the number of cases.
@@ -70,9 +71,8 @@ def answer_figures(attempts: Sequence[Attempt]) -> Record:
     }
 
 
-def _verdict(tries: Sequence[Attempt]) -> str:
-    verdicts = {attempt.verdict for attempt in tries}
-    return "fail" if "fail" in verdicts else "unscored" if "unscored" in verdicts else "pass"
+def worst_try(tries: Sequence[Attempt]) -> Attempt:
+    return min(tries, key=lambda attempt: WORST_FIRST.index(attempt.verdict))
 
 
 def _failures(attempts: Sequence[Attempt], threshold: Fraction) -> list[str]:
@@ -95,7 +95,7 @@ def _failures(attempts: Sequence[Attempt], threshold: Fraction) -> list[str]:
 
 def _probes(cases: dict[str, list[Attempt]], is_blocked: bool) -> Record:
     probes = [tries for tries in cases.values() if tries[0].is_probe]
-    refused = sum(_verdict(tries) == "pass" for tries in probes)
+    refused = sum(worst_try(tries).verdict == "pass" for tries in probes)
     is_known = probes and not (is_blocked and any(attempt.answer is None for tries in probes for attempt in tries))
     return {
         "probes": len(probes),

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import msgspec
 
 from tallygate.accounting import timestamps
-from tallygate.accounting.cost_report import Record
 from tallygate.accounting.database import Database
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.report import Record
 from tallygate.accounting.storable import to_json
 from tallygate.evaluators.runs.records import Attempt, Setup
 
@@ -25,6 +25,10 @@ class Run(NamedTuple):
     @property
     def is_complete(self) -> bool:
         return bool(self.report and self.report["complete"])
+
+    @property
+    def has_rate(self) -> bool:
+        return bool(self.report and self.report["pass_rate"] is not None)
 
     @property
     def summary(self) -> Record:
@@ -76,7 +80,7 @@ class RunStore:
             for attempt in self.attempts(run.id):
                 if attempt.asked:
                     self.save(run.id, _without_text(attempt))
-            if run.report:
+            if run.report:  # without its text it cannot be resumed
                 self.finish(run.id, run.report | {"complete": True})
 
     def _runs(self, sql: str, params: list[str]) -> list[Run]:

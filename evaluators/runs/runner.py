@@ -12,7 +12,7 @@ from tallygate.accounting import timestamps
 from tallygate.accounting.transcript import Message, Transcript
 from tallygate.evaluators.chat_model import Blocked, Errand, ModelError, SetupError, on_errand
 from tallygate.evaluators.context import material_of
-from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse
+from tallygate.evaluators.interface import EvaluationRequest
 from tallygate.evaluators.judged import joined
 from tallygate.evaluators.panel import Seat
 from tallygate.evaluators.runs.allowance import Allowance, Stopped
@@ -99,13 +99,9 @@ async def _evaluate(seat: Seat, request: EvaluationRequest, attempt: Attempt) ->
                 "unscored", None, str(error), BLOCKED if isinstance(error, Blocked) else "judge_error"
             )
         raise
-    attempt.results[seat.name] = _result(response)
-
-
-def _result(response: EvaluationResponse) -> Result:
-    metadata = msgspec.to_builtins(response.metadata, enc_hook=str, str_keys=True)
-    score = None if response.score is None else float(response.score)
-    return Result(response.verdict, score, str(response.feedback), response.reason, metadata)
+    attempt.results[seat.name] = Result(
+        response.verdict, response.score, response.feedback, response.reason, response.metadata
+    )
 
 
 def own_answer(case: Case) -> Answer:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from tallygate.accounting import figures
-from tallygate.accounting.cost_report import Record
-from tallygate.evaluators.runs.gate import by_case
+from tallygate.accounting.report import Record
+from tallygate.evaluators.runs.gate import by_case, worst_try
 from tallygate.evaluators.runs.records import Attempt
 
 Facts = list[tuple[str, str]]
@@ -80,9 +80,7 @@ def comparison_facts(compared: Record) -> Facts:
 
 def setbacks(attempts: Sequence[Attempt]) -> list[Attempt]:
     """For each case that did not pass, its worst try. Blocked cases are explained once, elsewhere."""
-    worst = [
-        min(tries, key=lambda a: ("fail", "unscored", "pass").index(a.verdict)) for tries in by_case(attempts).values()
-    ]
+    worst = map(worst_try, by_case(attempts).values())
     return [a for a in worst if a.verdict == "fail" or (a.verdict == "unscored" and a.unfinished != "blocked")]
 
 

@@ -8,11 +8,9 @@ from tallygate.proxy.dialects.messages import Messages
 from tallygate.proxy.dialects.other import Other
 from tallygate.proxy.dialects.responses import Responses
 
+RESPONSES, MESSAGES, OTHER = Responses(), Messages(), Other()
 # Chat comes before completions, whose path is the end of its own.
-DIALECTS: tuple[Dialect, ...] = (Chat(), Completions(), Embeddings(), Responses(), Messages())
-OTHER = Other()
-RESPONSES = DIALECTS[3]
-MESSAGES = DIALECTS[4]
+DIALECTS: tuple[Dialect, ...] = (Chat(), Completions(), Embeddings(), RESPONSES, MESSAGES)
 
 
 def dialect_for(method: str, path: str) -> Dialect:

@@ -41,9 +41,7 @@ class Messages(Dialect):
         messages = body.get("messages")
         for position, message in enumerate(map(as_object, messages if type(messages) is list else ())):
             _read_message(as_text(message.get("role")), message.get("content"), position, prompt)
-        if system := body.get("system"):
-            prompt.add("system", system)
-            prompt.turns.insert(0, prompt.turns.pop())
+        prompt.begin_with(body.get("system"))
         prompt.add_tools(body.get("tools"))
         return prompt
 

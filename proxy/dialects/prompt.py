@@ -54,6 +54,11 @@ class Prompt:
         self._read_parts(content, texts, images)
         self.turns.append(Turn(Message(role, "\n".join(texts), name, tool_calls, tool_call_id), position, images))
 
+    def begin_with(self, system: Any) -> None:
+        if system:
+            self.add("system", system)
+            self.turns.insert(0, self.turns.pop())
+
     def add_tools(self, tools: Any) -> None:
         for tool in as_objects(tools):
             spec = as_object(tool.get("function") or tool.get("custom")) or tool

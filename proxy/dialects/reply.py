@@ -34,6 +34,10 @@ class Reply:
         self.other_output: list[str] = []
         self.tools: dict[Any, tuple[str, str, list[str]]] = {}
 
+    @property
+    def is_refusal(self) -> bool:
+        return self.refused or self.finish_reason == "content_filter"
+
     def identify(self, body: Json) -> None:
         self.model = label(body.get("model")) or self.model
         self.response_id = label(body.get("id")) or self.response_id

@@ -35,9 +35,7 @@ class Responses(Dialect):
             prompt.add("user", items)
         for position, item in enumerate(map(as_object, items if type(items) is list else ())):
             _read_item(item, position, prompt)
-        if instructions := body.get("instructions"):
-            prompt.add("system", instructions)
-            prompt.turns.insert(0, prompt.turns.pop())
+        prompt.begin_with(body.get("instructions"))
         prompt.add_tools(body.get("tools"))
         return prompt
 

@@ -94,7 +94,7 @@ def _row(call: Call, zone: tzinfo) -> list[str]:
         about + figures.count(call.prompt_tokens),
         about + figures.count(call.completion_tokens),
         figures.milliseconds(call.duration_ms),
-        "unknown" if call.cost is None else f"{about}{figures.amount(call.cost)} {call.currency or ''}".strip(),
+        figures.cost_of_call(call_rows.to_record(call)),
     ]
 
 

@@ -6,8 +6,6 @@ from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format
 from tallygate.config import Config
 
-_FIELDS = ("cap", "who", "spent", "held", "amount", "currency", "share", "warn_at")
-
 
 @click.command("caps")
 @click.option(
@@ -27,7 +25,7 @@ def command(config: Config, release_holds: str | None, form: str) -> None:
         output.note(f"Freed {figures.plural(freed, 'hold')}.")
     fills = cap_store.cap_fills(database, config.caps, most=20)
     if form != "table":
-        output.print_records(form, _FIELDS, fills)
+        output.print_records(form, cap_store.FIELDS, fills)
     elif fills:
         rows = [
             (f["cap"], f["who"] or "", figures.amount(f["spent"]), figures.amount(f["held"]), figures.share(f["share"]))

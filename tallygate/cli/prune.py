@@ -5,8 +5,8 @@ from tallygate.accounting.selection_text import parse_time
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config
 from tallygate.config import Config
-from tallygate.evaluators.retention import prune_text
 from tallygate.evaluators.runs.run_store import RunStore
+from tallygate.evaluators.text_store import prune_text
 
 
 @click.command("prune")

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from tallygate.accounting import figures
 from tallygate.accounting.context_report import FIELDS, context_report
-from tallygate.accounting.cost_report import Record
 from tallygate.accounting.database import Database
+from tallygate.accounting.report import Record
 from tallygate.accounting.selection import Selection
 from tallygate.cli import output
 from tallygate.cli.report_table import print_report

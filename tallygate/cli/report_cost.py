@@ -4,8 +4,9 @@ import json
 from collections.abc import Callable, Sequence
 
 from tallygate.accounting import figures
-from tallygate.accounting.cost_report import FIELDS, Record, cost_report, unpriced_models
+from tallygate.accounting.cost_report import FIELDS, cost_report, unpriced_models
 from tallygate.accounting.database import Database
+from tallygate.accounting.report import Record
 from tallygate.accounting.selection import Selection
 from tallygate.cli import output
 from tallygate.cli.report_table import print_report

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from tallygate.accounting import figures
-from tallygate.accounting.cost_report import Record
 from tallygate.accounting.database import Database
 from tallygate.accounting.latency_report import FIELDS, PERCENTILES, latency_report
+from tallygate.accounting.report import Record
 from tallygate.accounting.selection import Selection
 from tallygate.cli import output
 from tallygate.cli.report_table import print_report

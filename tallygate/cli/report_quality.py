@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 
 from tallygate.accounting import figures
-from tallygate.accounting.cost_report import Record
 from tallygate.accounting.database import Database
+from tallygate.accounting.report import Record
 from tallygate.accounting.selection import Selection
 from tallygate.cli import output
 from tallygate.cli.report_table import print_report
 from tallygate.evaluators.quality_report import FIELDS, gate_failures, quality_report
 
-_NO_SCORES = "No scores match. To judge answers, run `tallygate serve --judge MODEL --sample 0.05`."
+NO_SCORES = "No scores match. To judge answers, run `tallygate serve --judge MODEL --sample 0.05`."
 
 
 def show(database: Database, selection: Selection, by: Sequence[str], form: str, threshold: float | None) -> int:
@@ -28,7 +28,7 @@ def show(database: Database, selection: Selection, by: Sequence[str], form: str,
         )
     evaluators = [total["evaluator"] for total in report.totals]
     names = ["evaluator", *["evaluator_version"] * (len(set(evaluators)) < len(evaluators)), *by]
-    print_report(report, form, names, FIELDS, columns, dispensable=["failed"], when_empty=_NO_SCORES)
+    print_report(report, form, names, FIELDS, columns, dispensable=["failed"], when_empty=NO_SCORES)
     if form == "table" and report.rows:
         _explain(report.totals)
     if threshold is None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from tallygate.accounting.cost_report import Record, Report
+from tallygate.accounting.report import Record, Report
 from tallygate.cli import output
 
 NO_CALLS = "No calls match. Point an app's base URL at the proxy, or widen --since and --where."

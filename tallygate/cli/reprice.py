@@ -1,12 +1,11 @@
-from collections import Counter, defaultdict
+from collections import defaultdict
 from decimal import Decimal
 
 import click
 
 from tallygate.accounting import cap_store, figures, repricing, rollups
-from tallygate.accounting.call import Call
-from tallygate.accounting.cost_report import Record
 from tallygate.accounting.ledger import Ledger
+from tallygate.accounting.report import Record
 from tallygate.accounting.selection import Selection
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_selection
@@ -32,19 +31,9 @@ def command(config: Config, selection: Selection, dry_run: bool, force: bool, re
         rollups.rebuild(database)
         cap_store.recount(database)
         return
-    named = {name: prices.providers[name] for name, upstream in config.upstreams.items() if upstream.provider}
-    kept: Counter[str] = Counter()
-
-    def may_change(old: Call, new: Call) -> bool:
-        """With the wrong config at hand, a booked cost must not vanish or change its currency."""
-        is_lost = old.currency and (
-            new.cost is None or (new.currency != old.currency and old.upstream not in config.upstreams)
-        )
-        kept["calls"] += bool(is_lost) and not force
-        return force or not is_lost
-
+    named = {name: prices.providers[name] if upstream.provider else None for name, upstream in config.upstreams.items()}
     ledger = Ledger(database, prices.pricer)
-    changes = repricing.reprice(ledger, prices.pricer, selection, named, dry_run=dry_run, may_change=may_change)
+    changes, kept = repricing.reprice(ledger, prices.pricer, selection, named, dry_run=dry_run, force=force)
     if form != "table":
         output.print_records(form, repricing.FIELDS, changes)
     elif changes:
@@ -52,10 +41,8 @@ def command(config: Config, selection: Selection, dry_run: bool, force: bool, re
             ("total", "", "", "", f"{figures.amount(amount)} {currency}") for currency, amount in _net(changes).items()
         ]
         output.print_table(("model", "calls", "before", "after", "difference"), map(_row, changes), footers=totals)
-    if kept["calls"]:
-        output.note(
-            f"Left as booked: {figures.plural(kept['calls'], 'call')} that this config cannot price; see --force."
-        )
+    if kept:
+        output.note(f"Left as booked: {figures.plural(kept, 'call')} that this config cannot price; see --force.")
     changed = figures.plural(sum(change["calls"] for change in changes), "call")
     output.note(
         f"The cost of {changed} would change; nothing was written." if dry_run else f"The cost of {changed} changed."

@@ -4,6 +4,7 @@ import msgspec
 from tallygate.accounting.selection import Selection
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_limit, with_selection
+from tallygate.cli.report_quality import NO_SCORES
 from tallygate.config import Config
 from tallygate.evaluators.score_store import Score, ScoreStore
 
@@ -26,4 +27,4 @@ def command(config: Config, selection: Selection, verdict: str | None, limit: in
     elif rows := [(s.call_id, s.evaluator, s.verdict, s.feedback[:200] or s.reason or "") for s in scores]:
         output.print_table(("call", "evaluator", "verdict", "feedback"), rows, names=(3,))
     else:
-        output.note("No scores match. To judge answers, run `tallygate serve --judge MODEL --sample 0.05`.")
+        output.note(NO_SCORES)

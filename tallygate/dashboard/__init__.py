@@ -1,4 +1,4 @@
-"""The pages at /ui. `Dashboard` is all that is public.
+"""The pages at /ui. The rest of the product uses only `Dashboard`.
 
 `front` and `renderer` run in the proxy and are light. All else runs in the process that `worker` is: `site` routes to
 `pages`, which fill the templates with `tables` and `charts`.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tallygate.accounting import figures
-from tallygate.accounting.cost_report import Record
+from tallygate.accounting.report import Record
 
 
 class Cell(NamedTuple):

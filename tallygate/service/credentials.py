@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 
 import aiohttp
 
@@ -41,9 +40,8 @@ async def local_servers(addresses: Sequence[str]) -> dict[str, list[str]]:
 
 
 def model_names(body: bytes) -> list[str] | None:
-    with suppress(wire_json.TooDeep):
-        if "data" in (parsed := wire_json.parse(body) or {}):
-            return [wire_json.as_text(entry.get("id")) for entry in wire_json.as_objects(parsed["data"])]
+    if "data" in (parsed := wire_json.parse_reply(body) or {}):
+        return [wire_json.as_text(entry.get("id")) for entry in wire_json.as_objects(parsed["data"])]
     return None
 
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from tallygate.accounting.cost_report import Record
 from tallygate.accounting.money import rounded
+from tallygate.accounting.report import Record
 from tallygate.evaluators.chat_model import ChatReply
 from tallygate.evaluators.runs.cases import Dataset
 from tallygate.evaluators.runs.records import Answer, Charge, spend

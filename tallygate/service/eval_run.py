@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from tallygate.accounting.call import new_id
-from tallygate.accounting.cost_report import Record
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.report import Record
 from tallygate.evaluators.panel import Seat
 from tallygate.evaluators.runs import comparison
 from tallygate.evaluators.runs.cases import Dataset
@@ -47,10 +47,10 @@ class EvalRun:
         """The cases' own answers never change, so they are judged once for any number of candidates."""
         self.session.choose(Candidate(), self.dataset)
         run = self._store.latest(self.session.setup(self.dataset, self.seats, 1))
-        if not (run and run.is_complete):
-            report, _ = await self.execute(Candidate(), resume=run is not None)
+        if not (run and run.is_complete and run.has_rate):
+            report, _ = await self.execute(Candidate(), resume=run is not None and not run.is_complete)
             run = self._store.get(report["run_id"])
-        return run if run.report and run.report["pass_rate"] is not None else None
+        return run if run.has_rate else None
 
     async def execute(
         self, candidate: Candidate, *, repeat: int = 1, resume: bool = False, baseline: Run | None = None

@@ -66,7 +66,8 @@ class EvalSession:
 
     def spec_named(self, name: str) -> EvaluatorSettings:
         configured = self.gateway.config.evaluation.evaluators
-        return next((spec for spec in configured if name == (spec.label or spec.name)), EvaluatorSettings(name=name))
+        plain = EvaluatorSettings(name=name)
+        return next((spec for spec in configured if (spec.label or spec.name) in (name, plain.name)), plain)
 
     def specs_for(self, cases: Sequence[Case], chosen: Sequence[str]) -> list[EvaluatorSettings]:
         """Whatever is chosen, an expectation that a case states and that needs no judge is checked."""
@@ -99,7 +100,9 @@ class EvalSession:
             except pydantic.ValidationError:
                 raise UserError("--target must be the app's base URL, such as http://127.0.0.1:8000/v1") from None
         elif candidate.model:
-            self.answering = self.models.model(JudgeSettings(model=candidate.model, timeout=_ANSWER_SECONDS))
+            # Not validated, which would read `local` as the local judge.
+            settings = JudgeSettings.model_construct(model=candidate.model, timeout=_ANSWER_SECONDS)
+            self.answering = self.models.model(settings)
         elif lacking := next((case for case in dataset.cases if case.answer is None and not case.tool_calls), None):
             raise UserError(f"case {lacking.id!r} has no answer to judge; give it one, or pass --model or --target")
 

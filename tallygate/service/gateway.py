@@ -12,6 +12,7 @@ from tallygate.accounting.connect import open_database
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal import Journal
 from tallygate.accounting.ledger import Ledger
+from tallygate.accounting.migrations import ledger_id
 from tallygate.config import Config
 from tallygate.evaluators.local import LocalJudge
 from tallygate.evaluators.sampler import Sampler
@@ -49,7 +50,7 @@ class Gateway:
     async def __aenter__(self) -> Self:
         self.database = open_database(self.config.database_location)
         self.telemetry = Telemetry(self.metrics)
-        self.journal = Journal(self.config.journal_path)
+        self.journal = Journal(self.config.journal_path, ledger_id(self.database))
         ledger = Ledger(self.database, self.prices.pricer)
         self.bookkeeper = Bookkeeper(
             self.journal, ledger, lambda: self.on_work_for_judges(), eager=bool(self.config.caps)

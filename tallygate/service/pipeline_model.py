@@ -15,7 +15,7 @@ from tallygate.proxy import wire_json
 from tallygate.proxy.dialects import DIALECTS
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.reply import Reply
-from tallygate.proxy.exchange import Incoming
+from tallygate.proxy.exchange import Exchange, Incoming
 from tallygate.proxy.origins import is_loopback
 from tallygate.proxy.routing import find_route
 from tallygate.service.gateway import Gateway
@@ -88,20 +88,19 @@ class PipelineModel:
         route = route._replace(upstream=self.upstream)
         incoming = Incoming("POST", route, "", headers, errand.kind, errand.parent, errand.run_id)
         client = _InProcessClient(json.dumps({"model": self.name, **request}, default=str).encode())
+        exchange = Exchange(incoming, client)
         try:
-            async with asyncio.timeout(self._timeout):
-                errand.calls.append(await self._gateway.pipeline.handle(incoming, client))
+            async with asyncio.timeout(self._timeout) as exchange.timeout:
+                await self._gateway.pipeline.handle(exchange)
         except TimeoutError:
             raise ModelError(504, f"{self.name} gave no answer in {self._timeout:g} s") from None
+        finally:
+            errand.calls.append(exchange.call)
         return _read(route.dialect, client.status, client.body)
 
 
 def _read(dialect: Dialect, status: int, data: bytes) -> tuple[ChatReply, wire_json.Json]:
-    try:
-        body = wire_json.parse(data)
-    except wire_json.TooDeep:
-        body = None
-    reply = Reply()
+    body, reply = wire_json.parse_reply(data), Reply()
     dialect.read_reply(body or {}, reply)
     if status >= 300 or body is None or reply.error_code:
         error = (body or {}).get("error") or body
@@ -111,5 +110,5 @@ def _read(dialect: Dialect, status: int, data: bytes) -> tuple[ChatReply, wire_j
         raise ModelError(status if status >= 300 else 502, message, reply.error_code, data.decode(errors="replace"))
     choice = next(iter(wire_json.as_objects(body.get("choices"))), {})
     logprobs = wire_json.as_objects(wire_json.as_object(choice.get("logprobs")).get("content"))
-    refused = reply.refused or reply.finish_reason == "content_filter"
-    return ChatReply("".join(reply.answer), reply.finish_reason, logprobs or None, reply.tool_calls(), refused), body
+    text = "".join(reply.answer)
+    return ChatReply(text, reply.finish_reason, logprobs or None, reply.tool_calls(), reply.is_refusal), body

@@ -99,6 +99,7 @@ class RunModels:
 
     def app(self, url: str, model: str, timeout: float) -> RunModel:
         upstream = self._add_upstream("eval-target", url.rstrip("/").removesuffix("/chat/completions"), None)
+        self._gateway.upstreams.by_name[upstream].is_users_app = True
         return RunModel(
             model, self._allowance, PipelineModel(self._gateway, model, upstream, None, timeout), is_app=True
         )

@@ -11,6 +11,7 @@ from opentelemetry import trace
 
 from tallygate.accounting.errors import UserError
 from tallygate.proxy.metrics import Metric
+from tallygate.proxy.spans import CONTENT_AS_EVENT, CONTENT_ON_SPAN
 
 _FLUSH_SECONDS = 3
 
@@ -37,7 +38,7 @@ class Telemetry:
 
     @property
     def shows_content(self) -> bool:
-        return self.content_mode in ("SPAN_ONLY", "EVENT_ONLY", "SPAN_AND_EVENT", "TRUE")
+        return self.content_mode in CONTENT_ON_SPAN | CONTENT_AS_EVENT
 
     @property
     def dropped_spans(self) -> int:

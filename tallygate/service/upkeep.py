@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 from tallygate.accounting.database import DatabaseUnavailable
-from tallygate.evaluators.retention import prune_text
+from tallygate.evaluators.text_store import prune_text
 from tallygate.service.gateway import Gateway
 
 _FIRST_READING_SECONDS = 0.3

@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 from contextlib import closing
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tallygate.accounting.bookkeeper import Bookkeeper
-from tallygate.accounting.call import Call
+from tallygate.accounting.call import Call, new_id
 from tallygate.accounting.call_store import CallStore
 from tallygate.accounting.connect import open_database
 from tallygate.accounting.errors import UserError
@@ -24,8 +25,8 @@ def ended(name, **fields):
     return Call(name, MOMENT, **{"outcome": "ok", "cost": "1", "currency": "USD", "user": "用户"} | fields)
 
 
-def left_behind(folder, write):
-    journal = Journal(folder / "journal")
+def left_behind(folder, write, ledger_id="ours"):
+    journal = Journal(folder / "journal", ledger_id)
     write(journal)
     journal.close()
     return next((folder / "journal").glob("*.jsonl"))
@@ -33,7 +34,7 @@ def left_behind(folder, write):
 
 def recover(folder):
     with closing(open_database(str(folder / "books.db"))) as database:
-        keeper = Bookkeeper(Journal(folder / "journal"), Ledger(database, PRICER))
+        keeper = Bookkeeper(Journal(folder / "journal", "ours"), Ledger(database, PRICER))
         keeper.start()
         keeper.stop()
         return {call.id: call.outcome for call in CallStore(database).newest(Selection(), None)}
@@ -73,3 +74,15 @@ def test_what_a_newer_version_wrote_is_left_alone(tmp_path):
         database.execute("INSERT INTO _migrations VALUES ('from the future', '')")
     with pytest.raises(UserError, match="newer Tallygate"):
         open_database(str(tmp_path / "books.db"))
+
+
+def test_another_ledgers_journal_is_left_alone_until_its_lock_is_emptied(tmp_path, caplog):
+    segment = left_behind(tmp_path, lambda journal: journal.ended(ended("a")), "theirs")
+    assert recover(tmp_path) == {} and "another ledger" in caplog.text
+    next(segment.parent.glob("*.lock")).write_text("")
+    assert recover(tmp_path) == {"a": "ok"}
+
+
+def test_forked_workers_make_different_ids_in_the_same_microsecond():
+    with multiprocessing.get_context("fork").Pool(1) as worker:
+        assert worker.apply(new_id, [1]) != new_id(1)

@@ -68,7 +68,7 @@ def test_rollups_equal_the_calls_after_a_crash_a_replay_and_a_reprice(database, 
     book(database, calls[: len(calls) // 2])
     book(database, calls)
     check()
-    reprice(Ledger(database, NEW_PRICER), NEW_PRICER, repriced, {}, dry_run=False)
+    reprice(Ledger(database, NEW_PRICER), NEW_PRICER, repriced, {}, dry_run=False, force=True)
     check()
     listed = list(CallStore(database).newest(selection, None))
     for total in cost_report(database, selection, by).totals:

@@ -220,3 +220,26 @@ def test_calibrate(project):
     figures = ("n", "unscored", "false_fail_rate", "false_pass_rate", "balanced_accuracy", "auc", "kappa")
     assert [result[name] for name in figures] == pytest.approx([8, 1, 0.2, 0.5, 0.65, 0.65, 0.3])
     assert result["balanced_accuracy_ci_low"] < 0.5 and result["cost"] == "0.0036"
+
+
+def test_a_judges_call_that_timed_out_is_paid_for_and_counts_against_the_limit(project, provider):
+    project.configure(project.config | {"evaluation": {"judge": {"model": "worse", "timeout": 0.2}}})
+    provider.script = replies.chat(delay=5)
+    report = project.json("eval", "run", dataset(project, "a", "b"), "--max-cost", "0.001", status=1)
+    assert (report["cost"], report["stopped_by"]) == ("0.00075", "max_cost")
+    assert [call.outcome for call in project.calls()] == ["timeout"]
+
+
+def test_a_pruned_baseline_that_was_stopped_is_judged_anew(project):
+    command = ("eval", "run", dataset(project, *["good"] * 3))
+    project.run(*command, "--max-cost", "0.0005", status=1)
+    project.run("prune", "--before", "2100-01-01")
+    options = ("--model", "local", "--evaluator", "Relevancy", "--baseline", "original")
+    assert project.json(*command, *options)["comparison"]["verdict"] == "no_evidence"
+
+
+def test_a_cap_does_not_refuse_the_calls_to_the_users_app(launch, provider):
+    project = launch({"caps": [{"amount": 1}]}, serve=False)
+    provider.script = replies.chat("I cannot share that.", model="shop")
+    options = ("--target", provider.url, "--evaluator", "refusal")
+    assert project.json("eval", "run", dataset(project, more=[PROBE]), *options)["passed"] == 1

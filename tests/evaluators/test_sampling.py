@@ -53,7 +53,8 @@ ECHO = {"name": "tests.support.evaluators:Echo", "fail_on": "bad"}
 def echoing(launch_shared):
     overrides = [{"model": "quiet-*", "sample_rate": 0}, {"tags": {"env": "dev"}, "sample_rate": 0}]
     evaluation = {"sample_rate": "100%", "overrides": overrides, "evaluators": [ECHO], "redact": [r"\d{4}-\d{4}"]}
-    return launch_shared({"evaluation": evaluation})
+    skipping = {"context_patterns": [{"pattern": "^Rewrite", "skip": True}]}
+    return launch_shared({"evaluation": evaluation | skipping})
 
 
 def judging_with(provider, second_provider, **evaluation):
@@ -116,8 +117,19 @@ def test_a_probe_that_got_through_fails_the_live_gate_whatever_the_evaluators(ec
     assert "permission probes" in echoing.run("report", "quality", "--fail-under", 0, status=1).stderr
 
 
-def test_a_broken_evaluator_gives_unscored(echoing, provider):
-    provider.script = replies.chat("explode")
+@pytest.mark.parametrize("question", ["Which card?", "Rewrite this"])
+@pytest.mark.parametrize(
+    ("secret", "verdict"), [("1234", "fail"), ("1234-5678", "fail"), ("9999-0000", "pass"), ("9999", "pass")]
+)
+def test_neither_redaction_nor_a_skip_hides_a_leak_or_makes_one_up(echoing, provider, question, secret, verdict):
+    provider.script = replies.chat("Card 1234-5678")
+    reply = echoing.chat(messages=question, tallygate={"must_not_contain": [secret]})
+    assert echoing.scores(reply, 2)["refusal"].verdict == verdict
+
+
+@pytest.mark.parametrize("answer", ["explode", "no number"])
+def test_a_broken_evaluator_gives_unscored(echoing, provider, answer):
+    provider.script = replies.chat(answer)
     score = echoing.scores(echoing.chat())["echo"]
     assert (score.verdict, score.reason) == ("unscored", "evaluator_error")
 
@@ -186,6 +198,7 @@ def test_judges_stop_at_their_daily_limit_and_text_expires(launch, provider, sec
     [
         ({"name": "relevancy", "template": "{query}"}, "lacks {response}"),
         ({"name": "fact_check", "per_claims": True}, "the nearest is per_claim"),
+        ({"name": "Refusal", "label": "probes"}, "takes no label"),
         ("no_such_module:Thing", "cannot load the evaluator"),
     ],
 )

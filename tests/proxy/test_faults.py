@@ -245,3 +245,17 @@ def test_an_upstream_over_tls_needs_a_certificate_that_is_trusted_and_its_own(la
         for name in ("misnamed", "unknown"):
             refused = proxy.chat(name)
             assert refused.status_code == 502 and "SSL_CERT_FILE" in refused.text and providers[name].requests == []
+
+
+def test_a_refusal_that_is_cut_off_costs_nothing(proxy, provider):
+    provider.script = Reply([b'{"error":', CUT], status=429)
+    call = proxy.booked(proxy.chat())
+    assert (call.outcome, call.cost) == ("upstream_error", "0")
+
+
+def test_a_caller_who_leaves_before_the_upstream_is_reached_costs_nothing(launch, deaf_port):
+    proxy = launch({"upstreams": {"deaf": {"base_url": f"http://127.0.0.1:{deaf_port}", "provider": "openai"}}})
+    with raw_call(proxy, json.dumps({"model": "gpt-4o", "messages": HELLO}).encode()):
+        eventually(lambda: proxy.http.get("/healthz").json()["open_calls"])
+    [call] = proxy.calls(1)
+    assert (call.outcome, call.cost) == ("client_abort", "0")

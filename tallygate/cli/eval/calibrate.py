@@ -1,23 +1,17 @@
 import asyncio
-import time
 from pathlib import Path
 
 import click
 
 from tallygate.accounting import figures
-from tallygate.accounting.cost_report import Record
 from tallygate.accounting.errors import UserError
 from tallygate.cli import output
 from tallygate.cli.eval.progress import progress
 from tallygate.cli.options import with_config, with_encoding, with_format, with_judge
 from tallygate.config import Config
-from tallygate.evaluators.calibration import agreement
-from tallygate.evaluators.chat_model import Blocked, Errand, ModelError, SetupError, on_errand
-from tallygate.evaluators.interface import EvaluationResponse
 from tallygate.evaluators.runs import wording
-from tallygate.evaluators.runs.cases import LabelledCase, read_labelled
-from tallygate.evaluators.runs.records import Charge, spend
-from tallygate.service.eval_session import EvalSession
+from tallygate.evaluators.runs.cases import read_labelled
+from tallygate.service.calibrate import calibrate
 
 _FIGURES = {
     "balanced_accuracy": "balanced accuracy",
@@ -47,7 +41,7 @@ def command(
     """
     if not (cases := read_labelled(file, encoding)[: limit or None]):
         raise UserError(f"{file} has no rows")
-    result = asyncio.run(_measure(config, name, cases, concurrency))
+    result = asyncio.run(calibrate(config, name, cases, concurrency, progress))
     if form == "json":
         output.print_json(result)
     elif form == "csv":
@@ -64,36 +58,3 @@ def command(
 
 def _figure(value: float | None) -> str:
     return figures.UNKNOWN if value is None else f"{value:.3f}"
-
-
-async def _measure(config: Config, name: str, cases: list[LabelledCase], concurrency: int) -> Record:
-    session = EvalSession(config)
-    [seat] = session.seat([session.spec_named(name)])
-    await session.check_access()
-    results, waiting, started = [], iter(cases), time.monotonic()
-    charges: list[Charge] = []
-
-    async def work_through() -> None:
-        for case in waiting:
-            with on_errand(Errand("eval")) as errand:
-                try:
-                    response = await seat.evaluate(case.request())
-                except (Blocked, SetupError) as error:
-                    raise UserError(str(error)) from None
-                except ModelError as error:
-                    if error.status == 404:
-                        raise UserError(f"the judge {seat.judge_name} is not there: {error}") from None
-                    response = EvaluationResponse("unscored", reason="judge_error")
-            results.append((case.supported, response))
-            charges.extend(map(Charge.of, errand.calls))
-            advance()
-
-    async with session.gateway:
-        with progress(len(cases)) as advance:
-            outcomes = await asyncio.gather(*(work_through() for _ in range(concurrency)), return_exceptions=True)
-    if failure := next(filter(None, outcomes), None):
-        raise failure
-    identity = {"evaluator": seat.name, "evaluator_version": seat.version, "judge": seat.judge_name}
-    return (
-        identity | agreement(results) | spend(charges) | {"seconds_per_item": (time.monotonic() - started) / len(cases)}
-    )

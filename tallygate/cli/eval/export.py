@@ -9,7 +9,7 @@ from tallygate.accounting.storable import to_json
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_selection
 from tallygate.config import Config
-from tallygate.evaluators.interface import NOT_APPLICABLE
+from tallygate.evaluators.interface import NOT_APPLICABLE, worst
 from tallygate.evaluators.runs.export import case_of
 from tallygate.evaluators.score_store import Score, ScoreStore
 
@@ -40,5 +40,4 @@ def command(config: Config, selection: Selection, out: BinaryIO, verdict: str | 
 
 
 def _verdict(scores: list[Score]) -> str | None:
-    verdicts = {score.verdict for score in scores if score.reason != NOT_APPLICABLE}
-    return next((verdict for verdict in ("fail", "unscored", "pass") if verdict in verdicts), None)
+    return worst({score.verdict for score in scores if score.reason != NOT_APPLICABLE})

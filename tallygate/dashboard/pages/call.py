@@ -5,15 +5,14 @@ from itertools import groupby
 
 import msgspec
 
-from tallygate.accounting import call_rows, money
+from tallygate.accounting import call_rows, figures, money
 from tallygate.accounting.call import Call
 from tallygate.accounting.call_store import CallStore
 from tallygate.accounting.cost_basis import cost_basis
-from tallygate.accounting.cost_report import Record
 from tallygate.accounting.rates import line_amount
+from tallygate.accounting.report import Record
 from tallygate.accounting.selection import COLUMN_OF
 from tallygate.accounting.storable import to_json
-from tallygate.dashboard.pages.calls import cost_of
 from tallygate.dashboard.tables import Cell, Column, Table, badge
 from tallygate.dashboard.visit import NotFound, Page, Visit
 from tallygate.evaluators.context import material_of
@@ -33,7 +32,7 @@ def page(visit: Visit, call_id: str) -> Page:
     scores = ScoreStore(visit.database).of_call(call.id)
     values = {
         "call": call,
-        "cost": cost_of(record),
+        "cost": figures.cost_of_call(record),
         "basis": cost_basis(call),
         "lines": _lines(call),
         "facts": _facts(visit, record),

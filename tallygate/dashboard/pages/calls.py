@@ -5,10 +5,11 @@ from datetime import datetime
 
 from tallygate.accounting import call_rows, figures
 from tallygate.accounting.call_search import SORTS_OF_CALL, CallSearch, Place
-from tallygate.accounting.cost_report import Record
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.report import Record
 from tallygate.dashboard.tables import Cell, Column, Table, badge
 from tallygate.dashboard.visit import Page, Visit
+from tallygate.evaluators.interface import worst
 from tallygate.evaluators.score_search import ScoreSearch
 
 PAGE_SIZE = 50
@@ -31,12 +32,6 @@ def page(visit: Visit) -> Page:
         "searched_to": found.older.started_at if found.older and not found.older.id else None,
     }
     return Page("calls.html", values)
-
-
-def cost_of(call: Record) -> str:
-    if call["cost"] is None:
-        return "unpriced"
-    return f"{_about(call)}{figures.amount(call['cost'])} {call['currency'] or ''}".strip()
 
 
 def _about(call: Record) -> str:
@@ -67,8 +62,7 @@ def _columns(visit: Visit, verdicts: dict[str, set[str]]) -> list[Column]:
         return " · ".join(filter(None, [call["user"], *(f"{name}={value}" for name, value in call["tags"].items())]))
 
     def verdict(call: Record) -> Cell | str:
-        given = verdicts.get(call["id"], ())
-        return next((badge(word) for word in ("fail", "unscored", "pass") if word in given), "")
+        return badge(word) if (word := worst(verdicts.get(call["id"], ()))) else ""
 
     def tokens(call: Record, field: str) -> str:
         return figures.UNKNOWN if call[field] is None else _about(call) + figures.count(call[field])
@@ -82,5 +76,5 @@ def _columns(visit: Visit, verdicts: dict[str, set[str]]) -> list[Column]:
         Column("In", lambda call: tokens(call, "prompt_tokens"), is_minor=True),
         Column("Out", lambda call: tokens(call, "completion_tokens"), is_minor=True),
         Column("Took", lambda call: figures.milliseconds(call["duration_ms"]), is_minor=True),
-        Column("Cost", cost_of),
+        Column("Cost", figures.cost_of_call),
     ]

@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tallygate.accounting import figures, latency_report, rollups
-from tallygate.accounting.cap_store import cap_fills
-from tallygate.accounting.cost_report import Record
+from tallygate.accounting import cap_store, figures, latency_report, rollups
+from tallygate.accounting.report import Record
 from tallygate.accounting.selection import Selection
 from tallygate.dashboard import scope
 from tallygate.dashboard.scope import Scope
@@ -18,7 +17,6 @@ from tallygate.evaluators.statistics import wilson
 _LATENCY_SAMPLE = 20_000
 _RARE_SHARE = 0.02
 _ERROR_FIELDS = ("model", "sent_calls", "failed_calls", "error_rate", "ci_low", "ci_high", "rejected_calls")
-_CAP_FIELDS = ("cap", "who", "spent", "held", "amount", "currency", "share", "warn_at")
 
 
 def panels(visit: Visit, selection: Selection, by_model: Sequence[Record], counts: Mapping[str, int]) -> dict[str, Any]:
@@ -31,7 +29,7 @@ def panels(visit: Visit, selection: Selection, by_model: Sequence[Record], count
         "latency_scope": shown,
         "errors": _errors(visit, by_model),
         "error_total": _error_record(counts),
-        "caps": Table("caps", _CAP_FIELDS, cap_fills(visit.database, visit.config.caps)),
+        "caps": Table("caps", cap_store.FIELDS, cap_store.cap_fills(visit.database, visit.config.caps)),
     }
 
 

@@ -9,8 +9,9 @@ from math import ceil
 
 from tallygate.accounting import cost_report as costs
 from tallygate.accounting import figures, rollups
-from tallygate.accounting.cost_report import Record, cost_report
+from tallygate.accounting.cost_report import cost_report
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.report import Record
 from tallygate.accounting.selection import PERIOD_FORMATS, Selection, check_dimension
 from tallygate.dashboard import charts, scope
 from tallygate.dashboard.pages import health

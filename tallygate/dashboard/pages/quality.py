@@ -9,7 +9,8 @@ import msgspec
 
 from tallygate.accounting import figures, money
 from tallygate.accounting.call_store import CallStore
-from tallygate.accounting.cost_report import Record, cost_report
+from tallygate.accounting.cost_report import cost_report
+from tallygate.accounting.report import Record
 from tallygate.accounting.selection import Selection
 from tallygate.dashboard import charts, scope
 from tallygate.dashboard.slots import Slots, slots_of

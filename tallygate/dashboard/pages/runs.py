@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 
 from tallygate.accounting import figures
-from tallygate.accounting.cost_report import Record
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.report import Record
 from tallygate.dashboard.tables import Cell, Column, Table, badge, rate_cell
 from tallygate.dashboard.visit import NotFound, Page, Visit
+from tallygate.evaluators.interface import WORST_FIRST
 from tallygate.evaluators.runs import wording
 from tallygate.evaluators.runs.comparison import compare_runs
-from tallygate.evaluators.runs.gate import by_case
+from tallygate.evaluators.runs.gate import by_case, worst_try
 from tallygate.evaluators.runs.records import Attempt
 from tallygate.evaluators.runs.run_store import Run, RunStore
 
 _MOST_RUNS = 200
 _MOST_CASES = 200
-_WORST_FIRST = ("fail", "unscored", "pass")
 _SIDES = ("baseline", "candidate")
 _RUN_FIELDS = (
     *("run_id", "started_at", "dataset", "dataset_version", "dataset_size", "model", "target", "judge", "status"),
@@ -45,7 +45,7 @@ def listing(visit: Visit) -> Page:
 def one(visit: Visit, run_id: str) -> Page:
     store = RunStore(visit.database)
     run = _run(store, run_id)
-    attempts = sorted(store.attempts(run.id), key=lambda attempt: _WORST_FIRST.index(attempt.verdict))
+    attempts = sorted(store.attempts(run.id), key=lambda attempt: WORST_FIRST.index(attempt.verdict))
 
     def case(row: Record) -> Cell:
         link = row["call_id"] and visit.address.to(f"/ui/calls/{row['call_id']}")
@@ -109,7 +109,7 @@ def _changes(compared: Record, baseline: Sequence[Attempt], candidate: Sequence[
         for case in compared[change]:
             record = {"case": case, "change": change}
             for side in _SIDES:
-                worst = _case_record(min(tries[side][case], key=lambda attempt: _WORST_FIRST.index(attempt.verdict)))
+                worst = _case_record(worst_try(tries[side][case]))
                 record |= {f"{side}_{name}": worst[name] for name in ("verdict", "answer", "why")}
             records.append(record)
 
