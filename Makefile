@@ -1,6 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Compiling only the modules that are imported, and keeping them, halves the first run.
+INSTALL := $(BIN)/python -m pip install -q --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+# The relay itself never waits for the database, so most of its tests are run on one alone.
+WITH_A_LEDGER := tests/accounting tests/dashboard tests/evaluators tests/tallygate \
+	$(addprefix tests/proxy/test_,access.py caps.py recorded_traffic.py windows_and_trimming.py)
 
 .PHONY: run demo test test-slow test-postgres test-real lint docs bench fuzz
 
@@ -14,10 +20,10 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -q -rfEs -n 4 --dist loadfile $(ARGS)
 
 test-slow: $(VENV)/.dev
-	$(BIN)/pytest -q -rfEs -n 4 -m slow $(ARGS)
+	$(BIN)/pytest -q -rfEs -n 5 -m slow $(ARGS)
 
 test-postgres: $(VENV)/.dev
-	TEST_ON_POSTGRES=1 $(BIN)/pytest -q -rfEs -n 4 --dist loadfile -m 'not real' $(ARGS)
+	TEST_ON_POSTGRES=1 $(BIN)/pytest -q -rfEs -n 4 --dist loadfile -m 'not real' $(WITH_A_LEDGER) $(ARGS)
 
 test-real: $(VENV)/.dev
 	$(BIN)/pytest -q -rfEs -m real $(ARGS)
@@ -35,16 +41,16 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
 fuzz: $(VENV)/.dev
-	$(BIN)/python -m pip install -q atheris
+	$(INSTALL) atheris
 	$(BIN)/python -m tests.fuzz_readers -max_total_time=600 -timeout=5 $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.run: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e .
+	$(INSTALL) -e .
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e '.[dev]'
+	$(INSTALL) -e '.[dev]'
 	touch $@

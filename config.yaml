@@ -14,7 +14,7 @@ upstreams:
 #     context_window: 8000
 #     price: {currency: USD, input: 0.15, output: 0.6}   # per million tokens
 
-# To judge one answer in twenty (the judge's calls cost money, and its upstream needs api_key_env):
+# To judge one answer in twenty (the judge's calls cost money, and use OPENAI_API_KEY):
 # evaluation:
 #   sample_rate: 0.05
 #   judge: {upstream: main, model: gpt-4o-mini}

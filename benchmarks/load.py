@@ -67,7 +67,8 @@ def drive(target: Target, body: bytes, connections: int, calls_each: int, spread
                 seconds.append(time.perf_counter() - started)
 
     async def every() -> None:
-        await asyncio.wait_for(asyncio.gather(*map(one, range(connections))), 300)
+        async with asyncio.timeout(300):
+            await asyncio.gather(*map(one, range(connections)))
 
     uvloop.run(every())
     return seconds
@@ -90,7 +91,11 @@ def longest_gap(target: Target, disturbance: bytes, status: int) -> float:
         await other
         return max(b - a for a, b in pairwise(arrivals))
 
-    return uvloop.run(asyncio.wait_for(measure(), 120))
+    async def bounded() -> float:
+        async with asyncio.timeout(120):
+            return await measure()
+
+    return uvloop.run(bounded())
 
 
 def health(target: Target) -> dict:

@@ -1,10 +1,12 @@
 """People's labels on judged answers, and the blind random sample that they are given to label."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.database import Database
 from tallygate.accounting.selection import Selection
+from tallygate.evaluators.settings import EvaluatorSettings
 
 _QUESTIONS = {
     "relevancy": "Does the answer address the question, in line with the context?",
@@ -25,9 +27,12 @@ class Task(NamedTuple):
     call_id: str
     evaluator: str
 
-    @property
-    def question(self) -> str:
-        return _QUESTIONS.get(self.evaluator, f"Should the answer pass {self.evaluator}?")
+    def question(self, evaluators: Sequence[EvaluatorSettings]) -> str:
+        """A labeller must be asked what the judge was, which only the config knows for a rubric or a label."""
+        spec = next((each for each in evaluators if (each.label or each.name) == self.evaluator), None)
+        if spec and (criterion := (spec.model_extra or {}).get("criterion")):
+            return f"Does this hold? {criterion}"
+        return _QUESTIONS.get(spec.name if spec else self.evaluator, f"Should the answer pass {self.evaluator}?")
 
 
 class LabelStore:

@@ -55,7 +55,8 @@ class Worker:
                 with suppress(DatabaseUnavailable):
                     await self._step()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self.wake.wait(), _POLL_SECONDS)
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await self.wake.wait()
         finally:
             await self._hand_back()
 

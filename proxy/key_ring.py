@@ -43,7 +43,8 @@ class KeyRing:
         """It may have been made a moment ago."""
         self._wanted.set()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._refreshed.wait(), _WAIT_FOR_NEW_KEY)
+            async with asyncio.timeout(_WAIT_FOR_NEW_KEY):
+                await self._refreshed.wait()
         return self.known(secret)
 
     async def keep_fresh(self) -> None:
@@ -52,7 +53,8 @@ class KeyRing:
         try:
             while True:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._wanted.wait(), _REFRESH_SECONDS)
+                    async with asyncio.timeout(_REFRESH_SECONDS):
+                        await self._wanted.wait()
                 self._wanted.clear()
                 waiting, self._refreshed = self._refreshed, asyncio.Event()
                 with suppress(DatabaseUnavailable):

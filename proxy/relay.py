@@ -231,7 +231,8 @@ class Relay:
         exchange = self._exchange
         refusal = _explain(error, exchange)
         if not exchange.is_booked:
-            log.warning("%s", refusal.message)
+            if exchange.call.kind != "eval":  # a run says so itself, once
+                log.warning("%s", refusal.message)
             exchange.call.error_code = refusal.code
         outcome: Outcome = "timeout" if refusal.status == 504 else "upstream_error"
         if not self._has_started:

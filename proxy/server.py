@@ -164,4 +164,5 @@ def refuse(refusal: Refusal) -> web.Response:
 
 async def _not_found(request: web.BaseRequest) -> web.StreamResponse:
     message = f"Tallygate has nothing at this path. Set your client's base URL to {request.scheme}://{request.host}/v1"
+    message += " (the dashboard is at /ui)."
     return refuse(Refusal(404, "unknown_path", message))

@@ -88,7 +88,9 @@ class ContextSettings(Settings):
 
 class CapCheckSettings(Settings):
     wait: Seconds = Field(0.25, description="Seconds that a call waits for the database to check its caps.")
-    on_outage: Annotated[Literal["allow", "refuse"], AnyCase] = Field("allow", description="What happens to it then.")
+    on_outage: Annotated[Literal["allow", "refuse"], AnyCase] = Field(
+        "allow", description="What happens to a call whose caps could not be checked in that time."
+    )
 
 
 class Limits(Settings):

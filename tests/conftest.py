@@ -25,14 +25,13 @@ os.environ |= {
     "TIKTOKEN_CACHE_DIR": vocabulary.unpacked(),
     "NO_PROXY": "127.0.0.1,localhost",
     "PYTHONPATH": str(Path(__file__).parents[1]),
-    # The tests start hundreds of processes, which would each compile the source.
-    "PYTHONDONTWRITEBYTECODE": "",
 }
 
 
 def pytest_collection_modifyitems(items):
+    """A test that has no ledger, or that asks for PostgreSQL itself, would only be run again."""
     if os.environ.get("TEST_ON_POSTGRES"):
-        items[:] = [item for item in items if "new_ledger" in item.fixturenames]
+        items[:] = [item for item in items if {"new_ledger", "postgres"} & set(item.fixturenames) == {"new_ledger"}]
 
 
 @pytest.fixture(scope="module")

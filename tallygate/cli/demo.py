@@ -35,7 +35,7 @@ def command(port: int, no_dashboard: bool) -> None:
         report_quality.show(database, everything, [], "table", None)
         click.echo()
         if not no_dashboard:
-            serve_dashboard(config, "127.0.0.1", port, NOTICE)
+            serve_dashboard(config, "127.0.0.1", port, NOTICE, "/ui?period=7d")
 
 
 def _heading(words: str) -> None:

@@ -46,9 +46,12 @@ def with_selection(command: Command) -> Command:
     return run
 
 
-with_format = click.option(
-    "--format", "form", type=click.Choice(["table", "json", "csv"], case_sensitive=False), default="table"
-)
+def with_formats(*forms: str) -> Callable[[Command], Command]:
+    choices = click.Choice(forms, case_sensitive=False)
+    return click.option("--format", "form", type=choices, default="table", help="Default: table.")
+
+
+with_format = with_formats("table", "json", "csv")
 with_judge = click.option("--judge", metavar="MODEL", help="The model that judges; `local` needs no key.")
 with_encoding = click.option("--encoding", metavar="NAME", help="For a file that is not UTF-8, such as gb18030.")
 with_limit = click.option("--limit", type=click.IntRange(0, 10**15), default=20, help="Default: 20; 0 for all.")

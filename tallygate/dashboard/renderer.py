@@ -42,7 +42,8 @@ class Renderer:
             # Twice, as the process may have died since the last page. Storing a label twice changes nothing.
             for _ in range(2):
                 try:
-                    return await asyncio.wait_for(self._exchange(ask), _PAGE_SECONDS)
+                    async with asyncio.timeout(_PAGE_SECONDS):
+                        return await self._exchange(ask)
                 except TimeoutError:
                     await self._stop()
                     return plain(504, "This page took too long. Choose a shorter period, or use `tallygate report`.")

@@ -65,8 +65,7 @@ class Site:
     def _answer(self, visit: Visit, form: bytes | None) -> Reply:
         address = visit.address
         if form is not None:
-            review.store_label(visit, Address.parse("", form.decode(errors="replace")))
-            return Reply(303, {"Location": address.link()})
+            return Reply(303, {"Location": review.store_label(visit, Address.parse("", form.decode(errors="replace")))})
         folder, _, name = address.path.rpartition("/")
         if address.path in _PAGES:
             page = _PAGES[address.path](visit)

@@ -28,8 +28,12 @@ class ScriptedProvider:
         if "user" in body and dice.random() < 0.03:
             return web.json_response({"error": {"message": "Scripted overload.", "code": "overloaded"}}, status=503)
         topic = next((topic for topic in script.TOPICS if topic.question in str(prompt)), script.TOPICS[0])
-        answer = f"{topic.answer} {topic.invention}" if dice.random() < invention_rate else topic.answer
-        usage = _usage(dice.randrange(4000, 24_000), dice.choice((0, 2048, 3072)), dice.randrange(80, 600))
+        if "user" in body:
+            invents = dice.random() < invention_rate
+            usage = _usage(dice.randrange(4000, 24_000), dice.choice((0, 2048, 3072)), dice.randrange(80, 600))
+        else:  # a case of a run, where the cheaper model is to regress
+            invents, usage = model == script.CANDIDATE and topic.team == "support", _usage(900, 0, 60)
+        answer = f"{topic.answer} {topic.invention}" if invents else topic.answer
         await asyncio.sleep(first_token * dice.lognormvariate(0, 0.4))
         if not body.get("stream"):
             return _whole(model, answer, usage)

@@ -48,11 +48,12 @@ TOPICS = (
     ),
 )
 JUDGE = "claude-haiku-4-5"
+BASELINE, CANDIDATE = "gpt-4o", "gpt-4o-mini"
 UNPRICED = "house-model"
 # How often each is asked, how often it invents, and the seconds to its first token.
 MODELS = {
-    "gpt-4o": (3, 0.06, 0.09),
-    "gpt-4o-mini": (6, 0.22, 0.04),
+    BASELINE: (3, 0.06, 0.09),
+    CANDIDATE: (6, 0.22, 0.04),
     "gpt-5-mini": (3, 0.12, 0.15),
     UNPRICED: (0.3, 0.3, 0.03),
 }

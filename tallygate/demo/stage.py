@@ -26,8 +26,8 @@ async def fill_ledger(folder: Path) -> Config:
             async with proxy_running(gateway, seat_evaluators(gateway), listener):
                 await traffic.send_calls(base_url, gateway)
         traffic.label_some(gateway)
-        traffic.spread_over_days(gateway)
         await traffic.run_evaluations(config)
+        traffic.spread_over_days(gateway)
     return config
 
 

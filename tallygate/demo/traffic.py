@@ -22,6 +22,7 @@ from tallygate.service.gateway import Gateway
 
 _CALLS = 400
 _DAYS = 14
+_AGE_OF_RUNS = timedelta(days=1)
 _LABELS = 50
 
 
@@ -56,19 +57,21 @@ async def run_evaluations(config: Config) -> None:
         for n in range(1, 7)
     ]
     dataset, session = Dataset("scripted-cases", cases), EvalSession(config)
-    run = EvalRun(session, dataset, session.seat([session.spec_named("fact_check")]), threshold=0.85, concurrency=24)
+    run = EvalRun(session, dataset, session.seat([session.spec_named("fact_check")]), threshold=0.8, concurrency=24)
     async with session.gateway:
-        first, _ = await run.execute(Candidate("gpt-4o"))
-        await run.execute(Candidate("gpt-4o-mini"), baseline=run.stored_baseline(first["run_id"]))
+        first, _ = await run.execute(Candidate(script.BASELINE))
+        await run.execute(Candidate(script.CANDIDATE), baseline=run.stored_baseline(first["run_id"]))
 
 
 def spread_over_days(gateway: Gateway) -> None:
     """A few seconds of traffic would give the charts one bar."""
     dice, database = random.Random(7), gateway.database
-    shifts: dict[str, timedelta] = {}
-    calls = list(CallStore(database).newest(Selection(filters={"kind": ["app", "judge"]}), None))
+    calls = list(CallStore(database).newest(Selection(), None))
+    apps = [call.id for call in calls if call.kind == "app"]
+    # The newest call stays the newest, so that scores keep the order of their calls.
+    shifts = dict(zip(apps, sorted(timedelta(days=_DAYS * dice.random() ** 1.25) for _ in apps), strict=True))
     for call in calls:
-        shift = shifts.setdefault(call.parent_call_id or call.id, timedelta(days=_DAYS * dice.random() ** 1.25))
+        shift = shifts.get(call.parent_call_id or call.id, _AGE_OF_RUNS)
         for name in ("started_at", "first_token_at", "completed_at"):
             if moment := getattr(call, name):
                 setattr(call, name, timestamps.from_datetime(datetime.fromisoformat(moment) - shift))

@@ -21,23 +21,23 @@ from tallygate.service.serving import stop_signal
 log = logging.getLogger(__name__)
 
 
-def serve_dashboard(config: Config, host: str, port: int, banner: str | None = None) -> None:
+def serve_dashboard(config: Config, host: str, port: int, banner: str | None = None, start: str = "/ui") -> None:
     keys = KeyRing(KeyStore(open_database(config.database_location, create=False)))
     access = Access(keys, config.listen.model_copy(update={"host": host}), holds_provider_key=False)
     with listen(host, port) as listener:
-        uvloop.run(_serve(Dashboard(config, banner), access, keys, listener))
+        uvloop.run(_serve(Dashboard(config, banner), access, keys, listener, start))
 
 
-async def _serve(dashboard: Dashboard, access: Access, keys: KeyRing, listener: socket.socket) -> None:
+async def _serve(dashboard: Dashboard, access: Access, keys: KeyRing, listener: socket.socket, start: str) -> None:
     stopping, guarded = stop_signal(), for_readers(access, dashboard.handle)
 
     async def handle(request: web.BaseRequest) -> web.StreamResponse:
         if request.path.split("/")[1:2] != ["ui"]:
-            return web.Response(status=302, headers={"Location": "/ui"})
+            return web.Response(status=302, headers={"Location": start})
         return await guarded(request)
 
     http, refreshing = http_server(handle), asyncio.create_task(keys.keep_fresh())
-    log.info("the dashboard is at %s/ui; Ctrl-C stops it", address_of(listener))
+    log.info("the dashboard is at %s%s (Ctrl-C stops it)", address_of(listener), start)
     server = await asyncio.get_running_loop().create_server(http, sock=listener)
     await stopping.wait()
     refreshing.cancel()

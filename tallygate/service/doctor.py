@@ -51,12 +51,11 @@ async def examine(config: Config) -> list[Finding]:
     named = [", ".join(name for name in keys if keys[name] is state) or "none" for state in (True, False)]
     servers = await credentials.local_servers(config.local_servers)
     answering = ", ".join(f"{address} answers" for address in servers)
+    silent = f"none answers at {', '.join(config.local_servers)}" if config.local_servers else "none is looked for"
     return [
         *findings,
         Finding("keys", "ok", f"set: {named[0]}; not set: {named[1]}"),
-        Finding(
-            "local server", "ok", answering or f"none answers at {', '.join(config.local_servers) or 'no address'}"
-        ),
+        Finding("local server", "ok", answering or silent),
     ]
 
 

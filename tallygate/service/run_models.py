@@ -54,7 +54,11 @@ class RunModel:
 
     def _diagnose(self, model: PipelineModel, error: ModelError) -> None:
         if error.code == "upstream_unreachable":
-            if self._is_app or (model.has_key and not model.is_on_this_machine):
+            if self._is_app:
+                raise SetupError(
+                    "the app at --target cannot be reached; check the URL, and that it is running"
+                ) from None
+            if model.has_key and not model.is_on_this_machine:
                 raise SetupError(str(error)) from None
             self.blocked = (
                 f"No server answers for {self.name}; start it, or check the base_url of upstream {model.upstream!r}."

@@ -32,7 +32,9 @@ def test_kill_9_under_load_loses_no_call_and_doubles_none(launch, provider, tmp_
         callers = [threading.Thread(target=call_until_killed, args=[n > 1]) for n in range(6)]
         for caller in callers:
             caller.start()
-        time.sleep(dice.uniform(0.05, 0.35))
+        enough = len(received) + 6
+        eventually(lambda: len(received) >= enough)  # noqa: B023
+        time.sleep(dice.uniform(0, 0.2))
         proxy.stop(signal.SIGKILL)
         for caller in callers:
             caller.join()

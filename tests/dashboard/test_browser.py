@@ -54,10 +54,24 @@ def test_hostile_text_stays_text_and_the_page_fits_a_phone(page, full, url):
     assert page.evaluate("document.documentElement.scrollWidth") == 375
 
 
+def test_the_overview_refreshes_itself_unless_a_filter_is_being_typed(page):
+    with page.context.browser.new_page() as left_open:
+        left_open.clock.install()
+        page.goto("/ui")
+        left_open.goto(page.url)
+        with left_open.expect_navigation():
+            left_open.clock.run_for(61_000)
+        left_open.click("summary")
+        left_open.fill("input[list]", "model=")
+        left_open.clock.run_for(61_000)
+        left_open.wait_for_timeout(300)
+        assert left_open.input_value("input[list]") == "model="
+
+
 def test_answers_are_labelled_by_keyboard(page, full):
     page.goto("/ui/review?evaluator=relevancy")
     expected = {}
-    for key, label in (("y", "pass"), ("s", None), ("N", "fail")):
+    for key, label in (("y", "pass"), ("s", None), ("y", "pass"), ("b", None), ("N", "fail")):
         if label:
             expected[page.input_value("[name=call_id]")] = label
         with page.expect_navigation():

@@ -36,7 +36,7 @@ def test_a_label_from_another_site_is_refused(http, full, headers):
 def test_a_label_from_the_dashboard_is_stored(http, full):
     headers = {"Origin": str(http.base_url).rstrip("/"), "Sec-Fetch-Site": "same-origin"}
     reply = http.post("/ui/review?period=7d", data=form(full, "fail"), headers=headers)
-    assert (reply.status_code, reply.headers["location"]) == (303, "/ui/review?period=7d")
+    assert (reply.status_code, reply.headers["location"].partition("&last=")[0]) == (303, "/ui/review?period=7d")
     assert ScoreSearch(full.database).labels_of(full.hostile.id) == {"rubric": "fail"}
 
 

@@ -73,7 +73,8 @@ def test_closing_fails_the_requests_under_way(process):
         calls = asyncio.gather(*(process.ask({"sleep": 60}) for _ in range(3)), return_exceptions=True)
         await asyncio.sleep(0.05)
         await process.close()
-        return await asyncio.wait_for(calls, 10)
+        async with asyncio.timeout(10):
+            return await calls
 
     assert [error.status for error in asyncio.run(run())] == [503] * 3
 

@@ -3,6 +3,7 @@
 import inspect
 import json
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import click
 from pydantic_core import to_jsonable_python
@@ -33,8 +34,14 @@ def config_reference():
     for path, field in every_key(Config):
         if field.description and ".evaluators.judge." not in path:
             default = "required" if field.is_required() else _spelt(field.default)
-            rows.append(f"| `{path}` | {default} | {field.description} |\n")
+            rows.append(f"| `{path}` | {default} | {field.description}{_choices(field)} |\n")
     return CONFIG_OPENING + "".join(rows)
+
+
+def _choices(field):
+    choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+    is_said = all(f"`{choice}`" in field.description for choice in choices)
+    return "" if is_said else f" One of {', '.join(f'`{choice}`' for choice in choices)}."
 
 
 def _spelt(default):

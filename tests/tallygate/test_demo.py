@@ -14,6 +14,8 @@ def test_the_demo_needs_nothing_says_that_it_is_scripted_and_leaves_nothing(laun
     for page in set(re.findall(r'href="(/ui[a-z/]*)"', demo.http.get("/ui").text)):
         reply = demo.http.get(page)
         assert reply.status_code == 200 and "are scripted" in reply.text
+    newest = re.search(r'href="(/ui/runs/\w{16})"', demo.http.get("/ui/runs").text)[1]
+    assert "It is worse than the baseline" in demo.http.get(newest).text
     demo.stop()
     assert (demo.process.returncode, list(scratch.iterdir())) == (0, [])
 

@@ -1,7 +1,7 @@
 import click
 
 from tallygate.cli import output
-from tallygate.cli.options import existing_ledger, with_config
+from tallygate.cli.options import existing_ledger, with_config, with_formats
 from tallygate.config import Config
 from tallygate.evaluators.runs import wording
 from tallygate.evaluators.runs.comparison import compare_runs
@@ -12,7 +12,7 @@ from tallygate.evaluators.runs.run_store import RunStore
 @click.argument("baseline")
 @click.argument("candidate")
 @click.option("--force", is_flag=True, help="Compare runs with different datasets or judges.")
-@click.option("--format", "form", type=click.Choice(["table", "json", "csv", "markdown"]), default="table")
+@with_formats("table", "json", "csv", "markdown")
 @with_config()
 def command(config: Config, baseline: str, candidate: str, force: bool, form: str) -> int:
     """Say whether the second run is better or worse than the first. The exit status is 1 if it is worse."""

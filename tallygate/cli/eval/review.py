@@ -28,7 +28,7 @@ def command(config: Config, selection: Selection, evaluator: str | None, limit: 
             continue
         click.echo(f"\n===== {number} of {len(tasks)}: {output.plain(task.evaluator)} =====")
         _show(material.request)
-        if (reply := _ask(task.question)) == "q":
+        if (reply := _ask(task.question(config.evaluation.evaluators))) == "q":
             break
         if reply != "s":
             stored += labels.add(task, "pass" if reply == "y" else "fail")

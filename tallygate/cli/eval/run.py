@@ -12,7 +12,7 @@ from tallygate.accounting.errors import UserError
 from tallygate.cli import output
 from tallygate.cli.eval import run_output
 from tallygate.cli.eval.progress import progress
-from tallygate.cli.options import with_config, with_encoding, with_judge
+from tallygate.cli.options import with_config, with_encoding, with_formats, with_judge
 from tallygate.config import Config
 from tallygate.evaluators.families import kinship_warning
 from tallygate.evaluators.runs.cases import Dataset, read_dataset
@@ -67,7 +67,7 @@ class _Options:
 @click.option("--out", type=_FILE, help="Write one JSON record a case.")
 @click.option("--markdown", type=_FILE, help="Also write the report as Markdown.")
 @click.option("--junit", type=_FILE, help="Also write the report as JUnit XML.")
-@click.option("--format", "form", type=click.Choice(run_output.FORMATS, case_sensitive=False), default="table")
+@with_formats(*run_output.FORMATS)
 @with_encoding
 @with_judge
 @with_config(judge="evaluation.judge.model")

@@ -4,7 +4,7 @@ from tallygate.accounting import figures
 from tallygate.accounting.errors import UserError
 from tallygate.cli import output
 from tallygate.cli.eval import run_output
-from tallygate.cli.options import existing_ledger, with_config, with_limit
+from tallygate.cli.options import existing_ledger, with_config, with_formats, with_limit
 from tallygate.config import Config
 from tallygate.evaluators.runs.run_store import RunStore
 
@@ -24,7 +24,7 @@ _COLUMNS = (
 
 @click.command("runs")
 @click.argument("run_id", metavar="[RUN]", required=False)
-@click.option("--format", "form", type=click.Choice(run_output.FORMATS, case_sensitive=False), default="table")
+@with_formats(*run_output.FORMATS)
 @with_limit
 @with_config()
 def command(config: Config, run_id: str | None, limit: int, form: str) -> None:

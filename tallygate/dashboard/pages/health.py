@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tallygate.accounting import cap_store, figures, latency_report, rollups
+from tallygate.accounting.cost_report import cost_report
 from tallygate.accounting.report import Record
 from tallygate.accounting.selection import Selection
 from tallygate.dashboard import scope
@@ -16,19 +17,22 @@ from tallygate.evaluators.statistics import wilson
 
 _LATENCY_SAMPLE = 20_000
 _RARE_SHARE = 0.02
+_COUNTS = ("calls", "failed_calls", "rejected_calls")
 _ERROR_FIELDS = ("model", "sent_calls", "failed_calls", "error_rate", "ci_low", "ci_high", "rejected_calls")
 
 
-def panels(visit: Visit, selection: Selection, by_model: Sequence[Record], counts: Mapping[str, int]) -> dict[str, Any]:
-    # Nobody waits for a judge, so its calls would only blur the app's times.
-    shown, most_calls = _latency_scope(visit, replace(selection, filters={"kind": ["app"]} | selection.filters))
+def panels(visit: Visit, selection: Selection) -> dict[str, Any]:
+    # Nobody waits for a judge, so its calls would only blur the app's times and errors.
+    of_apps = replace(selection, filters={"kind": ["app"]} | selection.filters)
+    shown, most_calls = _latency_scope(visit, of_apps)
+    by_model = cost_report(visit.database, of_apps, ["model"]).rows
     report = latency_report.latency_report(visit.database, shown.selection, ["model"], most_calls)
     return {
         "latency": _latency(visit, report.rows),
         "latency_total": report.totals[0] if report.totals else None,
         "latency_scope": shown,
         "errors": _errors(visit, by_model),
-        "error_total": _error_record(counts),
+        "error_total": _error_record({name: sum(row[name] for row in by_model) for name in _COUNTS}),
         "caps": Table("caps", cap_store.FIELDS, cap_store.cap_fills(visit.database, visit.config.caps)),
     }
 
@@ -74,7 +78,7 @@ def _error_record(counts: Mapping[str, int]) -> Record:
 def _errors(visit: Visit, by_model: Sequence[Record]) -> Table:
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
     for row in by_model:
-        counts[row["model"]].update({name: row[name] for name in ("calls", "failed_calls", "rejected_calls")})
+        counts[row["model"]].update({name: row[name] for name in _COUNTS})
     records: list[Record] = [
         {"model": model} | _error_record(each)
         for model, each in counts.items()

@@ -30,10 +30,9 @@ def page(visit: Visit) -> Page:
     shown = scope.for_sums(visit, visit.selection, [slots.unit, stack])
     slots = slots_of(visit, shown.selection)
     over_time = cost_report(visit.database, shown.selection, [slots.unit, stack])
-    by_model = cost_report(visit.database, shown.selection, ["model"]).rows
     counts = _counts(over_time.totals)
     spenders = scope.for_sums(visit, shown.selection, [by])
-    spender_rows = by_model if by == "model" else cost_report(visit.database, spenders.selection, [by]).rows
+    spender_rows = cost_report(visit.database, spenders.selection, [by]).rows
     priced = [total for total in over_time.totals if total["currency"]]
     totals = sorted(priced, key=lambda total: -total["calls"]) or over_time.totals
     values = {
@@ -48,7 +47,7 @@ def page(visit: Visit) -> Page:
         "spenders": _spenders(visit, spender_rows, by, totals),
         "spenders_scope": spenders,
     }
-    return Page("overview.html", values | health.panels(visit, shown.selection, by_model, counts))
+    return Page("overview.html", values | health.panels(visit, shown.selection))
 
 
 def _dimension(visit: Visit, parameter: str) -> str:
@@ -58,7 +57,7 @@ def _dimension(visit: Visit, parameter: str) -> str:
 
 
 def _counts(totals: Sequence[Record]) -> dict[str, int]:
-    names = ("calls", "estimated_calls", "unpriced_calls", "failed_calls", "rejected_calls", *rollups.TOKEN_SUMS)
+    names = ("calls", "estimated_calls", "unpriced_calls", *rollups.TOKEN_SUMS)
     return {name: sum(total[name] for total in totals) for name in names}
 
 
@@ -96,9 +95,13 @@ def _charts(slots: Slots, rows: Sequence[Record], stack: str, totals: Sequence[R
     # Amounts cannot be added across currencies, so a name ranks by its share of each, weighted by its calls.
     weights = {total["currency"]: total["calls"] / (wholes[total["currency"]] or Decimal(1)) for total in totals}
     shares: dict[str | None, Decimal] = defaultdict(Decimal)
+    amounts: dict[str | None, dict[str | None, Decimal]] = defaultdict(lambda: defaultdict(Decimal))
     for row in drawn:
         shares[row[stack]] += Decimal(row[measure]) * weights[row["currency"]]
-    ranked = sorted(shares, key=lambda name: -shares[name])
+        amounts[row["currency"]][row[stack]] += Decimal(row[measure])
+    # Or a small currency's chart could be "all others" alone.
+    leaders = {max(each, key=each.__getitem__) for each in amounts.values()}
+    ranked = sorted(shares, key=lambda name: (name not in leaders, -shares[name]))
     names = [name or _NAMELESS for name in ranked]
     if len(names) > _MOST_SERIES:
         names[_MOST_SERIES - 1 :] = ["all others"]

@@ -26,12 +26,12 @@ _CASE_FIELDS = ("case", "repeat", "verdict", "why", "answer", "cost", "currency"
 
 def listing(visit: Visit) -> Page:
     def name(run: Record) -> Cell:
-        return Cell(run["run_id"], visit.address.to(f"/ui/runs/{run['run_id']}"), visit.clock(run["started_at"]))
+        return Cell(_author(run), visit.address.to(f"/ui/runs/{run['run_id']}"), visit.clock(run["started_at"]))
 
     columns = [
-        Column("Run", name, "name"),
+        Column("Answers by", name, "name"),
         Column("Dataset", lambda run: run["dataset"], "name", is_minor=True),
-        Column("Answers by", _author, "name", is_minor=True),
+        Column("Run", lambda run: run["run_id"], "name", is_minor=True),
         Column("Gate", lambda run: badge(run["status"]), "word"),
         Column("Pass rate (95%)", rate_cell),
         Column("n", _cases_counted),
