@@ -17,7 +17,7 @@ demo: $(VENV)/.run
 	$(BIN)/tallygate demo $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -rfEs -n 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -rfEs -n 3 --dist loadfile $(ARGS)
 
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -q -rfEs -n 5 -m slow $(ARGS)

@@ -38,7 +38,11 @@ def check_dimension(name: str) -> str:
     if name.lower() in known:
         return name.lower()
     nearest = difflib.get_close_matches(name.lower(), known, n=1)
-    hint = f"did you mean {nearest[0]}? For a tag, write tag:{name}" if nearest else f"use tag:{name}, or one of {', '.join(known)}"
+    hint = (
+        f"did you mean {nearest[0]}? For a tag, write tag:{name}"
+        if nearest
+        else f"use tag:{name}, or one of {', '.join(known)}"
+    )
     raise UserError(f"there is no dimension {name!r}; {hint}")
 
 

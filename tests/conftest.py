@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 from contextlib import ExitStack, closing
@@ -26,6 +27,17 @@ os.environ |= {
     "NO_PROXY": "127.0.0.1,localhost",
     "PYTHONPATH": str(Path(__file__).parents[1]),
 }
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The SDKs are a great many objects, which the garbage collector would walk again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):

@@ -170,6 +170,7 @@ def test_runs_are_compared_case_by_case(project):
     assert "different judges" in project.mistake("eval", "run", name, "--judge", "other", "--baseline", first["run_id"])
 
 
+@pytest.mark.slow
 def test_captured_traffic_is_replayed_against_a_cheaper_model(launch, provider):
     proxy = launch({"evaluation": {"capture_rate": 1}, "models": {"cheap": {"price": {"per_call": "0.00075"}}}})
     tools = [{"type": "function", "function": {"name": "find"}}]
@@ -230,6 +231,7 @@ def test_a_judges_call_that_timed_out_is_paid_for_and_counts_against_the_limit(p
     assert [call.outcome for call in project.calls()] == ["timeout"]
 
 
+@pytest.mark.slow
 def test_a_pruned_baseline_that_was_stopped_is_judged_anew(project):
     command = ("eval", "run", dataset(project, *["good"] * 3))
     project.run(*command, "--max-cost", "0.0005", status=1)

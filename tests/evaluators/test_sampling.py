@@ -134,6 +134,7 @@ def test_a_broken_evaluator_gives_unscored(echoing, provider, answer):
     assert (score.verdict, score.reason) == ("unscored", "evaluator_error")
 
 
+@pytest.mark.slow
 def test_unreadable_verdicts_cannot_pass_a_gate_and_labels_correct_the_rate(launch, provider, second_provider):
     proxy = launch(judging_with(provider, second_provider, evaluators=["relevancy", "fact_check"], concurrency=1))
     broken = [replies.chat('{"reason": "hm"}'), replies.chat('{"verdict": "yes', finish="length")] * 4

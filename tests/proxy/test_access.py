@@ -17,6 +17,7 @@ def bearer(key):
     return {"authorization": f"Bearer {key}"}
 
 
+@pytest.mark.slow
 def test_the_life_of_a_key(launch, provider):
     proxy = launch()
     assert proxy.chat().status_code == 200

@@ -116,6 +116,7 @@ def test_follow_prints_a_call_that_began_before_the_last_one_shown(launch):
             follower.kill()
 
 
+@pytest.mark.slow
 def test_only_reprice_moves_a_booked_cost_and_it_moves_nothing_else(launch):
     project = launch(
         {"models": {"gpt-4o": {"price": {"input": 1, "output": 2}}, "new": {"same_as": "gpt-4o"}}}, serve=False
