@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 # The relay itself never waits for the database, so most of its tests are run on one alone.
 WITH_A_LEDGER := tests/accounting tests/dashboard tests/evaluators tests/tallygate \
-	$(addprefix tests/proxy/test_,access.py caps.py recorded_traffic.py windows_and_trimming.py)
+	$(addprefix tests/proxy/test_,access.py caps.py recorded_traffic.py)
 
 .PHONY: run demo test test-slow test-postgres test-real lint docs bench fuzz
 
