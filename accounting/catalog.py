@@ -13,8 +13,12 @@ def matches(name: str, glob: str) -> bool:
 
 class Catalog:
     def __init__(self, models: Mapping[str, ModelSettings]) -> None:
-        # An exact name outranks a glob, wherever it stands in the file.
-        self._entries = sorted(models.items(), key=lambda entry: "*" in entry[0] or "?" in entry[0])
+        self._models = models
+        # A whole price list is thousands of names, so only the globs are searched.
+        self._globs = [name for name in models if "*" in name or "?" in name]
+        self._by_name: dict[str, list[ModelSettings]] = {}
+        for name, settings in models.items():
+            self._by_name.setdefault(name.lower(), []).append(settings)
 
     def real_name(self, name: str) -> str:
         """The model at the end of a chain of `same_as`."""
@@ -27,15 +31,17 @@ class Catalog:
         return next((settings.context_window for settings in self._settings(name) if settings.context_window), None)
 
     def names_with_windows(self) -> list[str]:
-        return [self.real_name(glob) for glob, _ in self._entries if self.context_window(glob)]
+        return [self.real_name(glob) for glob in self._models if self.context_window(glob)]
 
     def _settings(self, name: str) -> list[ModelSettings]:
         names = self._aliases(name)
-        exact = [settings for alias in names for glob, settings in self._entries if glob.lower() == alias.lower()]
+        exact = [settings for alias in names for settings in self._by_name.get(alias.lower(), ())]
         return exact + [settings for alias in names for settings in self._matching(alias)]
 
     def _matching(self, name: str) -> list[ModelSettings]:
-        return [settings for glob, settings in self._entries if matches(name, glob)]
+        """An exact name outranks a glob, wherever it stands in the file."""
+        by_glob = (self._models[glob] for glob in self._globs if matches(name, glob))
+        return [*self._by_name.get(name.lower(), ()), *by_glob]
 
     def _aliases(self, name: str) -> list[str]:
         chain = [name]

@@ -12,7 +12,7 @@ import aiohttp
 from aiohttp import hdrs
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
-from aiohttp.http import HttpProcessingError, StreamWriter
+from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
@@ -59,6 +59,13 @@ def _forget(closed: asyncio.Future[None], callback: Callable[[asyncio.Future[Non
     closed.remove_done_callback(callback)
 
 
+def _is_last_reply(message: RawResponseMessage) -> bool:
+    """Whether the connection is unfit for another call, though the upstream did not say that it would close it."""
+    # A 408 may have been meant for the idle connection, with our answer still to come.
+    # llama.cpp closes just after each stream, which would cut off a call that followed at once.
+    return message.code == 408 or (bool(message.chunked) and message.headers.get(hdrs.SERVER) == "llama.cpp")
+
+
 def why_unreachable(error: Exception) -> str:
     """The cause and the mend."""
     if isinstance(error, aiohttp.ClientHttpProxyError | aiohttp.ClientProxyConnectionError):
@@ -101,8 +108,7 @@ class UpstreamClient:
             message, content = await protocol.read()
             while 100 <= message.code < 200:
                 message, content = await protocol.read()
-            # A 408 may have been meant for the idle connection, with our answer still to come.
-            if message.code == 408 or (connection.transport and connection.transport.get_write_buffer_size()):
+            if _is_last_reply(message) or (connection.transport and connection.transport.get_write_buffer_size()):
                 protocol.force_close()
             if not content.is_eof():
                 _report_bad_framing(protocol, content)

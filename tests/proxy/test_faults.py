@@ -132,6 +132,16 @@ def test_an_idle_connection_is_dropped_before_the_upstream_would_drop_it(proxy, 
     assert first == second != third
 
 
+@pytest.mark.parametrize(("server", "is_reused"), [("llama.cpp", False), ("uvicorn", True)])
+def test_a_connection_that_llama_cpp_is_about_to_close_is_not_used_again(proxy, provider, server, is_reused):
+    provider.script = replies.chat_stream()
+    provider.script.headers["Server"] = server
+    for _ in range(2):
+        assert proxy.chat(stream=True).content.endswith(DONE)
+    first, second = (seen.peer for seen in provider.requests)
+    assert (first == second) == is_reused
+
+
 def test_requests_over_a_limit_are_refused_clearly(proxy, provider):
     with raw_call(proxy, b"", length=10**12) as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
