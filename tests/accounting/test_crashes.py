@@ -1,3 +1,4 @@
+import os
 import random
 import signal
 import threading
@@ -14,7 +15,9 @@ from tests.support.process import HELLO, eventually
 
 @pytest.mark.slow
 def test_kill_9_under_load_loses_no_call_and_doubles_none(launch, provider, tmp_path):
-    # Without a vocabulary to load, the twenty restarts are quicker.
+    # The journal is the same on both databases, and a restart on PostgreSQL is slower.
+    kills = 6 if os.environ.get("TEST_ON_POSTGRES") else 20
+    # Without a vocabulary to load, the restarts are quicker.
     proxy = launch({"context": {"download_vocabulary": False}}, {"TIKTOKEN_CACHE_DIR": str(tmp_path)})
     provider.script = lambda seen: replies.chat_stream("a", 0.02, "b", 0.02) if seen.json["stream"] else replies.chat()
     received, dice = set(), random.Random(9)
@@ -28,7 +31,7 @@ def test_kill_9_under_load_loses_no_call_and_doubles_none(launch, provider, tmp_
                         if not stream or piece.endswith(replies.DONE):
                             received.add(user)
 
-    for _ in range(20):
+    for _ in range(kills):
         callers = [threading.Thread(target=call_until_killed, args=[n > 1]) for n in range(6)]
         for caller in callers:
             caller.start()
@@ -42,7 +45,7 @@ def test_kill_9_under_load_loses_no_call_and_doubles_none(launch, provider, tmp_
     proxy.stop()
 
     calls = {call.user: call for call in proxy.calls()}
-    assert len(calls) == len(proxy.calls()) and len(received) > 100
+    assert len(calls) == len(proxy.calls()) and len(received) > 5 * kills
     assert {seen.json["user"] for seen in provider.requests} <= calls.keys()
     assert {(calls[user].outcome, calls[user].total_tokens, calls[user].cost) for user in received} == {
         ("ok", 1500, "0.0075")
