@@ -1,10 +1,11 @@
 """Private tables of running sums, changed in the transaction that changes the calls, and the queries that use them."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from operator import add
+from operator import add, itemgetter, neg
 from typing import Any, NamedTuple
 
 from tallygate.accounting import money
@@ -85,19 +86,21 @@ def apply(database: Database, where: str, params: Params, sign: int = 1) -> list
     """Adds the calls that match to every roll-up, or with a sign of -1 takes them out. Call it in a transaction."""
     columns = [f"COALESCE(CAST(\"{name}\" AS TEXT), '')" for name in (*_SHARED, *_EXTRAS)]
     sql = _grouped(["substr(started_at, 1, 16)", *columns], _SUMS_OF_CALLS, "calls", where)
-    groups = [(row, [sign * int(value) for value in row[len(columns) + 1 :]]) for row in database.query(sql, params)]
+    groups = [(row, list(map(int, row[len(columns) + 1 :]))) for row in database.query(sql, params)]
+    if sign < 0:
+        groups = [(row, list(map(neg, values))) for row, values in groups]
+    minutes = {row[0] for row, _ in groups}
     for rollup in _ROLLUPS:
-        extra_at = [1 + len(_SHARED) + _EXTRAS.index(name) for name in rollup.extra]
-        starts = {row[0]: rollup.start_of(row[0]) for row, _ in groups}
-        sums: dict[Row, list[int]] = {}
+        names_of = itemgetter(*[1 + (*_SHARED, *_EXTRAS).index(name) for name in (*_SHARED, *rollup.extra)])
+        starts = {minute: rollup.start_of(minute) for minute in minutes}
+        parts: dict[tuple[str, Row], list[list[int]]] = defaultdict(list)
         for row, values in groups:
-            key = (starts[row[0]], *row[1 : 1 + len(_SHARED)], *[row[at] for at in extra_at])
-            sums[key] = list(map(add, sums[key], values)) if key in sums else values
+            parts[starts[row[0]], names_of(row)].append(values)
         additions = ", ".join(f"{name} = {rollup.table}.{name} + excluded.{name}" for name in MEASURES)
         database.insert(
             rollup.table,
             ("digest", "started_at", *_SHARED, *rollup.extra, *MEASURES),
-            [(_digest(key[1:]), *key, *values) for key, values in sums.items()],
+            [(_digest(names), start, *names, *_summed(values)) for (start, names), values in parts.items()],
             f"ON CONFLICT (started_at, digest) DO UPDATE SET {additions}",
         )
     cost_at = list(MEASURES).index("cost_micros")
@@ -106,6 +109,10 @@ def apply(database: Database, where: str, params: Params, sign: int = 1) -> list
         for (minute, _, _, _, _, key, currency, tags, user, *_), values in groups
         if (picos := money.join(*values[cost_at : cost_at + 2]))
     ]
+
+
+def _summed(rows: Sequence[list[int]]) -> Iterable[int]:
+    return rows[0] if len(rows) == 1 else map(sum, zip(*rows, strict=True))
 
 
 def _digest(names: Row) -> str:

@@ -11,6 +11,7 @@ from benchmarks.relay import SMALL, small_calls
 from benchmarks.slices import compare_cpu, show
 from tallygate.accounting.connect import open_database
 from tallygate.accounting.ledger import Ledger
+from tallygate.service.serving import collect_garbage_rarely
 from tests.support.postgres import PostgresServer, find_programs
 
 CAPS = {"caps": [{"amount": 10**6, "period": "day"}]}
@@ -40,6 +41,7 @@ def caps(servers: Servers, peers: list[Target]) -> None:
 
 def intake(servers: Servers, peers: list[Target]) -> None:
     print("\nCalls booked a second, in batches of 5,000, roll-ups included")
+    collect_garbage_rarely()  # as the server does
     locations = {"SQLite": str(servers.folder() / "intake.db")}
     if find_programs():
         locations["PostgreSQL"] = servers.enter_context(closing(PostgresServer(durable=True))).new_database()

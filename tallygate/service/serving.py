@@ -99,9 +99,7 @@ async def proxy_running(
         gateway.vocabularies.preload(gateway.prices.catalog.names_with_windows())
         server = Server(gateway.pipeline)
         routes = OwnRoutes(gateway, server, crew)
-        # The price table is some 100,000 objects that every full collection would otherwise walk.
-        gc.freeze()
-        gc.set_threshold(20_000)
+        collect_garbage_rarely()
         await server.start(listener)
         try:
             yield
@@ -122,3 +120,9 @@ def _refuse_to_serve_strangers(gateway: Gateway) -> None:
                 f"on {settings.host or 'every address'} anyone who can reach the port could spend your provider's key; "
                 "run `tallygate keys create NAME` first, or set listen.let_anyone_spend_my_keys: true"
             )
+
+
+def collect_garbage_rarely() -> None:
+    # The price table is some 100,000 objects that every full collection would otherwise walk.
+    gc.freeze()
+    gc.set_threshold(20_000)
