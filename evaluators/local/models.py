@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+from tallygate.evaluators.local.deberta import remember_positions
 from tallygate.evaluators.local.languages import languages_of
 from tallygate.evaluators.text import is_chinese
 
@@ -40,6 +41,7 @@ class Entailment(Model):
         self._no = [place for place in labels.values() if place not in self._yes]
         if not self._yes or not self._no:
             raise TypeError(f"its labels ({', '.join(labels)[:80]}) are not those of an NLI classifier")
+        remember_positions(self._network)
 
     def supports(self, evidence: str, claim: str) -> float:
         return _log_odds(self._network(**self._pair(evidence, claim)).logits[0], self._yes, self._no)

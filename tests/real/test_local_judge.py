@@ -5,6 +5,7 @@ import pytest
 from tallygate.accounting.errors import UserError
 from tallygate.evaluators.chat_model import ModelError
 from tallygate.evaluators.local import CannotRead, LocalJudge
+from tallygate.evaluators.local.deberta import remember_positions
 
 pytestmark = pytest.mark.real
 ENGLISH = ("The museum opens at nine and closes at five.", "The museum opens at nine.", "It closes at midnight.")
@@ -65,3 +66,16 @@ def test_a_folder_without_a_model_is_not_worth_retrying(tmp_path):
         asyncio.run(judge.relevance("Why?", "Because."))
     asyncio.run(judge.close())
     assert caught.value.status == 404
+
+
+@pytest.mark.parametrize("tokens", [5, 16], ids=["short", "as long as the table of positions"])
+def test_remembering_positions_changes_no_answer(tokens):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    torch.manual_seed(1)
+    sizes = {"vocab_size": 50, "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    attention = {"relative_attention": True, "share_att_key": True, "pos_att_type": ["c2p", "p2c"]}
+    config = transformers.DebertaV2Config(**sizes, **attention, position_buckets=8, initializer_range=1.0)
+    network, text = transformers.DebertaV2ForSequenceClassification(config).eval(), torch.randint(50, (1, tokens))
+    plain = network(text).logits
+    remember_positions(network)
+    assert network(text).logits.equal(plain)
