@@ -151,9 +151,13 @@ def _explain(error: Any) -> str:
         return (
             f"a comma in {'.'.join(map(str, place[:-1]))} splits a number; write 2.5 with a point, and 128000 with none"
         )
+    is_misshapen = error["type"] in ("model_type", "dict_type")
+    # YAML reads a colon before such a space as part of the text.
+    if "\xa0" in key or (is_misshapen and ":\xa0" in str(error["input"])):
+        return f"{key} has a no-break space, as text pasted from a web page may; type a plain space"
     if error["type"] == "extra_forbidden":
         return f"unknown key {key}; {_hint(str(place[-1]).lower(), _keys_at(place[:-1]))}"
-    if error["type"] in ("model_type", "dict_type"):
+    if is_misshapen:
         return f"{key} must be keys and values; see docs/config.md"
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if error["type"] in ("int_parsing", "float_parsing", "decimal_parsing"):

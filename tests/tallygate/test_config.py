@@ -56,6 +56,8 @@ def test_the_config_reads_the_same_however_it_is_saved(tmp_path, variant):
         ("models: {m: {price: {input: 1, from: 01/02/2026}}}", "write a date as"),
         ("models:\n  m: {}\n  m: {}", "line 3: the key m appears twice"),
         ("listen:\n\tport: 1", "not tabs"),
+        ("listen:\n  port:\xa01", "no-break space"),
+        ("listen:\n\xa0\xa0port: 1", "no-break space"),
         ("upstreams: {a: {base_url: localhost:11434}}", "write a whole URL"),
         ("base_url: x", "did you mean upstreams.NAME.base_url?"),
         ("models: {m: {context_window: 128k}}", "no unit"),
