@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from operator import add, itemgetter, neg
+from operator import add, itemgetter
 from typing import Any, NamedTuple
 
 from tallygate.accounting import money
@@ -86,9 +86,7 @@ def apply(database: Database, where: str, params: Params, sign: int = 1) -> list
     """Adds the calls that match to every roll-up, or with a sign of -1 takes them out. Call it in a transaction."""
     columns = [f"COALESCE(CAST(\"{name}\" AS TEXT), '')" for name in (*_SHARED, *_EXTRAS)]
     sql = _grouped(["substr(started_at, 1, 16)", *columns], _SUMS_OF_CALLS, "calls", where)
-    groups = [(row, list(map(int, row[len(columns) + 1 :]))) for row in database.query(sql, params)]
-    if sign < 0:
-        groups = [(row, list(map(neg, values))) for row, values in groups]
+    groups = [(row, [sign * int(value) for value in row[len(columns) + 1 :]]) for row in database.query(sql, params)]
     minutes = {row[0] for row, _ in groups}
     for rollup in _ROLLUPS:
         names_of = itemgetter(*[1 + (*_SHARED, *_EXTRAS).index(name) for name in (*_SHARED, *rollup.extra)])
