@@ -6,9 +6,10 @@ from benchmarks import books, pages, relay, team
 from benchmarks.processes import Servers, Target
 
 _ON_THE_RELAY = (relay.calls, relay.streams, relay.latency, relay.stalls, relay.footprint, relay.stalled_judge)
+# Intake is last, because it changes this process's garbage collector for good.
 SECTIONS = {
     section.__name__: section
-    for section in (*_ON_THE_RELAY, team.keys, team.caps, team.intake, books.reports, pages.pages)
+    for section in (*_ON_THE_RELAY, team.keys, team.caps, books.reports, pages.pages, team.intake)
 }
 
 

@@ -81,7 +81,7 @@ def test_a_sqlite_ledger_is_copied_whole(launch, postgres):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("postgres")
+@pytest.mark.usefixtures("postgres")  # keeps `make test-postgres` from running it a second time
 def test_postgres_stopped_for_30_seconds_fails_no_call_and_loses_none(launch):
     with closing(PostgresServer()) as server:
         config = {"database": server.new_database(), "caps": [{"amount": 1000, "per": "key"}]}
