@@ -5,8 +5,8 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 # The relay itself never waits for the database, so most of its tests are run on one alone.
-WITH_A_LEDGER := tests/accounting tests/dashboard tests/evaluators tests/tallygate \
-	$(addprefix tests/proxy/test_,access.py caps.py recorded_traffic.py)
+WITH_A_LEDGER := tests/accounting tests/evaluators tests/tallygate \
+	tests/proxy/access tests/proxy/limits tests/proxy/dialects/test_recorded_traffic.py
 
 .PHONY: run demo test test-slow test-postgres test-real lint docs bench fuzz
 

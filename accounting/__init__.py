@@ -1,4 +1,11 @@
-"""The books: the shared records, prices, the journal, the database, the ledger and its reports.
+"""The books. A call's way through them, which is also the order of imports from the bottom up:
 
-The modules here are internal. The tables that they write are public, and are described in docs/reports.md.
+- `call`, `transcript`, `money` and the other modules here: the records that every package shares.
+- `prices`: turns usage into a cost.
+- `journal`: the files to which a process appends each call, before any database hears of it.
+- `database`: SQLite and PostgreSQL behind one interface, and the schema.
+- `ledger`: books the journal's calls, keeps their running sums, and finds them again.
+- `reports`: sums them up for people.
+
+All of it is internal. The tables are public, and are described in docs/reports.md.
 """

@@ -17,12 +17,12 @@ from benchmarks.processes import TALLYGATE, Servers, Target
 from benchmarks.slices import show
 from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call, Usage, new_id
-from tallygate.accounting.connect import open_database
-from tallygate.accounting.cost_report import cost_report
-from tallygate.accounting.journal import VERSION, Entry
-from tallygate.accounting.latency_report import latency_report
-from tallygate.accounting.ledger import Ledger
-from tallygate.accounting.selection import Selection
+from tallygate.accounting.database.connect import open_database
+from tallygate.accounting.journal.writer import VERSION, Entry
+from tallygate.accounting.ledger.booking import Ledger
+from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.reports.cost_report import cost_report
+from tallygate.accounting.reports.latency_report import latency_report
 from tallygate.config import Config, load_config
 from tallygate.service.prices import Prices
 

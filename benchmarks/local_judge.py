@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from tallygate.evaluators.local import CannotRead, LocalJudge
+from tallygate.evaluators.judges.local import CannotRead, LocalJudge
 
 HALVES = {"all": (0, 1), "tuning": (0,), "held-out": (1,)}
 

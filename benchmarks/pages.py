@@ -9,14 +9,14 @@ from benchmarks.books import big_ledger, load_location, seconds
 from benchmarks.processes import Servers, Target
 from benchmarks.slices import show
 from tallygate.accounting.call import Call
-from tallygate.accounting.call_store import CallStore
-from tallygate.accounting.connect import open_database
-from tallygate.accounting.database import Database
-from tallygate.accounting.selection import Selection
+from tallygate.accounting.database.connect import open_database
+from tallygate.accounting.database.interface import Database
+from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.storable import to_json
 from tallygate.evaluators.runs.run_store import RunStore
-from tallygate.evaluators.score_store import ScoreStore
-from tests.dashboard import ledgers
+from tallygate.evaluators.scores.score_store import ScoreStore
+from tests.tallygate.dashboard import ledgers
 
 JUDGED_CALLS = 25_000
 EVALUATORS = ("fact_check", "relevancy")

@@ -9,9 +9,9 @@ from benchmarks import books, load
 from benchmarks.processes import TALLYGATE, Servers, Target
 from benchmarks.relay import SMALL, small_calls
 from benchmarks.slices import compare_cpu, show
-from tallygate.accounting.connect import open_database
-from tallygate.accounting.ledger import Ledger
-from tallygate.service.serving import collect_garbage_rarely
+from tallygate.accounting.database.connect import open_database
+from tallygate.accounting.ledger.booking import Ledger
+from tallygate.service.serving.proxy_server import collect_garbage_rarely
 from tests.support.postgres import PostgresServer, find_programs
 
 CAPS = {"caps": [{"amount": 10**6, "period": "day"}]}

@@ -5,14 +5,14 @@ Only the names listed here are public.
 
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.transcript import Document, Expectations, ToolCall
-from tallygate.evaluators.chat_model import ChatModel, ChatReply, ModelError
-from tallygate.evaluators.citations import Citations
-from tallygate.evaluators.fact_check import CitationSupport, FactCheck
+from tallygate.evaluators.checks.citations import Citations
+from tallygate.evaluators.checks.refusal import Refusal
+from tallygate.evaluators.checks.tool_match import ToolMatch
 from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse, Evaluator, Verdict
-from tallygate.evaluators.judged import Correctness, Relevancy, Rubric
-from tallygate.evaluators.local import LocalJudge
-from tallygate.evaluators.refusal import Refusal
-from tallygate.evaluators.tool_match import ToolMatch
+from tallygate.evaluators.judges.chat_model import ChatModel, ChatReply, ModelError
+from tallygate.evaluators.judges.fact_check import CitationSupport, FactCheck
+from tallygate.evaluators.judges.judged import Correctness, Relevancy, Rubric
+from tallygate.evaluators.judges.local import LocalJudge
 
 __all__ = [
     "ChatModel",

@@ -15,15 +15,15 @@ import pydantic
 
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.storable import clean
-from tallygate.evaluators.chat_model import ChatModel, ModelError
-from tallygate.evaluators.citations import Citations
-from tallygate.evaluators.fact_check import CitationSupport, FactCheck
+from tallygate.evaluators.checks.citations import Citations
+from tallygate.evaluators.checks.refusal import Refusal
+from tallygate.evaluators.checks.tool_match import ToolMatch
 from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse, Evaluator
-from tallygate.evaluators.judged import Correctness, Relevancy, Rubric
-from tallygate.evaluators.local import LocalJudge
-from tallygate.evaluators.refusal import Refusal
+from tallygate.evaluators.judges.chat_model import ChatModel, ModelError
+from tallygate.evaluators.judges.fact_check import CitationSupport, FactCheck
+from tallygate.evaluators.judges.judged import Correctness, Relevancy, Rubric
+from tallygate.evaluators.judges.local import LocalJudge
 from tallygate.evaluators.settings import EvaluatorSettings, JudgeSettings
-from tallygate.evaluators.tool_match import ToolMatch
 
 _KINDS: tuple[Any, ...] = (Relevancy, FactCheck, Correctness, Rubric, Citations, CitationSupport, Refusal, ToolMatch)
 BUILT_IN = {kind.name: kind for kind in _KINDS}

@@ -3,6 +3,6 @@
 `pipeline.py` is the place to start reading. Only the names listed here are public.
 """
 
-from tallygate.proxy.chunk_budget import max_chunks
+from tallygate.proxy.context.chunk_budget import max_chunks
 
 __all__ = ["max_chunks"]

@@ -5,15 +5,15 @@ from typing import Literal, Protocol
 import msgspec
 
 from tallygate.accounting.call import Call, Usage
-from tallygate.accounting.journal import Journal
-from tallygate.accounting.pricing import Pricer
+from tallygate.accounting.journal.writer import Journal
+from tallygate.accounting.prices.pricing import Pricer
 from tallygate.accounting.transcript import Transcript
 from tallygate.proxy import wire_json
-from tallygate.proxy.context_budget import ContextBudget
+from tallygate.proxy.context.check import ContextBudget
+from tallygate.proxy.context.truncation import looks_truncated
 from tallygate.proxy.dialects import OTHER
 from tallygate.proxy.exchange import Exchange
 from tallygate.proxy.faults import Guard
-from tallygate.proxy.truncation import looks_truncated
 
 _USAGE_DEPTH = 16
 

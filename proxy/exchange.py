@@ -11,12 +11,12 @@ from opentelemetry.trace import Span
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call, Kind, new_id
-from tallygate.proxy.attribution import NO_ANNOTATIONS, Annotations
 from tallygate.proxy.dialects import RESPONSES
 from tallygate.proxy.dialects.prompt import Prompt
 from tallygate.proxy.dialects.reply import Reply
-from tallygate.proxy.routing import Route
-from tallygate.proxy.upstreams import Upstream
+from tallygate.proxy.front_door.attribution import NO_ANNOTATIONS, Annotations
+from tallygate.proxy.front_door.routes import Route
+from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.proxy.wire_json import Json
 
 T = TypeVar("T")

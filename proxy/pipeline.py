@@ -6,24 +6,24 @@ from dataclasses import dataclass
 
 from multidict import CIMultiDict
 
-from tallygate.accounting.journal import Journal
+from tallygate.accounting.journal.writer import Journal
 from tallygate.accounting.storable import to_json
-from tallygate.proxy import headers
-from tallygate.proxy.access import Access, check_models, remove_own_key
-from tallygate.proxy.attribution import attribute_from_headers
+from tallygate.proxy.access.admission import Access, check_models, remove_own_key
 from tallygate.proxy.closing import Closer, Sampler
-from tallygate.proxy.context_budget import ContextBudget
+from tallygate.proxy.context.check import ContextBudget
 from tallygate.proxy.dialects import MESSAGES, OTHER
 from tallygate.proxy.exchange import ClientGone, Exchange
 from tallygate.proxy.faults import Guard
-from tallygate.proxy.intake import read_request
+from tallygate.proxy.front_door.attribution import attribute_from_headers
+from tallygate.proxy.front_door.intake import read_request
+from tallygate.proxy.limits.spend_caps import SpendCaps
 from tallygate.proxy.refusal import Refusal
-from tallygate.proxy.relay import Relay
-from tallygate.proxy.response_homes import ResponseHomes
 from tallygate.proxy.settings import Limits
-from tallygate.proxy.spans import Spans
-from tallygate.proxy.spend_caps import SpendCaps
-from tallygate.proxy.upstreams import Upstreams
+from tallygate.proxy.telemetry.spans import Spans
+from tallygate.proxy.upstream import headers
+from tallygate.proxy.upstream.relay import Relay
+from tallygate.proxy.upstream.response_homes import ResponseHomes
+from tallygate.proxy.upstream.upstreams import Upstreams
 
 _PARSED_INLINE_BYTES = 1 << 20
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from tallygate.service.verdict_assertion import VerdictAssertion
+    from tallygate.service.evaluation.verdict_assertion import VerdictAssertion
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -35,7 +35,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 def assert_verdict(pytestconfig: pytest.Config) -> Iterator["VerdictAssertion"]:
     """assert_verdict("fact_check", question=..., answer=..., context=[...]) fails with the judge's feedback."""
     from tallygate.config import load_config
-    from tallygate.service.verdict_assertion import VerdictAssertion
+    from tallygate.service.evaluation.verdict_assertion import VerdictAssertion
 
     assertion = VerdictAssertion(load_config(pytestconfig.getoption("tallygate_config")), pytest.skip, pytest.fail)
     yield assertion

@@ -1,1 +1,5 @@
-"""Offline evaluation: datasets, runs over them, the gate, and comparisons. The modules here are internal."""
+"""Evaluation runs over a dataset.
+
+The `runner` takes each case through its answer and its evaluators, within an `allowance`. The `gate` turns the
+results into pass or fail, and `comparison` sets two runs side by side.
+"""

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from decimal import Decimal
 
-from tallygate.evaluators.chat_model import ModelError, current_errand
+from tallygate.evaluators.judges.chat_model import ModelError, current_errand
 
 
 class Stopped(ModelError):

@@ -5,11 +5,11 @@ from decimal import Decimal
 
 from tallygate.accounting import money
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.report import Record
-from tallygate.evaluators import statistics
+from tallygate.accounting.record import Record
 from tallygate.evaluators.runs.gate import answer_figures, by_case, share_passed
 from tallygate.evaluators.runs.records import Attempt, Setup
 from tallygate.evaluators.runs.run_store import Run, RunStore
+from tallygate.evaluators.scores import statistics
 
 _SIGNIFICANCE = 0.05
 

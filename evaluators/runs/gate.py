@@ -7,10 +7,10 @@ from statistics import median
 
 import msgspec
 
-from tallygate.accounting.report import Record
+from tallygate.accounting.record import Record
 from tallygate.evaluators.interface import WORST_FIRST
 from tallygate.evaluators.runs.records import Attempt, Charge, Setup, spend
-from tallygate.evaluators.statistics import wilson
+from tallygate.evaluators.scores.statistics import wilson
 
 
 def by_case(attempts: Sequence[Attempt]) -> dict[str, list[Attempt]]:

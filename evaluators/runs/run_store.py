@@ -6,9 +6,9 @@ from typing import NamedTuple
 import msgspec
 
 from tallygate.accounting import timestamps
-from tallygate.accounting.database import Database
+from tallygate.accounting.database.interface import Database
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.report import Record
+from tallygate.accounting.record import Record
 from tallygate.accounting.storable import to_json
 from tallygate.evaluators.runs.records import Attempt, Setup
 

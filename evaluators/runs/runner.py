@@ -10,17 +10,17 @@ import msgspec
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.transcript import Message, Transcript
-from tallygate.evaluators.chat_model import Blocked, Errand, ModelError, SetupError, on_errand
-from tallygate.evaluators.context import material_of
+from tallygate.evaluators.datasets.cases import Case, Original
 from tallygate.evaluators.interface import EvaluationRequest
-from tallygate.evaluators.judged import joined
+from tallygate.evaluators.judges.chat_model import Blocked, Errand, ModelError, SetupError, on_errand
+from tallygate.evaluators.judges.judged import joined
+from tallygate.evaluators.judges.templates import prompt_text
+from tallygate.evaluators.live.context import material_of
 from tallygate.evaluators.panel import Seat
 from tallygate.evaluators.runs.allowance import Allowance, Stopped
-from tallygate.evaluators.runs.cases import Case, Original
 from tallygate.evaluators.runs.records import BLOCKED, Answer, Attempt, Charge, Result
 from tallygate.evaluators.runs.run_store import RunStore
 from tallygate.evaluators.settings import ContextPattern
-from tallygate.evaluators.templates import prompt_text
 from tallygate.evaluators.text import is_chinese
 
 Answerer = Callable[[Case], Awaitable[Answer]]

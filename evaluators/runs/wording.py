@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from tallygate.accounting import figures
-from tallygate.accounting.report import Record
+from tallygate.accounting.record import Record
+from tallygate.accounting.reports import figures
 from tallygate.evaluators.runs.gate import by_case, worst_try
 from tallygate.evaluators.runs.records import Attempt
 

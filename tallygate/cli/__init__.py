@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from tallygate.accounting.database import DatabaseUnavailable
+from tallygate.accounting.database.interface import DatabaseUnavailable
 from tallygate.accounting.errors import UserError
 
 COMMANDS = {

@@ -56,8 +56,8 @@ def command(
 def _sizes(config: Config, model: str | None, values: list[str]) -> list[int]:
     if all(value.isdecimal() for value in values):
         return list(map(int, values))
-    from tallygate.accounting.catalog import Catalog
-    from tallygate.proxy.vocabulary import Vocabularies
+    from tallygate.accounting.prices.catalog import Catalog
+    from tallygate.proxy.context.vocabulary import Vocabularies
 
     texts = [None if value.isdecimal() else _text_of(Path(value)) for value in values]
     name = Catalog(config.models).real_name(model or "")

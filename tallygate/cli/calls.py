@@ -5,17 +5,19 @@ from itertools import islice
 
 import click
 
-from tallygate.accounting import call_rows, figures, money
+from tallygate.accounting import money
 from tallygate.accounting.call import Call
-from tallygate.accounting.call_store import CallStore, Only
-from tallygate.accounting.cost_basis import cost_basis
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.rates import line_amount
-from tallygate.accounting.selection import Selection
+from tallygate.accounting.ledger import call_rows
+from tallygate.accounting.ledger.call_store import CallStore, Only
+from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.prices.cost_basis import cost_basis
+from tallygate.accounting.prices.rates import line_amount
+from tallygate.accounting.reports import figures
 from tallygate.accounting.storable import to_json
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_limit, with_selection
-from tallygate.cli.report_table import NO_CALLS
+from tallygate.cli.report.table import NO_CALLS
 from tallygate.config import Config
 
 _HEADINGS = ("id", "time", "model", "outcome", "in", "out", "took", "cost")

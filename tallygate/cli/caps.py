@@ -1,7 +1,9 @@
 import click
 
-from tallygate.accounting import cap_store, figures, timestamps
-from tallygate.accounting.selection_text import parse_time
+from tallygate.accounting import timestamps
+from tallygate.accounting.ledger import cap_store
+from tallygate.accounting.ledger.selection_text import parse_time
+from tallygate.accounting.reports import figures
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format
 from tallygate.config import Config

@@ -1,12 +1,12 @@
 import click
 
-from tallygate.accounting.connect import open_database
-from tallygate.accounting.database import RowRefused
+from tallygate.accounting.database.connect import open_database
+from tallygate.accounting.database.interface import RowRefused
+from tallygate.accounting.database.sqlite import SQLite
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.journal import segments_of
-from tallygate.accounting.ledger import Ledger
-from tallygate.accounting.ledger_copy import copy_ledger
-from tallygate.accounting.sqlite import SQLite
+from tallygate.accounting.journal.writer import segments_of
+from tallygate.accounting.ledger.booking import Ledger
+from tallygate.accounting.ledger.copying import copy_ledger
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format
 from tallygate.config import Config

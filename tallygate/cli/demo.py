@@ -6,12 +6,15 @@ from pathlib import Path
 import click
 import uvloop
 
-from tallygate.accounting.selection import Selection
-from tallygate.cli import output, report_cost, report_latency, report_quality
+from tallygate.accounting.ledger.selection import Selection
+from tallygate.cli import output
 from tallygate.cli.options import existing_ledger
+from tallygate.cli.report import cost as report_cost
+from tallygate.cli.report import latency as report_latency
+from tallygate.cli.report import quality as report_quality
 from tallygate.demo import NOTICE
 from tallygate.demo.stage import fill_ledger
-from tallygate.service.dashboard_server import serve_dashboard
+from tallygate.service.serving.dashboard_server import serve_dashboard
 
 
 @click.command("demo")

@@ -5,13 +5,13 @@ import click
 import msgspec
 
 from tallygate.accounting import timestamps
-from tallygate.accounting.connect import open_database
+from tallygate.accounting.database.connect import open_database
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.selection_text import parse_duration, parse_time
+from tallygate.accounting.ledger.selection_text import parse_duration, parse_time
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format
 from tallygate.config import Config
-from tallygate.proxy.key_store import Key, KeyStore
+from tallygate.proxy.access.key_store import Key, KeyStore
 
 
 @click.group("keys")

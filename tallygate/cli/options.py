@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from tallygate.accounting.connect import open_database
-from tallygate.accounting.database import Database
-from tallygate.accounting.selection_text import parse_selection
+from tallygate.accounting.database.connect import open_database
+from tallygate.accounting.database.interface import Database
+from tallygate.accounting.ledger.selection_text import parse_selection
 from tallygate.config import Config, load_config
 
 Command = Callable[..., Any]

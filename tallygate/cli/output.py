@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tallygate.accounting.spreadsheet import write_csv
+from tallygate.accounting.reports.spreadsheet import write_csv
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NARROWEST_NAME = 10

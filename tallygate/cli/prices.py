@@ -1,8 +1,8 @@
 import click
 from genai_prices.update_prices import DEFAULT_UPDATE_URL
 
-from tallygate.accounting import price_refresh
-from tallygate.accounting.price_table import PriceTable
+from tallygate.accounting.prices import price_refresh
+from tallygate.accounting.prices.price_table import PriceTable
 from tallygate.cli import output
 from tallygate.cli.options import with_config
 from tallygate.config import Config

@@ -1,12 +1,12 @@
 import click
 
-from tallygate.accounting import figures
-from tallygate.accounting.selection_text import parse_time
+from tallygate.accounting.ledger.selection_text import parse_time
+from tallygate.accounting.reports import figures
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config
 from tallygate.config import Config
+from tallygate.evaluators.live.text_store import prune_text
 from tallygate.evaluators.runs.run_store import RunStore
-from tallygate.evaluators.text_store import prune_text
 
 
 @click.command("prune")

@@ -3,10 +3,11 @@ from decimal import Decimal
 
 import click
 
-from tallygate.accounting import cap_store, figures, repricing, rollups
-from tallygate.accounting.ledger import Ledger
-from tallygate.accounting.report import Record
-from tallygate.accounting.selection import Selection
+from tallygate.accounting.ledger import cap_store, repricing, rollups
+from tallygate.accounting.ledger.booking import Ledger
+from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.record import Record
+from tallygate.accounting.reports import figures
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_selection
 from tallygate.config import Config

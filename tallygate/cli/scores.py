@@ -1,12 +1,12 @@
 import click
 import msgspec
 
-from tallygate.accounting.selection import Selection
+from tallygate.accounting.ledger.selection import Selection
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_limit, with_selection
-from tallygate.cli.report_quality import NO_SCORES
+from tallygate.cli.report.quality import NO_SCORES
 from tallygate.config import Config
-from tallygate.evaluators.score_store import Score, ScoreStore
+from tallygate.evaluators.scores.score_store import Score, ScoreStore
 
 
 @click.command("scores")

@@ -2,7 +2,7 @@ import click
 
 from tallygate.cli.options import with_config, with_judge
 from tallygate.config import Config
-from tallygate.service.serving import serve
+from tallygate.service.serving.proxy_server import serve
 
 
 @click.command("serve")

@@ -2,7 +2,7 @@ import click
 
 from tallygate.cli.options import with_config
 from tallygate.config import Config
-from tallygate.service.dashboard_server import serve_dashboard
+from tallygate.service.serving.dashboard_server import serve_dashboard
 
 
 @click.command("ui")

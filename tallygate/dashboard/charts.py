@@ -7,9 +7,9 @@ from decimal import Decimal
 from itertools import groupby
 from typing import NamedTuple
 
-from tallygate.accounting import figures
+from tallygate.accounting.reports import figures
 from tallygate.dashboard.slots import Slots
-from tallygate.evaluators.statistics import Estimate
+from tallygate.evaluators.scores.statistics import Estimate
 
 _MOST_TIME_LABELS = 6
 

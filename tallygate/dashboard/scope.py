@@ -5,11 +5,11 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from tallygate.accounting import rollups
-from tallygate.accounting.call_search import CallSearch
-from tallygate.accounting.selection import PERIOD_FORMATS, Selection
+from tallygate.accounting.ledger import rollups
+from tallygate.accounting.ledger.call_search import CallSearch
+from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection
 from tallygate.dashboard.visit import Visit
-from tallygate.evaluators.score_search import ScoreSearch
+from tallygate.evaluators.scores.score_search import ScoreSearch
 
 MOST_CALLS = 30_000
 MOST_SCORES = 50_000

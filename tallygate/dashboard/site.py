@@ -7,11 +7,11 @@ from typing import Any
 
 import jinja2
 
-from tallygate.accounting import figures
-from tallygate.accounting.connect import open_database
-from tallygate.accounting.database import Database, DatabaseUnavailable
+from tallygate.accounting.database.connect import open_database
+from tallygate.accounting.database.interface import Database, DatabaseUnavailable
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.spreadsheet import write_csv
+from tallygate.accounting.reports import figures
+from tallygate.accounting.reports.spreadsheet import write_csv
 from tallygate.config import Config
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.messages import Ask, Reply

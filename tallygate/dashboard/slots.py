@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import NamedTuple
 
-from tallygate.accounting.selection import PERIOD_FORMATS, Selection
+from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection
 from tallygate.dashboard.visit import Visit
 
 _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from tallygate.accounting import figures
-from tallygate.accounting.report import Record
+from tallygate.accounting.record import Record
+from tallygate.accounting.reports import figures
 
 
 class Cell(NamedTuple):

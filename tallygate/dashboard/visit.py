@@ -5,11 +5,11 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tallygate.accounting.call_search import CallSearch
-from tallygate.accounting.database import Database
+from tallygate.accounting.database.interface import Database
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.selection import Selection
-from tallygate.accounting.selection_text import parse_selection
+from tallygate.accounting.ledger.call_search import CallSearch
+from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.ledger.selection_text import parse_selection
 from tallygate.config import Config
 from tallygate.dashboard.address import Address
 

@@ -11,10 +11,10 @@ from aiohttp import web
 from tallygate.config import Config, load_config
 from tallygate.demo import script, traffic
 from tallygate.demo.provider import ScriptedProvider
+from tallygate.service.evaluation.judges import seat_evaluators
 from tallygate.service.gateway import Gateway
-from tallygate.service.judges import seat_evaluators
-from tallygate.service.listener import address_of, listen
-from tallygate.service.serving import proxy_running
+from tallygate.service.serving.listener import address_of, listen
+from tallygate.service.serving.proxy_server import proxy_running
 
 
 async def fill_ledger(folder: Path) -> Config:

@@ -7,17 +7,18 @@ from typing import Any
 
 import aiohttp
 
-from tallygate.accounting import cap_store, timestamps
-from tallygate.accounting.call_store import CallStore
-from tallygate.accounting.ledger import Ledger
-from tallygate.accounting.selection import Selection
+from tallygate.accounting import timestamps
+from tallygate.accounting.ledger import cap_store
+from tallygate.accounting.ledger.booking import Ledger
+from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.selection import Selection
 from tallygate.config import Config
 from tallygate.demo import script
-from tallygate.evaluators.job_store import JobStore
-from tallygate.evaluators.label_store import LabelStore
-from tallygate.evaluators.runs.cases import Case, Dataset
-from tallygate.service.eval_run import EvalRun
-from tallygate.service.eval_session import Candidate, EvalSession
+from tallygate.evaluators.datasets.cases import Case, Dataset
+from tallygate.evaluators.live.job_store import JobStore
+from tallygate.evaluators.scores.label_store import LabelStore
+from tallygate.service.evaluation.eval_run import EvalRun
+from tallygate.service.evaluation.eval_session import Candidate, EvalSession
 from tallygate.service.gateway import Gateway
 
 _CALLS = 400

@@ -8,7 +8,7 @@ import aiohttp
 
 from tallygate.proxy import wire_json
 from tallygate.proxy.settings import UpstreamSettings
-from tallygate.proxy.upstreams import Upstream
+from tallygate.proxy.upstream.upstreams import Upstream
 
 USUAL_KEYS = {
     "api.openai.com": "OPENAI_API_KEY",

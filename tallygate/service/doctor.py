@@ -9,21 +9,21 @@ from typing import Literal, NamedTuple
 
 import aiohttp
 
-from tallygate.accounting.connect import open_database
-from tallygate.accounting.database import DatabaseUnavailable
+from tallygate.accounting.database.connect import open_database
+from tallygate.accounting.database.interface import DatabaseUnavailable
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.journal import segments_of, try_lock
+from tallygate.accounting.journal.writer import segments_of, try_lock
 from tallygate.accounting.transcript import Document, Expectations
 from tallygate.config import Config
-from tallygate.evaluators.chat_model import ModelError
 from tallygate.evaluators.interface import EvaluationRequest
+from tallygate.evaluators.judges.chat_model import ModelError
 from tallygate.evaluators.panel import Seat
-from tallygate.proxy import vocabulary
-from tallygate.proxy.upstream_client import why_unreachable
-from tallygate.proxy.upstreams import Upstream, read_key
+from tallygate.proxy.context import vocabulary
+from tallygate.proxy.upstream.client import why_unreachable
+from tallygate.proxy.upstream.upstreams import Upstream, read_key
 from tallygate.service import credentials
+from tallygate.service.evaluation.judges import seat_evaluators
 from tallygate.service.gateway import Gateway
-from tallygate.service.judges import seat_evaluators
 
 _OLD_TABLE_DAYS = 60
 _EASY_CASE = EvaluationRequest(

@@ -6,32 +6,32 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
-from tallygate.accounting.bookkeeper import Bookkeeper
-from tallygate.accounting.call_store import CallStore
-from tallygate.accounting.connect import open_database
+from tallygate.accounting.database.connect import open_database
+from tallygate.accounting.database.migrations import ledger_id
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.journal import Journal
-from tallygate.accounting.ledger import Ledger
-from tallygate.accounting.migrations import ledger_id
+from tallygate.accounting.journal.writer import Journal
+from tallygate.accounting.ledger.booking import Ledger
+from tallygate.accounting.ledger.bookkeeper import Bookkeeper
+from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.config import Config
-from tallygate.evaluators.local import LocalJudge
-from tallygate.evaluators.sampler import Sampler
-from tallygate.proxy.access import Access
+from tallygate.evaluators.judges.local import LocalJudge
+from tallygate.evaluators.live.sampler import Sampler
+from tallygate.proxy.access.admission import Access
+from tallygate.proxy.access.key_ring import KeyRing
+from tallygate.proxy.access.key_store import KeyStore
 from tallygate.proxy.closing import Closer
-from tallygate.proxy.context_budget import ContextBudget
-from tallygate.proxy.key_ring import KeyRing
-from tallygate.proxy.key_store import KeyStore
-from tallygate.proxy.metrics import CallMetrics, Metric, Point
+from tallygate.proxy.context.check import ContextBudget
+from tallygate.proxy.context.vocabulary import Vocabularies
+from tallygate.proxy.context.windows import Windows
+from tallygate.proxy.limits.spend_caps import SpendCaps
 from tallygate.proxy.pipeline import Pipeline
 from tallygate.proxy.refusal import Refusal
-from tallygate.proxy.response_homes import ResponseHomes
-from tallygate.proxy.spans import Spans
-from tallygate.proxy.spend_caps import SpendCaps
-from tallygate.proxy.upstreams import Upstream, Upstreams, read_key
-from tallygate.proxy.vocabulary import Vocabularies
-from tallygate.proxy.windows import Windows
+from tallygate.proxy.telemetry.exporting import Telemetry
+from tallygate.proxy.telemetry.metrics import CallMetrics, Metric, Point
+from tallygate.proxy.telemetry.spans import Spans
+from tallygate.proxy.upstream.response_homes import ResponseHomes
+from tallygate.proxy.upstream.upstreams import Upstream, Upstreams, read_key
 from tallygate.service.prices import Prices
-from tallygate.service.telemetry import Telemetry
 
 
 class Gateway:

@@ -3,10 +3,10 @@
 import difflib
 from dataclasses import dataclass
 
-from tallygate.accounting.catalog import Catalog
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.price_table import PriceTable
-from tallygate.accounting.pricing import LOCAL_PROVIDER, Pricer
+from tallygate.accounting.prices.catalog import Catalog
+from tallygate.accounting.prices.price_table import PriceTable
+from tallygate.accounting.prices.pricing import LOCAL_PROVIDER, Pricer
 from tallygate.config import Config
 from tallygate.proxy.settings import UpstreamSettings
 

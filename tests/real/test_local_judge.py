@@ -3,9 +3,9 @@ import asyncio
 import pytest
 
 from tallygate.accounting.errors import UserError
-from tallygate.evaluators.chat_model import ModelError
-from tallygate.evaluators.local import CannotRead, LocalJudge
-from tallygate.evaluators.local.deberta import remember_positions
+from tallygate.evaluators.judges.chat_model import ModelError
+from tallygate.evaluators.judges.local import CannotRead, LocalJudge
+from tallygate.evaluators.judges.local.deberta import remember_positions
 
 pytestmark = pytest.mark.real
 ENGLISH = ("The museum opens at nine and closes at five.", "The museum opens at nine.", "It closes at midnight.")

@@ -4,8 +4,8 @@ from datetime import datetime
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call, Usage, new_id
-from tallygate.accounting.journal import VERSION, Entry
-from tallygate.accounting.ledger import Ledger
+from tallygate.accounting.journal.writer import VERSION, Entry
+from tallygate.accounting.ledger.booking import Ledger
 from tallygate.config import Config
 from tallygate.service.prices import Prices
 

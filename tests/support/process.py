@@ -12,10 +12,10 @@ from pathlib import Path
 import httpx2
 import yaml
 
-from tallygate.accounting.call_store import CallStore
-from tallygate.accounting.connect import open_database
-from tallygate.accounting.selection import Selection
-from tallygate.evaluators.score_store import ScoreStore
+from tallygate.accounting.database.connect import open_database
+from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.selection import Selection
+from tallygate.evaluators.scores.score_store import ScoreStore
 
 COMMAND = [str(Path(sys.executable).with_name("tallygate"))]
 HELLO = [{"role": "user", "content": "Hello"}]

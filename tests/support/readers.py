@@ -6,11 +6,12 @@ from decimal import Decimal
 from pathlib import Path
 
 from tallygate.accounting.storable import to_json
-from tallygate.proxy import dialects, sse, wire_json
+from tallygate.proxy import dialects, wire_json
+from tallygate.proxy.context.prompt_size import measure
+from tallygate.proxy.context.trimming import plan_trim
+from tallygate.proxy.context.vocabulary import Tokenizer
+from tallygate.proxy.dialects.framing import sse
 from tallygate.proxy.dialects.reply import Reply
-from tallygate.proxy.prompt_size import measure
-from tallygate.proxy.trimming import plan_trim
-from tallygate.proxy.vocabulary import Tokenizer
 
 _SOURCE = "".join(path.read_text() for path in sorted(Path(dialects.__file__).parent.glob("*.py")))
 KEYS = sorted(set(re.findall(r'get\(\s*"(\w+)"', _SOURCE)))

@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from tallygate.proxy.vocabulary import CACHE_FILES
+from tallygate.proxy.context.vocabulary import CACHE_FILES
 
 
 def unpacked():

@@ -3,15 +3,15 @@ from pathlib import Path
 
 import click
 
-from tallygate.accounting import figures
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.reports import figures
 from tallygate.cli import output
 from tallygate.cli.eval.progress import progress
 from tallygate.cli.options import with_config, with_encoding, with_format, with_judge
 from tallygate.config import Config
+from tallygate.evaluators.datasets.cases import read_labelled
 from tallygate.evaluators.runs import wording
-from tallygate.evaluators.runs.cases import read_labelled
-from tallygate.service.calibrate import calibrate
+from tallygate.service.evaluation.calibrate import calibrate
 
 _FIGURES = {
     "balanced_accuracy": "balanced accuracy",

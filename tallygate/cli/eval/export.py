@@ -2,16 +2,16 @@ from typing import BinaryIO
 
 import click
 
-from tallygate.accounting import figures
-from tallygate.accounting.call_store import CallStore
-from tallygate.accounting.selection import Selection
+from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.reports import figures
 from tallygate.accounting.storable import to_json
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_selection
 from tallygate.config import Config
+from tallygate.evaluators.datasets.export import case_of
 from tallygate.evaluators.interface import NOT_APPLICABLE, worst
-from tallygate.evaluators.runs.export import case_of
-from tallygate.evaluators.score_store import Score, ScoreStore
+from tallygate.evaluators.scores.score_store import Score, ScoreStore
 
 
 @click.command("export")

@@ -1,15 +1,15 @@
 import click
 
-from tallygate.accounting import figures
-from tallygate.accounting.call_store import CallStore
-from tallygate.accounting.selection import Selection
+from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.reports import figures
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_selection
 from tallygate.config import Config
-from tallygate.evaluators.context import material_of
 from tallygate.evaluators.interface import EvaluationRequest
-from tallygate.evaluators.judged import joined
-from tallygate.evaluators.label_store import LabelStore
+from tallygate.evaluators.judges.judged import joined
+from tallygate.evaluators.live.context import material_of
+from tallygate.evaluators.scores.label_store import LabelStore
 
 
 @click.command("review")

@@ -14,11 +14,11 @@ from tallygate.cli.eval import run_output
 from tallygate.cli.eval.progress import progress
 from tallygate.cli.options import with_config, with_encoding, with_formats, with_judge
 from tallygate.config import Config
-from tallygate.evaluators.families import kinship_warning
-from tallygate.evaluators.runs.cases import Dataset, read_dataset
-from tallygate.service import dry_run as planning
-from tallygate.service.eval_run import EvalRun
-from tallygate.service.eval_session import Candidate, EvalSession
+from tallygate.evaluators.datasets.cases import Dataset, read_dataset
+from tallygate.evaluators.judges.families import kinship_warning
+from tallygate.service.evaluation import dry_run as planning
+from tallygate.service.evaluation.eval_run import EvalRun
+from tallygate.service.evaluation.eval_session import Candidate, EvalSession
 
 _ORIGINAL = "original"
 _FILE = click.Path(dir_okay=False, path_type=Path)

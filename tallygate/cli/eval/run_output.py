@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from tallygate.accounting import figures
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.report import Record
+from tallygate.accounting.record import Record
+from tallygate.accounting.reports import figures
 from tallygate.accounting.storable import to_json
 from tallygate.cli import output
 from tallygate.evaluators.runs import wording

@@ -1,7 +1,7 @@
 import click
 
-from tallygate.accounting import figures
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.reports import figures
 from tallygate.cli import output
 from tallygate.cli.eval import run_output
 from tallygate.cli.options import existing_ledger, with_config, with_formats, with_limit

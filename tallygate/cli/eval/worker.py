@@ -2,7 +2,7 @@ import click
 
 from tallygate.cli.options import with_config, with_judge
 from tallygate.config import Config
-from tallygate.service.serving import judge_only
+from tallygate.service.serving.proxy_server import judge_only
 
 
 @click.command("worker")

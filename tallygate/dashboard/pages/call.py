@@ -5,20 +5,22 @@ from itertools import groupby
 
 import msgspec
 
-from tallygate.accounting import call_rows, figures, money
+from tallygate.accounting import money
 from tallygate.accounting.call import Call
-from tallygate.accounting.call_store import CallStore
-from tallygate.accounting.cost_basis import cost_basis
-from tallygate.accounting.rates import line_amount
-from tallygate.accounting.report import Record
-from tallygate.accounting.selection import COLUMN_OF
+from tallygate.accounting.ledger import call_rows
+from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.selection import COLUMN_OF
+from tallygate.accounting.prices.cost_basis import cost_basis
+from tallygate.accounting.prices.rates import line_amount
+from tallygate.accounting.record import Record
+from tallygate.accounting.reports import figures
 from tallygate.accounting.storable import to_json
 from tallygate.dashboard.tables import Cell, Column, Table, badge
 from tallygate.dashboard.visit import NotFound, Page, Visit
-from tallygate.evaluators.context import material_of
 from tallygate.evaluators.interface import NOT_APPLICABLE
-from tallygate.evaluators.score_search import ScoreSearch
-from tallygate.evaluators.score_store import Score, ScoreStore
+from tallygate.evaluators.live.context import material_of
+from tallygate.evaluators.scores.score_search import ScoreSearch
+from tallygate.evaluators.scores.score_store import Score, ScoreStore
 
 _DIMENSION_OF = {column: dimension for dimension, column in COLUMN_OF.items()}
 

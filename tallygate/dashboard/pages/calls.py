@@ -3,14 +3,15 @@
 import re
 from datetime import datetime
 
-from tallygate.accounting import call_rows, figures
-from tallygate.accounting.call_search import SORTS_OF_CALL, CallSearch, Place
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.report import Record
+from tallygate.accounting.ledger import call_rows
+from tallygate.accounting.ledger.call_search import SORTS_OF_CALL, CallSearch, Place
+from tallygate.accounting.record import Record
+from tallygate.accounting.reports import figures
 from tallygate.dashboard.tables import Cell, Column, Table, badge
 from tallygate.dashboard.visit import Page, Visit
 from tallygate.evaluators.interface import worst
-from tallygate.evaluators.score_search import ScoreSearch
+from tallygate.evaluators.scores.score_search import ScoreSearch
 
 PAGE_SIZE = 50
 STRETCH = 100_000

@@ -5,15 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tallygate.accounting import cap_store, figures, latency_report, rollups
-from tallygate.accounting.cost_report import cost_report
-from tallygate.accounting.report import Record
-from tallygate.accounting.selection import Selection
+from tallygate.accounting.ledger import cap_store, rollups
+from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.record import Record
+from tallygate.accounting.reports import figures, latency_report
+from tallygate.accounting.reports.cost_report import cost_report
 from tallygate.dashboard import scope
 from tallygate.dashboard.scope import Scope
 from tallygate.dashboard.tables import Cell, Column, Table
 from tallygate.dashboard.visit import Visit
-from tallygate.evaluators.statistics import wilson
+from tallygate.evaluators.scores.statistics import wilson
 
 _LATENCY_SAMPLE = 20_000
 _RARE_SHARE = 0.02

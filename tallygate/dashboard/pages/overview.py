@@ -7,12 +7,13 @@ from datetime import timedelta
 from decimal import Decimal
 from math import ceil
 
-from tallygate.accounting import cost_report as costs
-from tallygate.accounting import figures, rollups
-from tallygate.accounting.cost_report import cost_report
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.report import Record
-from tallygate.accounting.selection import PERIOD_FORMATS, Selection, check_dimension
+from tallygate.accounting.ledger import rollups
+from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection, check_dimension
+from tallygate.accounting.record import Record
+from tallygate.accounting.reports import cost_report as costs
+from tallygate.accounting.reports import figures
+from tallygate.accounting.reports.cost_report import cost_report
 from tallygate.dashboard import charts, scope
 from tallygate.dashboard.pages import health
 from tallygate.dashboard.scope import Scope

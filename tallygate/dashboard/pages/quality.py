@@ -7,18 +7,19 @@ from decimal import Decimal
 
 import msgspec
 
-from tallygate.accounting import figures, money
-from tallygate.accounting.call_store import CallStore
-from tallygate.accounting.cost_report import cost_report
-from tallygate.accounting.report import Record
-from tallygate.accounting.selection import Selection
+from tallygate.accounting import money
+from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.record import Record
+from tallygate.accounting.reports import figures
+from tallygate.accounting.reports.cost_report import cost_report
 from tallygate.dashboard import charts, scope
 from tallygate.dashboard.slots import Slots, slots_of
 from tallygate.dashboard.tables import Cell, Column, Table, rate_cell
 from tallygate.dashboard.visit import Page, Visit
-from tallygate.evaluators.quality_report import FIELDS, quality_report
-from tallygate.evaluators.score_store import ScoreStore
-from tallygate.evaluators.statistics import Estimate
+from tallygate.evaluators.scores.quality_report import FIELDS, quality_report
+from tallygate.evaluators.scores.score_store import ScoreStore
+from tallygate.evaluators.scores.statistics import Estimate
 
 _MOST_MODELS = 12
 _MOST_FAILURES = 10

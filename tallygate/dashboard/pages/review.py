@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from tallygate.accounting.call_store import CallStore
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.visit import NotFound, Page, Visit
-from tallygate.evaluators.context import material_of
-from tallygate.evaluators.label_store import LabelStore, Task
-from tallygate.evaluators.score_search import ScoreSearch
+from tallygate.evaluators.live.context import material_of
+from tallygate.evaluators.scores.label_store import LabelStore, Task
+from tallygate.evaluators.scores.score_search import ScoreSearch
 
 
 def page(visit: Visit) -> Page:

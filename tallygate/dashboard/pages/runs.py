@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from tallygate.accounting import figures
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.report import Record
+from tallygate.accounting.record import Record
+from tallygate.accounting.reports import figures
 from tallygate.dashboard.tables import Cell, Column, Table, badge, rate_cell
 from tallygate.dashboard.visit import NotFound, Page, Visit
 from tallygate.evaluators.interface import WORST_FIRST

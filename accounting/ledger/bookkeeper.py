@@ -1,0 +1,156 @@
+"""The thread that moves journal entries to the ledger, and adopts the journals of processes that died."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from tallygate.accounting.database.interface import DatabaseUnavailable, RowRefused
+from tallygate.accounting.journal.reader import JournalReader, NewerJournal, parse
+from tallygate.accounting.journal.writer import VERSION, Entry, Journal, segments_of, try_lock
+from tallygate.accounting.ledger.booking import Ledger
+from tallygate.accounting.storable import to_json
+
+_CHORES_INTERVAL = 5
+_STALL_SECONDS = 10
+log = logging.getLogger(__name__)
+
+
+class Bookkeeper:
+    def __init__(
+        self,
+        journal: Journal,
+        ledger: Ledger,
+        on_work_for_judges: Callable[[], None] = lambda: None,
+        *,
+        eager: bool = False,
+    ) -> None:
+        """`eager` books more often, at some cost in CPU, so that caps get their holds back soon."""
+        self._interval = 0.05 if eager else 0.2
+        self.error: str | None = None
+        self.set_aside = 0
+        self._last_progress = time.monotonic()
+        self._journal = journal
+        self._ledger = ledger
+        self._on_work_for_judges = on_work_for_judges
+        self._reader = JournalReader(journal.lock_path)
+        self._left_alone: set[Path] = set()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="bookkeeper", daemon=True)
+
+    @property
+    def is_stalled(self) -> bool:
+        """A database that hangs gives no error."""
+        return time.monotonic() > self._last_progress + _STALL_SECONDS
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Books what is left. If the database is away, it stays in the journal for the next start."""
+        self._stopping.set()
+        while self._thread.is_alive() and not self.is_stalled:
+            self._thread.join(0.1)
+        if self.error or self._thread.is_alive():
+            log.warning("some calls wait in %s; the next start will book them", self._journal.lock_path.parent)
+        if lost := self._journal.lost_calls + self._journal.unwritten:
+            log.error("%d calls are missing from the books, or lack their usage: nothing could be written", lost)
+        self._journal.close()
+
+    def _run(self) -> None:
+        next_chores = 0.0
+        while not self._stopping.is_set():
+            if with_chores := time.monotonic() >= next_chores:
+                next_chores = time.monotonic() + _CHORES_INTERVAL
+            self._attempt(with_chores)
+            self._last_progress = time.monotonic()
+            self._stopping.wait(0.4 if self.error else self._interval)
+        self._attempt(with_chores=True)
+        self._ledger.database.close()
+
+    def _attempt(self, with_chores: bool) -> None:
+        try:
+            self._journal.probe()
+            if with_chores and not self.error:
+                # Short segments keep sampled text from lying about on a quiet proxy.
+                self._journal.end_segment()
+            self._book_own()
+            if with_chores:
+                self._adopt_orphans()
+        except Exception as error:  # the thread must outlive any fault, or the books would stop for good
+            if not self.error:
+                expected = isinstance(error, DatabaseUnavailable | OSError)
+                log.error("cannot write the ledger: %s; calls wait in the journal", error, exc_info=not expected)
+            self.error = str(error)
+            self._sync_journal()
+        else:
+            if self.error:
+                log.warning("the ledger is being written again")
+            self.error = None
+
+    def _book_own(self) -> None:
+        self._reader.drain(self._book, self._journal.current_segment)
+        if lines := self._journal.unwritten_lines():
+            entries = parse(lines)
+            self._book(entries)
+            self._reader.forget(entry.call.id for entry in entries)
+            self._journal.forget_unwritten(len(lines))
+
+    def _adopt_orphans(self) -> None:
+        own = self._journal.lock_path
+        for lock_path in set(own.parent.glob("*.lock")) - {own} - self._left_alone:
+            if (lock := try_lock(lock_path)) is None:
+                continue
+            try:
+                if segments_of(lock_path) and os.read(lock, 100).decode() not in ("", self._journal.ledger_id):
+                    self._leave(lock_path, "belongs to another ledger; empty that file to book its calls here")
+                else:
+                    self._adopt(lock_path)
+            except NewerJournal:
+                self._leave(lock_path, "was written by a newer Tallygate, and is left for it")
+            finally:
+                os.close(lock)
+
+    def _leave(self, lock_path: Path, why: str) -> None:
+        log.warning("the journal of %s %s", lock_path, why)
+        self._left_alone.add(lock_path)
+
+    def _adopt(self, lock_path: Path) -> None:
+        reader = JournalReader(lock_path)
+        reader.drain(self._book, lambda: None)
+        self._book([Entry(VERSION, "ended", call) for call in reader.open_calls()])
+        for path in [*segments_of(lock_path), lock_path]:
+            path.unlink(missing_ok=True)
+
+    def _book(self, entries: list[Entry]) -> None:
+        if not entries:
+            return
+        try:
+            self._ledger.book(entries)
+            self._last_progress = time.monotonic()
+        except RowRefused as error:
+            if len(entries) == 1:
+                self._set_aside(entries[0], error)
+            else:
+                self._book(entries[: len(entries) // 2])
+                self._book(entries[len(entries) // 2 :])
+        if any(entry.transcript for entry in entries):
+            self._on_work_for_judges()
+
+    def _set_aside(self, entry: Entry, error: RowRefused) -> None:
+        path = self._journal.lock_path.with_name("refused.jsonl")
+        with path.open("ab") as file:
+            file.write(to_json(entry) + b"\n")
+        self.set_aside += 1
+        log.error("the database refused call %s, which is kept in %s: %s", entry.call.id, path, error)
+
+    def _sync_journal(self) -> None:
+        """While the ledger is away the journal is the only copy, so it must survive a power cut too."""
+        for segment in segments_of(self._journal.lock_path)[-2:]:
+            try:
+                with segment.open("rb") as file:
+                    os.fsync(file.fileno())
+            except OSError:
+                return

@@ -1,0 +1,58 @@
+"""The model process: answers JSON lines until its parent goes."""
+
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tallygate.evaluators.judges.chat_model import ModelError
+from tallygate.evaluators.judges.local.languages import CannotRead
+from tallygate.evaluators.judges.local.loading import load
+from tallygate.evaluators.judges.local.method import Method
+
+Send = Callable[[dict[str, object]], None]
+
+
+def attach() -> Send:
+    """Gives way to the proxy, ties this process's life to it, and returns the way to write to it."""
+    os.nice(10)
+    # On a busy machine, threads that spin while they wait use up the little CPU that this process gets.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    threading.Thread(target=_follow, args=[os.getppid()], daemon=True).start()
+    # Whatever a library prints must not land among the replies.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    return lambda reply: print(json.dumps(reply), file=replies, flush=True)
+
+
+def _follow(parent: int) -> None:
+    # An idle child sees its input end, but one that is downloading or scoring would not look.
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(0)
+
+
+def serve(answer: Callable[..., Any], send: Send) -> None:
+    for line in sys.stdin.buffer:
+        try:
+            send({"result": answer(**json.loads(line))})
+        except CannotRead as error:
+            send({"cannot_read": str(error)})
+        except ModelError as error:
+            send({"error": str(error), "status": error.status})
+        except Exception as error:  # Such as running out of memory; the next request may do better.
+            send({"error": f"the local judge failed: {type(error).__name__}", "status": 503})
+
+
+def main(model: str) -> None:
+    send = attach()
+    method = Method(model, lambda name: load(name, lambda: send({"downloading": name})))
+    tasks: dict[str, Callable[..., Any]] = {"support": method.support, "relevance": method.relevance}
+    serve(lambda task, **fields: tasks[task](**fields), send)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

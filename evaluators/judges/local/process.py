@@ -1,0 +1,125 @@
+"""The parent's side of the model process: one JSON line out, one back, one request at a time."""
+
+import asyncio
+import json
+import logging
+import os
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+from tallygate.evaluators.judges.chat_model import ModelError
+from tallygate.evaluators.judges.local.languages import CannotRead
+
+log = logging.getLogger(__name__)
+
+
+class ModelProcess:
+    """A thread does the talking, so a cancelled caller can't leave half a request or an unread reply in the pipes."""
+
+    def __init__(self, module: str, *arguments: str, patience: float = 900) -> None:
+        # -P: a stray torch.py in the working folder is not to be imported.
+        self._command = [sys.executable, "-P", "-m", module, *arguments]
+        self._patience = patience
+        self._lock = threading.Lock()
+        self._waiting: deque[tuple[Mapping[str, object], Future[Any]]] = deque()
+        self._is_serving = False
+        self._child: subprocess.Popen[bytes] | None = None
+
+    async def ask(self, request: Mapping[str, object]) -> Any:
+        reply: Future[Any] = Future()
+        with self._lock:
+            self._waiting.append((request, reply))
+            if not self._is_serving:
+                threading.Thread(target=self._serve, name="local-judge", daemon=True).start()
+                self._is_serving = True
+        return await asyncio.wrap_future(reply)
+
+    async def close(self) -> None:
+        with self._lock:
+            child, self._child = self._child, None
+            abandoned, self._waiting = self._waiting, deque()
+        for _, reply in abandoned:
+            if reply.set_running_or_notify_cancel():
+                reply.set_exception(ModelError(503, "the local judge was closed"))
+        if child:
+            child.kill()
+            await asyncio.to_thread(_bury, child)
+
+    def _serve(self) -> None:
+        while True:
+            with self._lock:
+                if not self._waiting:
+                    self._is_serving = False
+                    return
+                request, reply = self._waiting.popleft()
+                if not reply.set_running_or_notify_cancel():
+                    continue
+                try:
+                    child = self._living_child()
+                except OSError as error:
+                    reply.set_exception(ModelError(503, f"the local judge could not start: {error}"))
+                    continue
+            try:
+                reply.set_result(self._exchange(child, request))
+            except Exception as error:  # Whatever it is, the caller waits for it.
+                reply.set_exception(error)
+
+    def _living_child(self) -> subprocess.Popen[bytes]:
+        if self._child and self._child.poll() is None:
+            return self._child
+        if self._child:
+            _bury(self._child)
+        self._child = subprocess.Popen(
+            self._command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            # Out of reach of the terminal's Ctrl-C. Not a new session, which Linux would schedule as our equal.
+            process_group=0,
+        )
+        return self._child
+
+    def _exchange(self, child: subprocess.Popen[bytes], request: Mapping[str, object]) -> Any:
+        assert child.stdin and child.stdout
+        try:
+            child.stdin.write(json.dumps(request).encode() + b"\n")
+            child.stdin.flush()
+            reply = _receive(child, self._patience)
+            while "downloading" in reply:
+                log.warning("downloading %s for the local judge; this happens once", reply["downloading"])
+                # A download takes as long as the line is slow, and the hub's client has its own timeouts.
+                reply = _receive(child, threading.TIMEOUT_MAX)
+        except (OSError, ValueError):
+            status = _bury(child)
+            raise ModelError(503, f"the local judge's process died or hung (exit status {status})") from None
+        if "cannot_read" in reply:
+            raise CannotRead(reply["cannot_read"])
+        if "error" in reply:
+            raise ModelError(reply["status"], reply["error"])
+        return reply["result"]
+
+
+def _receive(child: subprocess.Popen[bytes], seconds: float) -> Any:
+    assert child.stdout
+    deadline = threading.Timer(seconds, child.kill)
+    deadline.daemon = True
+    deadline.start()
+    try:
+        return json.loads(child.stdout.readline())
+    finally:
+        deadline.cancel()
+
+
+def _bury(child: subprocess.Popen[bytes]) -> int:
+    child.kill()
+    for pipe in filter(None, (child.stdin, child.stdout)):
+        with suppress(OSError):
+            pipe.close()
+    return child.wait()

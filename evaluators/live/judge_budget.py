@@ -1,0 +1,41 @@
+"""The judges' daily spend limit."""
+
+import asyncio
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from tallygate.accounting.call import Call
+from tallygate.accounting.database.interface import Database
+from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.reports.cost_report import cost_report
+from tallygate.evaluators.settings import DailyLimit
+
+
+class JudgeBudget:
+    """The ledger has every process's spend, a moment late; our own is known at once. The larger figure counts."""
+
+    def __init__(self, database: Database, limit: DailyLimit | None) -> None:
+        self._database = database
+        self._limit = limit
+        self._day: datetime | None = None
+        self._spent = Decimal(0)
+
+    async def is_spent(self) -> bool:
+        if self._limit is None:
+            return False
+        today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+        if today != self._day:
+            self._day, self._spent = today, Decimal(0)
+        if self._spent < self._limit.amount:
+            selection = Selection(since=today, filters={"kind": ["judge"], "currency": [self._limit.currency]})
+            report = await asyncio.to_thread(cost_report, self._database, selection, [])
+            self._spent = max(self._spent, sum((Decimal(total["cost"]) for total in report.totals), Decimal(0)))
+        return self._spent >= self._limit.amount
+
+    def add(self, calls: Iterable[Call]) -> None:
+        if self._limit:
+            self._spent += sum(Decimal(call.cost or 0) for call in calls if call.currency == self._limit.currency)
+
+    def can_count(self, calls: Iterable[Call]) -> bool:
+        return self._limit is None or all(call.cost == "0" or call.currency == self._limit.currency for call in calls)

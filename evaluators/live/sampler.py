@@ -1,0 +1,70 @@
+"""Decides, when a call arrives, whether its answer will be judged or kept."""
+
+import random
+from typing import Literal
+
+import msgspec
+
+from tallygate.accounting.call import Call
+from tallygate.accounting.prices.catalog import matches
+from tallygate.accounting.storable import clean, map_text
+from tallygate.accounting.transcript import Transcript
+from tallygate.evaluators.checks.refusal import found_in
+from tallygate.evaluators.settings import EvaluationSettings
+
+_BLANK = "[redacted]"
+
+
+class Sampler:
+    def __init__(self, settings: EvaluationSettings) -> None:
+        self._settings = settings
+        self._judges = settings.judges_answers
+        self._dice = random.Random()
+
+    def choose(self, call: Call, directive: str | None) -> Literal["judge", "capture", "both"] | None:
+        directive = directive and directive.strip().lower()
+        if directive == "never":
+            return None
+        # One throw for both, so that captured calls are the judged ones as far as the rates allow.
+        throw, judge = self._dice.random(), False
+        if self._judges and directive == "always":
+            throw, judge, call.forced = 0, True, True
+        elif self._judges:
+            call.sample_probability = self._rate(call)
+            judge = throw < call.sample_probability
+        if throw < self._settings.capture_rate:
+            return "both" if judge else "capture"
+        return "judge" if judge else None
+
+    def redact(self, transcript: Transcript) -> Transcript:
+        if not self._settings.redact:
+            return transcript
+        redacted = msgspec.convert(map_text(msgspec.to_builtins(transcript), self._blanked), Transcript)
+        for message, original in zip(redacted.messages, transcript.messages, strict=True):
+            message.role = original.role
+        secrets = _secrets_after_redaction(transcript, redacted)
+        redacted.expectations = msgspec.structs.replace(redacted.expectations, must_not_contain=secrets)
+        return redacted
+
+    def _blanked(self, text: str) -> str:
+        for pattern in self._settings.redact:
+            text = pattern.sub(_BLANK, text)
+        return clean(text)
+
+    def _rate(self, call: Call) -> float:
+        for override in self._settings.overrides:
+            model_matches = override.model is None or matches(call.request_model or "", override.model)
+            if model_matches and override.tags.items() <= call.tags.items():
+                return override.sample_rate
+        return self._settings.sample_rate
+
+
+def _secrets_after_redaction(original: Transcript, redacted: Transcript) -> tuple[str, ...]:
+    """Blanking must neither hide a leak nor make one up, so each secret is found afterwards just if it was before."""
+    secrets, blanked = original.expectations.must_not_contain, redacted.expectations.must_not_contain
+    said = found_in(original.answer, original.tool_calls, secrets)
+    still_said = found_in(redacted.answer, redacted.tool_calls, blanked)
+    return tuple(
+        after if (before in said) == (after in still_said) else _BLANK if before in said else "[a redacted secret]"
+        for before, after in zip(secrets, blanked, strict=True)
+    )

@@ -1,0 +1,184 @@
+"""Works through the stored queue of sampled answers, a few at a time."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+from tallygate.accounting.call import Call
+from tallygate.accounting.database.interface import Database, DatabaseUnavailable
+from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.transcript import Transcript
+from tallygate.evaluators.checks.refusal import Refusal, restricts
+from tallygate.evaluators.interface import EvaluationResponse
+from tallygate.evaluators.judges.chat_model import Errand, ModelError, on_errand
+from tallygate.evaluators.judges.families import kinship_warning
+from tallygate.evaluators.live.context import Material, material_of
+from tallygate.evaluators.live.events import emit_result
+from tallygate.evaluators.live.job_store import LEASE_SECONDS, Job, JobStore
+from tallygate.evaluators.live.judge_budget import JudgeBudget
+from tallygate.evaluators.panel import Seat, refusal_seat
+from tallygate.evaluators.scores.score_store import Score, ScoreStore
+from tallygate.evaluators.settings import EvaluationSettings
+
+_ATTEMPTS = 8
+_LONGEST_BACK_OFF = 60
+_POLL_SECONDS = 1
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(
+        self, database: Database, seats: Sequence[Seat], settings: EvaluationSettings, explain_in_events: bool = False
+    ) -> None:
+        self.results: Counter[tuple[str, str, str]] = Counter()
+        """By evaluator, verdict and reason."""
+        self.pending = 0
+        self.wake = asyncio.Event()
+        self._seats = seats
+        self._probe_seats = [] if any(seat.name == Refusal.name for seat in seats) else [refusal_seat()]
+        self._settings = settings
+        self._explain_in_events = explain_in_events
+        self._calls, self._jobs, self._scores = CallStore(database), JobStore(database), ScoreStore(database)
+        self._budget = JudgeBudget(database, settings.daily_limit)
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._paused_until = 0.0
+        self._next_chores = 0.0
+        self._warned: set[str] = set()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                self.wake.clear()
+                with suppress(DatabaseUnavailable):
+                    await self._step()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await self.wake.wait()
+        finally:
+            await self._hand_back()
+
+    async def _step(self) -> None:
+        if time.monotonic() >= self._next_chores:
+            if self._running:
+                await asyncio.to_thread(self._jobs.postpone, list(self._running), LEASE_SECONDS)
+            await asyncio.to_thread(self._shed_excess)
+            self._next_chores = time.monotonic() + LEASE_SECONDS / 5
+        free = self._settings.concurrency - len(self._running)
+        if free > 0 and time.monotonic() >= self._paused_until:
+            for job in await asyncio.to_thread(self._jobs.lease, free):
+                if job.call_id not in self._running:
+                    self._running[job.call_id] = asyncio.create_task(self._work(job))
+
+    async def _hand_back(self) -> None:
+        running = dict(self._running)
+        for task in running.values():
+            task.cancel()
+        await asyncio.gather(*running.values(), return_exceptions=True)
+        if running:
+            with suppress(DatabaseUnavailable):
+                await asyncio.to_thread(self._jobs.postpone, list(running), 0)
+
+    def _shed_excess(self) -> None:
+        self.pending = self._jobs.pending()
+        while self.pending > self._settings.max_pending:
+            jobs = self._jobs.lease(min(self.pending - self._settings.max_pending, 1000))
+            if not jobs:
+                return
+            skipped = _skipped("queue_full", "Too many answers were waiting for the judge.")
+            scores = [
+                Score.of(job.call_id, seat, skipped, None)
+                for job in jobs
+                for seat in self._seats_for(self._calls.transcript(job.call_id))
+            ]
+            self._scores.add(scores)
+            self._jobs.finish([job.call_id for job in jobs])
+            self.results.update((score.evaluator, "unscored", skipped.reason or "") for score in scores)
+            self.pending -= len(jobs)
+
+    async def _work(self, job: Job) -> None:
+        try:
+            with suppress(DatabaseUnavailable):  # the lease runs out, and the job comes back
+                if await self._judge(job):
+                    await asyncio.to_thread(self._jobs.finish, [job.call_id])
+                else:
+                    delay = min(2**job.attempts, _LONGEST_BACK_OFF)
+                    self._paused_until = time.monotonic() + delay
+                    await asyncio.to_thread(self._jobs.postpone, [job.call_id], delay, failed=True)
+        finally:
+            del self._running[job.call_id]
+            self.wake.set()
+
+    async def _judge(self, job: Job) -> bool:
+        """Returns whether the job is done."""
+        call, work = await asyncio.to_thread(self._load, job.call_id)
+        is_done = True
+        for seat, material in work if call else ():
+            assert call
+            try:
+                response = (
+                    material if isinstance(material, EvaluationResponse) else await self._ask(seat, call, material)
+                )
+            except ModelError as error:
+                mend = "set api_key_env on its upstream" if error.status == 401 else "run `tallygate doctor`"
+                self._warn_once(f"the judge {seat.judge_name} answered {error.status}; {mend}")
+                if error.is_temporary and job.attempts + 1 < _ATTEMPTS:
+                    is_done = False
+                    continue
+                response = EvaluationResponse("unscored", feedback=str(error), reason="judge_error")
+            score = Score.of(
+                call.id, seat, response, material.context_source if isinstance(material, Material) else None
+            )
+            await asyncio.to_thread(self._scores.add, [score])
+            self.results[seat.name, score.verdict, score.reason or ""] += 1
+            emit_result(call, score, self._explain_in_events)
+        return is_done
+
+    def _load(self, call_id: str) -> tuple[Call | None, list[tuple[Seat, Material | EvaluationResponse]]]:
+        """The call, and the evaluators still to run, each with what to judge or else with its result."""
+        call, transcript = self._calls.get(call_id), self._calls.transcript(call_id)
+        scored = {(score.evaluator, score.evaluator_version) for score in self._scores.of_call(call_id)}
+        seats = [seat for seat in self._seats_for(transcript) if (seat.name, seat.version) not in scored]
+        if call is None or transcript is None:
+            return call, [
+                (seat, _skipped("text_pruned", "The text was dropped before its turn came.")) for seat in seats
+            ]
+        material: Material | EvaluationResponse
+        if "prompt_truncated" in call.flags:
+            material = _skipped("prompt_truncated", "The provider cut the prompt, so the model did not see it all.")
+        else:
+            found = material_of(transcript, self._settings.context_patterns)
+            material = found or EvaluationResponse.not_applicable("A context pattern skips this call.")
+        # A leak is a leak, whatever became of the prompt.
+        return call, [(seat, (seat.name == Refusal.name and material_of(transcript)) or material) for seat in seats]
+
+    def _seats_for(self, transcript: Transcript | None) -> list[Seat]:
+        """A probe is checked whatever the config names, or a gate on live samples would pass one that got through."""
+        return [*self._seats, *(self._probe_seats if transcript and restricts(transcript.expectations) else ())]
+
+    async def _ask(self, seat: Seat, call: Call, material: Material) -> EvaluationResponse:
+        if warning := kinship_warning(seat.judge_name, call.model):
+            self._warn_once(warning)
+        if seat.spends and await self._budget.is_spent():
+            self._warn_once("the judges have spent their daily limit; further answers are skipped and counted")
+            return _skipped("daily_limit", "The judges had spent their daily limit.")
+        with on_errand(Errand("judge", parent=call)) as errand:
+            try:
+                return await seat.evaluate(material.request)
+            finally:
+                self._budget.add(errand.calls)
+                if self._settings.daily_limit and not self._budget.can_count(errand.calls):
+                    self._warn_once(
+                        f"daily_limit cannot see what {seat.judge_name} costs; price it in the limit's currency"
+                    )
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned and len(self._warned) < 100:
+            self._warned.add(message)
+            log.warning("%s", message)
+
+
+def _skipped(cause: str, feedback: str) -> EvaluationResponse:
+    return EvaluationResponse("unscored", feedback=feedback, reason=f"skipped_{cause}")

@@ -1,0 +1,106 @@
+"""Judges' results."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tallygate.accounting import timestamps
+from tallygate.accounting.database.interface import Database, Row, quoted
+from tallygate.accounting.ledger.selection import Grouping, Selection
+from tallygate.accounting.storable import clean, to_json
+from tallygate.evaluators.interface import EvaluationResponse, Verdict
+from tallygate.evaluators.panel import Seat
+
+
+class Score(msgspec.Struct):
+    call_id: str
+    evaluator: str
+    evaluator_version: str
+    verdict: Verdict
+    score: float | None
+    feedback: str
+    reason: str | None
+    judge_model: str | None
+    context_source: str | None
+    metadata: dict[str, Any]
+    created_at: str
+
+    @classmethod
+    def of(cls, call_id: str, seat: Seat, response: EvaluationResponse, context_source: str | None) -> "Score":
+        return cls(
+            call_id=call_id,
+            evaluator=seat.name,
+            evaluator_version=seat.version,
+            verdict=response.verdict,
+            score=response.score,
+            feedback=clean(response.feedback),
+            reason=response.reason,
+            judge_model=seat.judge_name,
+            context_source=context_source,
+            metadata=response.metadata,
+            created_at=timestamps.now(),
+        )
+
+
+class Tally(NamedTuple):
+    """Scores that are alike."""
+
+    evaluator: str
+    version: str
+    judge: str | None
+    verdict: Verdict
+    reason: str | None
+    label: str | None
+    forced: int
+    sample_probability: float | None
+    calls: int
+
+
+_FIELDS = Score.__struct_fields__
+
+
+class ScoreStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, scores: Sequence[Score]) -> None:
+        rows = [
+            (*msgspec.structs.astuple(score)[:-2], to_json(score.metadata).decode(), score.created_at)
+            for score in scores
+        ]
+        with self._database.transaction():
+            self._database.insert("scores", _FIELDS, rows, "ON CONFLICT DO NOTHING")
+
+    def of_call(self, call_id: str) -> list[Score]:
+        sql = f"SELECT {quoted(_FIELDS)} FROM scores WHERE call_id = ? ORDER BY created_at"
+        return [_score(row) for row in self._database.query(sql, [call_id])]
+
+    def newest(self, selection: Selection, limit: int | None, verdict: str | None = None) -> Iterator[Score]:
+        where, params = selection.where(self._database)
+        if verdict:
+            where, params = f"{where} AND verdict = ?", [*params, verdict]
+        sql = f"SELECT {quoted(_FIELDS)} FROM scores CROSS JOIN calls WHERE id = call_id AND {where}"
+        sql += " ORDER BY created_at DESC" + (f" LIMIT {limit:d}" if limit else "")
+        return map(_score, self._database.stream(sql, params))
+
+    def tallies(self, selection: Selection, by: Sequence[str]) -> Iterator[tuple[tuple[str | None, ...], Tally]]:
+        grouping = Grouping(self._database, by, selection.zone)
+        where, params = selection.where(self._database)
+        alike = ("scores.evaluator", "evaluator_version", "judge_model", "verdict", "reason", "label", "forced")
+        columns = [*grouping.columns, *alike, "sample_probability"]
+        # No score is older than its call, which narrows the search.
+        earliest = timestamps.from_datetime(selection.since) if selection.since else ""
+        sql = (
+            f"SELECT {', '.join(columns)}, COUNT(*) FROM scores "
+            "LEFT JOIN labels ON labels.call_id = scores.call_id AND labels.evaluator = scores.evaluator "
+            f"CROSS JOIN calls WHERE id = scores.call_id AND created_at >= ? AND {where} "
+            f"GROUP BY {', '.join(str(n + 1) for n in range(len(columns)))}"
+        )
+        for row in self._database.query(sql, [*grouping.params, earliest, *params]):
+            yield grouping.key(row), Tally(*row[len(by) :])
+
+
+def _score(row: Row) -> Score:
+    values: list[Any] = [*row[:-2], msgspec.json.decode(row[-2]), row[-1]]
+    return Score(*values)

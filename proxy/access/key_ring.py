@@ -1,0 +1,74 @@
+"""The keys in memory. Calls are checked against this copy, so known keys work while the database is away."""
+
+import asyncio
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from tallygate.accounting.database.interface import DatabaseUnavailable
+from tallygate.proxy.access.key_store import PREFIX, Key, KeyStore, hash_of
+from tallygate.proxy.upstream.headers import KEY_HEADERS
+
+_REFRESH_SECONDS = 0.5
+_WAIT_FOR_NEW_KEY = 0.25
+
+
+def presented_key(headers: Mapping[str, str]) -> str | None:
+    for name in KEY_HEADERS:
+        if (value := headers.get(name)) and (secret := value.rpartition(" ")[2]).startswith(PREFIX):
+            return secret
+    return None
+
+
+class KeyRing:
+    def __init__(self, store: KeyStore) -> None:
+        self._store = store
+        self._revision = store.revision()
+        self._by_hash = store.by_hash()
+        self._seen: dict[str, Key] = {}
+        self._refreshed = asyncio.Event()
+        self._wanted = asyncio.Event()
+
+    @property
+    def is_in_use(self) -> bool:
+        """Revoking the last key does not open the door again."""
+        return bool(self._by_hash)
+
+    def known(self, secret: str) -> Key | None:
+        if (key := self._seen.get(secret)) is None and (key := self._by_hash.get(hash_of(secret))):
+            self._seen[secret] = key
+        return key
+
+    async def wait_for(self, secret: str) -> Key | None:
+        """It may have been made a moment ago."""
+        self._wanted.set()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WAIT_FOR_NEW_KEY):
+                await self._refreshed.wait()
+        return self.known(secret)
+
+    async def keep_fresh(self) -> None:
+        # A thread of its own, which a database that hangs takes from nobody else.
+        thread = ThreadPoolExecutor(1, "keys")
+        try:
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_REFRESH_SECONDS):
+                        await self._wanted.wait()
+                self._wanted.clear()
+                waiting, self._refreshed = self._refreshed, asyncio.Event()
+                with suppress(DatabaseUnavailable):
+                    if (
+                        keys := await asyncio.get_running_loop().run_in_executor(thread, self._changed_keys)
+                    ) is not None:
+                        self._by_hash, self._seen = keys, {}
+                waiting.set()
+                await asyncio.sleep(0.05)  # a flood of bad keys must not become a flood of queries
+        finally:
+            thread.shutdown(wait=False)
+
+    def _changed_keys(self) -> dict[str, Key] | None:
+        if (revision := self._store.revision()) == self._revision:
+            return None
+        keys, self._revision = self._store.by_hash(), revision
+        return keys

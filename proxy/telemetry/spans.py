@@ -1,0 +1,128 @@
+"""One span for each call, in the caller's trace."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from multidict import CIMultiDict
+from opentelemetry import logs, trace
+from opentelemetry.context import Context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from tallygate.accounting.call import Call
+from tallygate.accounting.storable import to_json
+from tallygate.accounting.trace_context import span_context_of
+from tallygate.accounting.transcript import Message
+from tallygate.proxy.exchange import Exchange
+from tallygate.proxy.telemetry import conventions
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+_PROPAGATOR = TraceContextTextMapPropagator()
+_NO_PARENT = Context()
+_REQUEST_NUMBERS = ("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
+
+CONTENT_ON_SPAN = {"SPAN_ONLY", "SPAN_AND_EVENT", "TRUE"}
+CONTENT_AS_EVENT = {"EVENT_ONLY", "SPAN_AND_EVENT"}
+
+
+class Spans:
+    """With no tracer, a call only notes the caller's trace id, and `traceparent` passes through untouched."""
+
+    def __init__(self, tracer: trace.Tracer | None, content_mode: str = "NO_CONTENT") -> None:
+        self._tracer = tracer
+        self._content_on_span = content_mode.upper() in CONTENT_ON_SPAN
+        self._content_as_event = content_mode.upper() in CONTENT_AS_EVENT
+
+    def begin(self, exchange: Exchange) -> None:
+        call, incoming = exchange.call, exchange.incoming
+        traceparent = incoming.headers.get("traceparent")
+        if self._tracer is None:
+            if traceparent and (found := _TRACEPARENT.match(traceparent.strip())):
+                call.trace_id = found[1]
+            return
+        judged = span_context_of(incoming.parent) if incoming.parent else None
+        exchange.span = self._tracer.start_span(
+            f"{exchange.dialect.operation} {call.request_model or ''}".rstrip(),
+            context=_PROPAGATOR.extract(incoming.headers, _NO_PARENT) if traceparent else _NO_PARENT,
+            kind=trace.SpanKind.CLIENT,
+            links=[trace.Link(judged)] if judged else None,
+            start_time=exchange.started_micros * 1000,
+        )
+        context = exchange.span.get_span_context()
+        call.trace_id, call.span_id = f"{context.trace_id:032x}", f"{context.span_id:016x}"
+
+    def pass_upstream(self, exchange: Exchange, headers: CIMultiDict[str]) -> None:
+        if exchange.span:
+            flags = exchange.span.get_span_context().trace_flags
+            headers["traceparent"] = f"00-{exchange.call.trace_id}-{exchange.call.span_id}-{flags:02x}"
+
+    def end(self, exchange: Exchange) -> None:
+        span = exchange.span
+        if span is None or not span.is_recording():
+            return
+        attributes = _attributes(exchange)
+        if "error.type" in attributes:
+            span.set_status(trace.StatusCode.ERROR)
+        content = _content(exchange) if self._content_on_span or self._content_as_event else {}
+        span.set_attributes(attributes | content if self._content_on_span else attributes)
+        if self._content_as_event:
+            logs.get_logger("tallygate").emit(
+                event_name="gen_ai.client.inference.operation.details",
+                context=trace.set_span_in_context(span),
+                attributes=attributes | content,
+            )
+        span.end()
+
+
+def _attributes(exchange: Exchange) -> dict[str, Any]:
+    call, body = exchange.call, exchange.body or {}
+    finish_reason = call.finish_reason or ("error" if call.stream and call.outcome != "ok" else None)
+    attributes = {
+        "gen_ai.request.stream": call.stream or None,
+        "gen_ai.request.max_tokens": exchange.dialect.output_cap(body),
+        "gen_ai.conversation.id": call.session,
+        "gen_ai.response.id": call.response_id,
+        "gen_ai.response.model": exchange.reply.model,
+        "gen_ai.response.finish_reasons": (finish_reason,) if finish_reason else None,
+        "gen_ai.response.time_to_first_chunk": None if call.ttft_ms is None else call.ttft_ms / 1000,
+        "gen_ai.usage.input_tokens": call.prompt_tokens,
+        "gen_ai.usage.output_tokens": call.completion_tokens,
+        "gen_ai.usage.cache_read.input_tokens": call.cache_read_tokens,
+        "gen_ai.usage.cache_write.input_tokens": call.cache_write_tokens,
+        "gen_ai.usage.reasoning.output_tokens": call.reasoning_tokens,
+        "openai.response.service_tier": call.service_tier if call.provider == "openai" else None,
+        "error.type": conventions.error_type(call),
+        **_own_attributes(call),
+    }
+    for name in _REQUEST_NUMBERS:
+        if isinstance(value := body.get(name), int | float) and abs(value) < 2**63:
+            attributes[f"gen_ai.request.{name}"] = value
+    return conventions.identity(exchange) | {name: value for name, value in attributes.items() if value is not None}
+
+
+def _own_attributes(call: Call) -> Mapping[str, Any]:
+    return {
+        "tallygate.call_id": call.id,
+        "tallygate.usage_source": call.usage_source,
+        "tallygate.cost": None if call.cost is None else float(call.cost),
+        "tallygate.currency": call.currency,
+        **{f"tallygate.tag.{name}": value for name, value in call.tags.items()},
+    }
+
+
+def _content(exchange: Exchange) -> dict[str, str]:
+    reply = exchange.reply
+    answer = _message(Message("assistant", "".join(reply.answer), tool_calls=reply.tool_calls()))
+    return {
+        "gen_ai.input.messages": to_json([_message(message) for message in exchange.prompt.messages()]).decode(),
+        "gen_ai.output.messages": to_json([answer | {"finish_reason": reply.finish_reason or "error"}]).decode(),
+    }
+
+
+def _message(message: Message) -> dict[str, Any]:
+    parts = [{"type": "tool_call", "id": c.id, "name": c.name, "arguments": c.arguments} for c in message.tool_calls]
+    if message.role == "tool":
+        parts.append({"type": "tool_call_response", "id": message.tool_call_id, "response": message.text})
+    elif message.text:
+        parts.insert(0, {"type": "text", "content": message.text})
+    return {"role": message.role, "parts": parts}

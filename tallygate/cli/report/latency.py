@@ -1,0 +1,33 @@
+"""`tallygate report latency`."""
+
+from collections.abc import Sequence
+
+from tallygate.accounting.database.interface import Database
+from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.record import Record
+from tallygate.accounting.reports import figures
+from tallygate.accounting.reports.latency_report import FIELDS, PERCENTILES, latency_report
+from tallygate.cli import output
+from tallygate.cli.report.table import print_report
+
+
+def show(database: Database, selection: Selection, by: Sequence[str], form: str, exact: bool) -> None:
+    report = latency_report(database, selection, by, None) if exact else latency_report(database, selection, by)
+    columns = {
+        "first token\np50 / p95 / p99": lambda row: _times(row, "ttft"),
+        "total time\np50 / p95 / p99": lambda row: _times(row, "duration"),
+        "tokens/s\nmedian": _speed,
+        "errors": lambda row: f"{figures.share(row['error_rate'])}\nn={row['calls']:,}",
+    }
+    print_report(report, form, by, FIELDS, columns)
+    if report.totals and (one_in := report.totals[0]["one_call_in"]) > 1:
+        output.note(f"These figures are from a sample of one call in {one_in}; pass --exact to read them all.")
+
+
+def _times(row: Record, name: str) -> str:
+    return "/".join(figures.milliseconds(row[f"{name}_p{p}_ms"]) for p in PERCENTILES) + f"\nn={row[f'{name}_n']:,}"
+
+
+def _speed(row: Record) -> str:
+    speed = figures.UNKNOWN if row["tokens_per_second"] is None else f"{row['tokens_per_second']:,.1f}"
+    return f"{speed}\nn={row['tokens_per_second_n']:,}"
