@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import vocabulary
+from tests.support import forks, vocabulary
 from tests.support.collector import Collector
 from tests.support.postgres import PostgresServer
 from tests.support.process import Project, Proxy
@@ -27,6 +27,13 @@ os.environ |= {
     "NO_PROXY": "127.0.0.1,localhost",
     "PYTHONPATH": str(Path(__file__).parents[1]),
 }
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # xdist's workers share the server of the process that started them
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        stack.enter_context(forks.server())
 
 
 @pytest.hookimpl(wrapper=True)

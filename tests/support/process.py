@@ -5,9 +5,8 @@ import os
 import re
 import signal
 import subprocess
-import sys
+import tempfile
 import time
-from pathlib import Path
 
 import httpx2
 import yaml
@@ -16,9 +15,12 @@ from tallygate.accounting.database.connect import open_database
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.evaluators.scores.score_store import ScoreStore
+from tests.support.forks import COMMAND, popen
 
-COMMAND = [str(Path(sys.executable).with_name("tallygate"))]
 HELLO = [{"role": "user", "content": "Hello"}]
+FAST_CLOCK = {"TEST_CLOCK_SPEED": "10"}
+"""As a process's `env`, it makes `time.monotonic` run ten times as fast there. Sleeps and asyncio's timers stay real."""
+_SECONDS_FOR_A_COMMAND = 900
 
 
 def eventually(look, seconds=15):
@@ -31,15 +33,20 @@ def eventually(look, seconds=15):
 
 
 def run(*args, cwd, env=None, status=0, input=None):
-    done = subprocess.run(
-        [*COMMAND, *map(str, args)],
-        cwd=cwd,
-        env=os.environ | {"COLUMNS": "80"} | (env or {}),
-        capture_output=True,
-        text=True,
-        input=input,
-        timeout=900,
-    )
+    command = [*COMMAND, *map(str, args)]
+    env = os.environ | {"COLUMNS": "80"} | (env or {})
+    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+        stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
+        process = popen(command, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr)
+        try:
+            if input is not None:
+                process.communicate(input.encode(), _SECONDS_FOR_A_COMMAND)
+            process.wait(_SECONDS_FOR_A_COMMAND)
+        finally:
+            process.kill()
+        stdout.seek(0)
+        stderr.seek(0)
+        done = subprocess.CompletedProcess(command, process.returncode, stdout.read(), stderr.read())
     assert status in (done.returncode, None), done.stderr + done.stdout
     return done
 
@@ -116,11 +123,11 @@ class Project:
 class Proxy(Project):
     process = None
 
-    def start(self, *args, **popen):
+    def start(self, *args, **options):
         self._log = self.folder / f"serve-{time.monotonic_ns()}.log"
         with self._log.open("wb") as log:
             command = [*COMMAND, *(args or ["serve"])]
-            self.process = subprocess.Popen(command, cwd=self.folder, env=os.environ | self.env, stderr=log, **popen)
+            self.process = popen(command, cwd=self.folder, env=os.environ | self.env, stderr=log, **options)
         found = eventually(lambda: re.search(r"(http://\S+?)/(v1|ui)", self.log) or self.process.poll() is not None, 60)
         assert found is not True, self.log
         self.origin = found[1]
