@@ -1,6 +1,6 @@
 """Starts `tallygate` processes: forked from `fork_server.py` where that makes no difference, else from the executable.
 
-To rule the fork server out as the cause of a failure, set TEST_WITHOUT_FORKS=1, for the suite or in one process's `env`.
+To rule the fork server out as a failure's cause, set TEST_WITHOUT_FORKS=1, for the suite or in one process's `env`.
 """
 
 import json

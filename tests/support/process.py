@@ -19,7 +19,7 @@ from tests.support.forks import COMMAND, popen
 
 HELLO = [{"role": "user", "content": "Hello"}]
 FAST_CLOCK = {"TEST_CLOCK_SPEED": "10"}
-"""As a process's `env`, it makes `time.monotonic` run ten times as fast there. Sleeps and asyncio's timers stay real."""
+"""As a process's `env`, it makes `time.monotonic` run ten times as fast there. Sleeps and uvloop's timers do not."""
 _SECONDS_FOR_A_COMMAND = 900
 
 
