@@ -50,3 +50,18 @@ class Transcript(Struct, omit_defaults=True):
     expectations: Expectations = Expectations()
     request: dict[str, Any] | None = None
     to_judge: bool = False
+
+
+class Sampling(Struct, frozen=True, gc=False):
+    """Whether a call's text is kept, and what for."""
+
+    judge: bool = False
+    capture: bool = False
+    probability: float | None = None
+    """The chance that it had of being judged."""
+    forced: bool = False
+    """A header asked for it to be judged."""
+
+    @property
+    def keeps_text(self) -> bool:
+        return self.judge or self.capture

@@ -1,6 +1,10 @@
-"""The request path: server, routing, dialects, context budget, relay and telemetry.
+"""The request path. Start with `pipeline`, which takes a call through the rooms in this order:
 
-`pipeline.py` is the place to start reading. Only the names listed here are public.
+`front_door` takes it in and reads it, `access` admits it, `context` checks that it fits, `limits` checks that it may
+be afforded, and `upstream` sends it and relays the reply. Then `metering`, `closing` and `booking` put it on the
+books, and `telemetry` reports it. All that is particular to one API is in `dialects`.
+
+Only the names listed here are public.
 """
 
 from tallygate.proxy.context.chunk_budget import max_chunks

@@ -1,178 +1,149 @@
-"""Finishes a call, once and in one place: its outcome, usage, price, transcript and journal entry."""
+"""Turns a request, an attempt and its ending into the `Call` that goes on the books.
 
-from typing import Literal, Protocol
+These functions are pure, and no other code decides a call's outcome.
+"""
 
-import msgspec
-
-from tallygate.accounting.call import Call, Usage
-from tallygate.accounting.journal.writer import Journal
-from tallygate.accounting.prices.pricing import Pricer
+from tallygate.accounting import timestamps
+from tallygate.accounting.call import Call, Outcome
 from tallygate.accounting.transcript import Transcript
-from tallygate.proxy import wire_json
-from tallygate.proxy.context.check import ContextBudget
-from tallygate.proxy.context.truncation import looks_truncated
-from tallygate.proxy.dialects import OTHER
-from tallygate.proxy.exchange import Exchange
-from tallygate.proxy.faults import Guard
+from tallygate.proxy.metering import Metered
+from tallygate.proxy.upstream.attempt import Attempt, Ending, How
 
-_USAGE_DEPTH = 16
-
-
-class Sampler(Protocol):
-    """Decides whose text is kept. The proxy does not know what for."""
-
-    def choose(self, call: Call, directive: str | None) -> Literal["judge", "capture", "both"] | None: ...
-    def redact(self, transcript: Transcript) -> Transcript: ...
+_OUTCOMES: dict[How, Outcome] = {
+    "answered": "ok",
+    "refused": "upstream_error",
+    "cut": "upstream_error",
+    "silent": "timeout",
+    "client_left": "client_abort",
+    "rejected": "rejected",
+    "stopped": "interrupted",
+}
 
 
-class Closer:
-    def __init__(self, journal: Journal, pricer: Pricer, budget: ContextBudget, sampler: Sampler | None) -> None:
-        self._journal = journal
-        self._pricer = pricer
-        self._budget = budget
-        self._sampler = sampler
-
-    async def book(self, exchange: Exchange) -> None:
-        """If this is cancelled while it counts, it can be called again."""
-        if exchange.is_booked:
-            return
-        call, transcript = exchange.call, None
-        exchange.mark_complete()
-        with Guard(call, "metering"):
-            if exchange.incoming.route.reads_response:
-                self._note_result(exchange)
-            else:
-                await self._read_outcome_and_usage(exchange)
-            _settle_error(exchange)
-        with Guard(call, "pricing"):
-            self._pricer.price(call)
-        if exchange.keep and self._sampler and call.outcome == "ok" and call.billable and exchange.is_metered:
-            redact = self._sampler.redact
-            with Guard(call, "sampling"):
-                transcript = await exchange.compute(lambda: redact(transcript_of(exchange)))
-        exchange.is_booked = True
-        with Guard(call, "journal"):
-            self._journal.ended(call, transcript)
-
-    async def _read_outcome_and_usage(self, exchange: Exchange) -> None:
-        call, reply = exchange.call, exchange.reply
-        usage = _describe(call, exchange)
-        call.billable = _may_be_billed(exchange, usage)
-        if not call.billable:
-            return
-        if reply.unfinished and reply.response_id and call.api == "responses":
-            call.outcome = "pending"
-        elif usage and _is_whole(usage, exchange):
-            call.set_usage(usage, "reported")
-            if looks_truncated(exchange):
-                call.flag("prompt_truncated")
-        elif exchange.is_metered and exchange.dialect.prompt_field and exchange.body is not None:
-            call.set_usage(await exchange.compute(lambda: self._estimate(exchange, usage)), "estimated")
-        elif call.endpoint and call.endpoint.endswith("/audio/speech") and exchange.body:
-            call.extra_units = {"input_characters": len(wire_json.as_text(exchange.body.get("input")))}
-
-    def _estimate(self, exchange: Exchange, partial: Usage | None) -> Usage:
-        """Keeps what the provider did report, and counts the rest."""
-        call, reply, usage = exchange.call, exchange.reply, partial or Usage()
-        tokenizer = self._budget.tokenizer(exchange)
-        if not tokenizer.has_vocabulary:
-            call.flag("no_vocabulary")
-        total = usage.prompt if usage.is_only_total else None
-        if total or not usage.prompt:
-            usage.prompt = call.counted_prompt_tokens or self._budget.measure(exchange).total
-            if exchange.prompt.has_unseen_parts:
-                call.flag("estimate_incomplete")
-        if total:
-            usage.prompt = min(usage.prompt, total)
-            usage.completion = total - usage.prompt
-            return usage
-        text = reply.output_text()
-        counted = tokenizer.count(text)
-        if reply.characters > len(text) > 0:
-            counted = counted * reply.characters // len(text)
-        usage.completion = max(usage.completion or 0, counted)
-        usage.charge = None
-        return usage
-
-    def _note_result(self, exchange: Exchange) -> None:
-        """Reading a stored response is free. If it shows a background call finished, that call gets the usage."""
-        call, reply = exchange.call, exchange.reply
-        call.billable = False
-        call.response_id = exchange.incoming.route.response_id
-        if (call.status or 0) >= 300 or reply.unfinished or reply.finish_reason is None:
-            return
-        result = msgspec.structs.replace(call, outcome="upstream_error" if reply.error_code else "ok", flags=())
-        if usage := _describe(result, exchange):
-            result.set_usage(usage, "reported")
-        if reply.finish_reason == "cancelled":
-            result.outcome = "client_abort"
-        result.response_id, result.error_code = call.response_id, reply.error_code
-        reply.error_code = None
-        self._journal.settled(result)
+def open_call(attempt: Attempt) -> Call:
+    """All that is known before the reply. If the process dies, this is what is booked, as `interrupted`."""
+    request, upstream, fit, trace = attempt.request, attempt.upstream, attempt.fit, attempt.trace
+    incoming, body = request.incoming, request.body
+    return Call(
+        attempt.id,
+        attempt.started_at,
+        incoming.kind,
+        request.dialect.name,
+        incoming.route.endpoint,
+        upstream=upstream.name if upstream else None,
+        provider=upstream.provider if upstream else None,
+        request_model=body.model,
+        model=body.model,
+        stream=body.streams,
+        flags=(*body.flags, *fit.flags, *attempt.faults),
+        billable=request.dialect.may_be_billed(incoming.method, incoming.route.path.rest, body.model),
+        context_window=fit.window,
+        counted_prompt_tokens=fit.counted_tokens,
+        trimmed=fit.trimmed,
+        user=request.attribution.user,
+        session=request.attribution.session,
+        key=request.caller.name if request.caller else None,
+        tags=request.tags,
+        prompt_hash=body.prompt_hash,
+        trace_id=trace.trace_id if trace else None,
+        span_id=trace.span_id if trace else None,
+        parent_call_id=incoming.parent.id if incoming.parent else None,
+        run_id=incoming.run_id,
+        sample_probability=attempt.sampling.probability,
+        forced=attempt.sampling.forced,
+    )
 
 
-def transcript_of(exchange: Exchange) -> Transcript:
-    reply, annotations = exchange.reply, exchange.annotations
+def close_call(attempt: Attempt, ending: Ending, metered: Metered) -> Call:
+    """The whole call, but for its price."""
+    call, reply = _ended(attempt, ending), ending.reply
+    call.billable = metered.is_billable
+    path = attempt.request.incoming.route.path
+    provider_error = reply.error_code
+    if path.reads_result:
+        call.response_id = path.stored_id
+        if _shows_result(ending):
+            provider_error = None  # it is the earlier call that failed, not this look at it
+    else:
+        _describe(call, ending, metered)
+    if metered.is_billable and reply.is_pending:
+        call.outcome = "pending"
+        return call
+    call.outcome = _OUTCOMES[ending.how]
+    # The provider's error outranks the hang-up that it causes.
+    if ending.how in ("answered", "client_left") and (provider_error or (ending.status or 0) >= 400):
+        call.outcome = "upstream_error"
+    call.error_code = provider_error or call.error_code
+    return call
+
+
+def late_result(attempt: Attempt, ending: Ending, metered: Metered) -> Call | None:
+    """Where a call only looked at earlier work and saw it finished: how that work ended, for the call that began it."""
+    path, reply = attempt.request.incoming.route.path, ending.reply
+    if not (path.reads_result and _shows_result(ending)):
+        return None
+    result = _ended(attempt, ending)
+    result.flags = ()
+    _describe(result, ending, metered)
+    result.response_id = path.stored_id
+    result.error_code = reply.error_code
+    if reply.finish_reason == "cancelled":
+        result.outcome = "client_abort"
+    else:
+        result.outcome = "upstream_error" if reply.error_code else "ok"
+    return result
+
+
+def transcript_of(attempt: Attempt, ending: Ending) -> Transcript:
+    request, reply = attempt.request, ending.reply
     transcript = Transcript(
-        messages=exchange.prompt.messages(),
+        messages=attempt.prompt.messages(),
         answer="".join(reply.answer),
         tool_calls=reply.tool_calls(),
         refused=reply.is_refusal,
-        question=annotations.question,
-        documents=annotations.documents(),
-        expectations=annotations.expectations(),
-        to_judge=exchange.keep in ("judge", "both"),
+        question=request.annotations.question,
+        documents=request.annotations.documents(),
+        expectations=request.annotations.expectations(),
+        to_judge=attempt.sampling.judge,
     )
-    if exchange.keep in ("capture", "both") and exchange.body is not None:
-        transcript.request = {
-            name: value for name, value in (exchange.body | exchange.edits).items() if value is not None
-        }
+    if attempt.sampling.capture and request.body.json is not None:
+        as_sent = request.body.json | attempt.edits
+        transcript.request = {name: value for name, value in as_sent.items() if value is not None}
     return transcript
 
 
-def _describe(call: Call, exchange: Exchange) -> Usage | None:
-    """Copies the reply's facts to the call, and returns its usage."""
-    reply = exchange.reply
+def _ended(attempt: Attempt, ending: Ending) -> Call:
+    call = open_call(attempt)
+    started = attempt.stopwatch.started_micros
+    call.status = ending.status
+    call.error_code = ending.error_code
+    call.stream = call.stream or ending.was_streamed
+    call.completed_at = timestamps.from_micros(started + ending.ended_after)
+    call.duration_ms = ending.ended_after / 1000
+    if ending.first_token_after is not None:
+        call.first_token_at = timestamps.from_micros(started + ending.first_token_after)
+        call.ttft_ms = ending.first_token_after / 1000
+    if ending.reply.unread_because:
+        call.flag(ending.reply.unread_because)
+    return call
+
+
+def _describe(call: Call, ending: Ending, metered: Metered) -> None:
+    """Copies what the reply said to the call."""
+    reply = ending.reply
     call.model = reply.model or call.model
-    call.response_id, call.service_tier, call.finish_reason = reply.response_id, reply.service_tier, reply.finish_reason
+    call.response_id = reply.response_id
+    call.service_tier = reply.service_tier
+    call.finish_reason = reply.finish_reason
     if reply.tools:
         call.tool_calls = len(reply.tools)
         call.tool_names = tuple(name for name, _, _ in reply.tools.values())
-    if reply.native_usage is None or wire_json.nests_deeper(reply.native_usage, _USAGE_DEPTH):
-        return None
-    call.native_usage = reply.native_usage
-    usage = exchange.reply_dialect.read_usage(reply.native_usage)
-    if usage is None:
-        call.flag("usage_inconsistent")
-    elif reply.hosted_tools:
-        usage.extra_units = (usage.extra_units or {}) | reply.hosted_tools
-    return usage
+    call.native_usage = metered.native_usage
+    for flag in metered.flags:
+        call.flag(flag)
+    if metered.usage and not metered.needs_estimate:
+        call.set_usage(metered.usage, metered.source)
 
 
-def _may_be_billed(exchange: Exchange, usage: Usage | None) -> bool:
-    call = exchange.call
-    if not exchange.may_be_accepted:
-        return False
-    if exchange.dialect is not OTHER:
-        return True
-    incoming = exchange.incoming
-    return OTHER.may_be_billed(incoming.method, incoming.route.rest, call.model if usage else call.request_model)
-
-
-def _is_whole(usage: Usage, exchange: Exchange) -> bool:
-    reply, generates = exchange.reply, exchange.dialect.generates
-    if not generates:
-        return bool(usage.prompt) or exchange.dialect is OTHER
-    is_final = reply.usage_is_final or (exchange.call.outcome == "ok" and not reply.error_code)
-    # Some servers fill in zeros where they do not count.
-    is_placeholder = reply.has_output and not usage.prompt and not usage.completion
-    return is_final and usage.prompt is not None and usage.completion is not None and not is_placeholder
-
-
-def _settle_error(exchange: Exchange) -> None:
-    """The provider's error outranks the hang-up that it causes."""
-    call, error_code = exchange.call, exchange.reply.error_code
-    if call.outcome in ("ok", "client_abort") and (error_code or (call.status or 0) >= 400):
-        call.outcome = "upstream_error"
-    if call.outcome != "pending":
-        call.error_code = error_code or call.error_code
+def _shows_result(ending: Ending) -> bool:
+    return (ending.status or 0) < 300 and not ending.reply.unfinished and ending.reply.finish_reason is not None

@@ -1,27 +1,22 @@
-"""One call on its way through the proxy."""
+"""The app's side of a call: what it sent, and the way back to it. `upstream/attempt.py` has the provider's side."""
 
-import asyncio
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, NamedTuple, Protocol
 
+from msgspec import Struct
 from multidict import CIMultiDict
-from opentelemetry.trace import Span
 
-from tallygate.accounting import timestamps
-from tallygate.accounting.call import Call, Kind, new_id
-from tallygate.proxy.dialects import RESPONSES
+from tallygate.accounting.call import Call, Kind
+from tallygate.proxy.annotations import NO_ANNOTATIONS, Annotations
+from tallygate.proxy.dialects import dialect_shown_by
+from tallygate.proxy.dialects.base import Dialect
+from tallygate.proxy.dialects.paths import PathFacts
 from tallygate.proxy.dialects.prompt import Prompt
-from tallygate.proxy.dialects.reply import Reply
-from tallygate.proxy.front_door.attribution import NO_ANNOTATIONS, Annotations
-from tallygate.proxy.front_door.routes import Route
-from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.proxy.wire_json import Json
 
-T = TypeVar("T")
-# Counting this much text takes about a millisecond.
-_INLINE_BYTES = 8 << 10
+Interruption = Literal["client_left", "silent", "stopped"]
 
 
 class ClientGone(Exception):
@@ -31,7 +26,7 @@ class ClientGone(Exception):
 class Client(Protocol):
     """The caller's end: an HTTP connection, or the product's own judges."""
 
-    async def read(self) -> bytes: ...
+    async def read(self, limit: int) -> bytes: ...
     async def send(self, status: int, headers: CIMultiDict[str], body: bytes) -> None: ...
     async def start(self, status: int, headers: CIMultiDict[str]) -> None: ...
     async def write(self, data: bytes) -> None: ...
@@ -39,9 +34,28 @@ class Client(Protocol):
     def break_off(self) -> None:
         """Ends a started reply so that the caller can tell that it is incomplete."""
 
+    def why_cancelled(self) -> Interruption:
+        """The caller left, its own time limit ran out, or the proxy is stopping."""
+
+
+class Route(NamedTuple):
+    """All that a request's method and path say."""
+
+    dialect: Dialect
+    path: PathFacts
+    endpoint: str
+    upstream: str | None
+    """From a `/to/NAME` prefix."""
+    tags: str
+    """From `/t/TAGS` prefixes."""
+    climbs: bool
+    """The path has a `..` segment."""
+
 
 @dataclass(slots=True)
 class Incoming:
+    """The head of a request. The fields with defaults are for the product's own calls."""
+
     method: str
     route: Route
     query: str
@@ -49,71 +63,85 @@ class Incoming:
     kind: Kind = "app"
     parent: Call | None = None
     run_id: str | None = None
+    on_booked: Callable[[Call], None] | None = None
 
 
-class Exchange:
-    upstream: Upstream
-    raw_body = b""
-    body: Json | None = None
-    """The request's JSON, or None where it has none that can be read."""
+class Caller(Struct, frozen=True, gc=False):
+    """The proxy key that a request came with."""
+
+    name: str
+    secret: str
+    models: list[str]
+    """Globs of the models that it may use. Empty means all."""
+    tags: dict[str, str]
+    status: str
+
+
+class Attribution(Struct, frozen=True, gc=False):
+    """Who a call is for."""
+
+    user: str | None = None
+    session: str | None = None
+    tags: dict[str, str] = {}
+
+
+class Body(Struct, frozen=True, gc=False):
+    """A request's body, and what was read from it."""
+
+    raw: bytes = b""
+    json: Json | None = None
+    """None where it has no JSON object that can be read."""
+    model: str | None = None
+    streams: bool = False
+    prompt_hash: str | None = None
+    flags: tuple[str, ...] = ()
+
+
+class Request:
+    """What the app sent. Only the pipeline writes to it, as each stage returns what it found.
+
+    A request that is refused early keeps the defaults for what was never read.
+    """
+
+    caller: Caller | None = None
+    attribution = Attribution()
+    body = Body()
     annotations: Annotations = NO_ANNOTATIONS
-    keep: Literal["judge", "capture", "both"] | None = None
-    span: Span | None = None
-    own_key: str | None = None
-    """The secret of the proxy key that the caller sent."""
-    added_usage_option = False
-    may_be_accepted = False
-    """Whether the upstream may have got the request, and has not refused it."""
-    timeout: asyncio.Timeout | None = None
-    """The time limit on one of the product's own calls."""
-    model_list = b""
-    """The reply, where the call fetched the upstream's models."""
-    is_metered = True
-    is_booked = False
     _prompt: Prompt | None = None
 
-    def __init__(self, incoming: Incoming, client: Client) -> None:
-        self.started_micros = time.time_ns() // 1000
-        self._started = time.monotonic()
+    def __init__(self, incoming: Incoming) -> None:
         self.incoming = incoming
-        self.client = client
         self.dialect = incoming.route.dialect
-        self.reply_dialect = RESPONSES if incoming.route.reads_response else self.dialect
-        self.reply = Reply()
-        self.edits: Json = {}
-        """Top-level fields to change before forwarding; None removes one."""
-        self.call = Call(
-            new_id(self.started_micros),
-            timestamps.from_micros(self.started_micros),
-            incoming.kind,
-            self.dialect.name,
-            incoming.route.endpoint,
-        )
-        self.added_headers = {"x-tallygate-call-id": self.call.id}
 
     @property
     def prompt(self) -> Prompt:
+        """Read only when it is needed: most calls are relayed and booked without it."""
         if self._prompt is None:
-            self._prompt = self.dialect.read_prompt(self.body or {})
+            self._prompt = self.dialect.read_prompt(self.body.json or {})
         return self._prompt
 
-    def change_prompt(self, field: str, items: list[object]) -> None:
-        self.edits[field] = items
-        self._prompt = self.dialect.read_prompt({**(self.body or {}), field: items})
+    @property
+    def tags(self) -> dict[str, str]:
+        """A key's own tags outrank those that its caller sends."""
+        if self.caller and self.caller.tags:
+            return self.attribution.tags | self.caller.tags
+        return self.attribution.tags
 
-    def mark_first_token(self) -> None:
-        self.call.first_token_at, self.call.ttft_ms = self._now()
+    @property
+    def client_dialect(self) -> Dialect:
+        """The API whose key header and errors the caller's SDK expects."""
+        return dialect_shown_by(self.incoming.headers) or self.dialect
 
-    def mark_complete(self) -> None:
-        if self.call.completed_at is None:
-            self.call.completed_at, self.call.duration_ms = self._now()
 
-    async def compute(self, work: Callable[[], T]) -> T:
-        """Runs work that grows with the call's text, off the event loop if there is much."""
-        if len(self.raw_body) + self.reply.characters <= _INLINE_BYTES:
-            return work()
-        return await asyncio.to_thread(work)
+class Stopwatch:
+    """Starts from the wall clock, and goes on by a clock that never jumps."""
 
-    def _now(self) -> tuple[str, float]:
-        micros = int((time.monotonic() - self._started) * 1e6)
-        return timestamps.from_micros(self.started_micros + micros), micros / 1000
+    __slots__ = ("_started", "started_micros")
+
+    def __init__(self) -> None:
+        self.started_micros = time.time_ns() // 1000
+        self._started = time.monotonic()
+
+    def micros(self) -> int:
+        """Since the start."""
+        return int((time.monotonic() - self._started) * 1e6)

@@ -4,7 +4,6 @@ import logging
 import traceback
 from types import TracebackType
 
-from tallygate.accounting.call import Call
 from tallygate.proxy.refusal import Refusal
 
 log = logging.getLogger(__name__)
@@ -12,12 +11,12 @@ _already_logged: set[tuple[str, type]] = set()
 
 
 class Guard:
-    """Swallows a fault, flags the call, and logs each kind of fault once."""
+    """Swallows a fault, and adds the flag `STAGE_failed` to `faults`. A Refusal is no fault, and passes."""
 
-    __slots__ = ("_call", "_stage")
+    __slots__ = ("_faults", "_stage")
 
-    def __init__(self, call: Call, stage: str) -> None:
-        self._call = call
+    def __init__(self, faults: list[str], stage: str) -> None:
+        self._faults = faults
         self._stage = stage
 
     def __enter__(self) -> None:
@@ -26,10 +25,16 @@ class Guard:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> bool:
         if error is None or not isinstance(error, Exception) or isinstance(error, Refusal):
             return False
-        self._call.flag(f"{self._stage}_failed")
-        if (self._stage, type(error)) not in _already_logged:
-            _already_logged.add((self._stage, type(error)))
-            # The exception's message is left out: it may quote a caller's text.
-            frames = "".join(traceback.format_tb(trace))
-            log.error("%s failed on call %s with %s\n%s", self._stage, self._call.id, type(error).__name__, frames)
+        flag = f"{self._stage}_failed"
+        if flag not in self._faults:
+            self._faults.append(flag)
+        log_once(self._stage, error)
         return True
+
+
+def log_once(stage: str, error: Exception) -> None:
+    """The exception's message is left out: it may quote a caller's text."""
+    if (stage, type(error)) not in _already_logged:
+        _already_logged.add((stage, type(error)))
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        log.error("%s failed with %s\n%s", stage, type(error).__name__, frames)

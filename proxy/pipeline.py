@@ -1,4 +1,4 @@
-"""The path of every call, from its arrival to the observers of its end."""
+"""The way of every call: its stages, in order, from its arrival to the observers of its end."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -6,129 +6,204 @@ from dataclasses import dataclass
 
 from multidict import CIMultiDict
 
-from tallygate.accounting.journal.writer import Journal
 from tallygate.accounting.storable import to_json
-from tallygate.proxy.access.admission import Access, check_models, remove_own_key
-from tallygate.proxy.closing import Closer, Sampler
+from tallygate.proxy.access.admission import Access, check_models
+from tallygate.proxy.booking import Booker, Sampler
 from tallygate.proxy.context.check import ContextBudget
-from tallygate.proxy.dialects import MESSAGES, OTHER
-from tallygate.proxy.exchange import ClientGone, Exchange
-from tallygate.proxy.faults import Guard
-from tallygate.proxy.front_door.attribution import attribute_from_headers
-from tallygate.proxy.front_door.intake import read_request
+from tallygate.proxy.dialects.reply import Reply
+from tallygate.proxy.exchange import Body, Client, ClientGone, Incoming, Request
+from tallygate.proxy.faults import Guard, log_once
+from tallygate.proxy.front_door import attribution, intake
 from tallygate.proxy.limits.spend_caps import SpendCaps
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
 from tallygate.proxy.telemetry.spans import Spans
-from tallygate.proxy.upstream import headers
+from tallygate.proxy.upstream.attempt import Attempt, Ending, Finished, How
 from tallygate.proxy.upstream.relay import Relay
 from tallygate.proxy.upstream.response_homes import ResponseHomes
-from tallygate.proxy.upstream.upstreams import Upstreams
+from tallygate.proxy.upstream.upstreams import Upstream, Upstreams
 
 _PARSED_INLINE_BYTES = 1 << 20
 
 
-@dataclass
+@dataclass(frozen=True)
 class Pipeline:
+    """The stages that one config gives. A request keeps the pipeline that it began with."""
+
     access: Access
-    caps: SpendCaps | None
+    limits: Limits
     upstreams: Upstreams
     homes: ResponseHomes
-    limits: Limits
     budget: ContextBudget
-    journal: Journal
-    closer: Closer
     spans: Spans
     sampler: Sampler | None
-    observers: Sequence[Callable[[Exchange], None]]
-    is_stopping: bool = False
+    caps: SpendCaps | None
+    booker: Booker
+    observers: Sequence[Callable[[Finished], None]]
 
-    async def handle(self, exchange: Exchange) -> None:
+    async def handle(self, incoming: Incoming, client: Client, upstream: Upstream | None = None) -> None:
+        """The product's own calls name their `upstream`, which need not be one of the config's."""
+        await _Journey(self, incoming, client).run(upstream)
+
+
+class _Journey:
+    """One request on its way. Each stage returns what it found, and only this class writes it down."""
+
+    _relay: Relay | None = None
+    _finished: Finished | None = None
+
+    def __init__(self, pipeline: Pipeline, incoming: Incoming, client: Client) -> None:
+        self._stages = pipeline
+        self._client = client
+        self._request = Request(incoming)
+        self._attempt = Attempt(self._request)
+
+    async def run(self, upstream: Upstream | None) -> None:
         try:
             try:
-                await self._admit(exchange)
-                await self._forward(exchange)
-            except Refusal as refusal:
-                await self._refuse(exchange, refusal)
+                await self._serve(upstream)
+            except (ClientGone, asyncio.CancelledError):
+                raise
+            except Exception as fault:  # ours, so neither the client nor the provider is to blame
+                await self._own_up(fault)
         except ClientGone:
-            await self._abandon(exchange)
-        except BaseException:
-            await self._abandon(exchange)
+            await self._book(self._ending("client_left"))
+        except asyncio.CancelledError:
+            await self._book(self._ending(self._client.why_cancelled()))
             raise
         finally:
-            self._observe(exchange)
+            self._observe()
 
-    async def _admit(self, exchange: Exchange) -> None:
-        call, incoming, route = exchange.call, exchange.incoming, exchange.incoming.route
-        call.run_id, call.parent_call_id = incoming.run_id, incoming.parent.id if incoming.parent else None
-        key = await self.access.identify(exchange) if call.kind == "app" else None
-        if route.climbs:
-            raise Refusal(400, "invalid_path", "The path has a `..` segment, which Tallygate does not forward.")
+    async def _serve(self, upstream: Upstream | None) -> None:
         try:
-            attribute_from_headers(call, route.tags, incoming.headers, self.limits)
-            exchange.raw_body = await exchange.client.read()
-            with Guard(call, "reading"):
-                if len(exchange.raw_body) <= _PARSED_INLINE_BYTES:
-                    read_request(exchange, self.limits)
-                else:
-                    await asyncio.to_thread(read_request, exchange, self.limits)
-        finally:
-            if key and key.tags:
-                call.tags = call.tags | key.tags
-        if key and key.models:
-            check_models(key, exchange)
+            await self._admit()
+            await self._read()
+            upstream = upstream or await self._choose_upstream()
+            await self._prepare(upstream)
+        except Refusal as refusal:
+            await self._refuse(self._ending("rejected", refusal), refusal)
+        else:
+            await self._forward(upstream)
+
+    async def _admit(self) -> None:
+        request, incoming = self._request, self._request.incoming
+        if incoming.kind == "app":
+            request.caller = await self._stages.access.identify(incoming.headers)
+            self._stages.access.admit(request.caller, incoming.headers)
+        if incoming.route.climbs:
+            raise Refusal(400, "invalid_path", "The path has a `..` segment, which Tallygate does not forward.")
+
+    async def _read(self) -> None:
+        request, incoming, limits = self._request, self._request.incoming, self._stages.limits
+        request.attribution = attribution.from_head(incoming, limits)
+        raw = await self._client.read(limits.body_bytes)
+        request.body = Body(raw)
+        with Guard(self._attempt.faults, "reading"):
+            if len(raw) <= _PARSED_INLINE_BYTES:
+                request.body = intake.read_body(incoming, raw, limits)
+            else:
+                request.body = await asyncio.to_thread(intake.read_body, incoming, raw, limits)
+            json = request.body.json
+            if json is not None:
+                request.annotations = intake.read_annotations(json)
+                request.attribution = attribution.with_body(request.attribution, json, request.annotations, limits)
+        if request.caller and request.caller.models:
+            check_models(request.caller, request)
+
+    async def _choose_upstream(self) -> Upstream:
+        route, upstreams = self._request.incoming.route, self._stages.upstreams
         name = route.upstream
-        if name is None and route.response_id and len(self.upstreams.by_name) > 1:
-            home = await self.homes.find(route.response_id)
-            name = home if home in self.upstreams.by_name else None
-        exchange.upstream = self.upstreams.choose(name, call.request_model)
-        call.upstream, call.provider = exchange.upstream.name, exchange.upstream.provider
-        with Guard(call, "context_check"):
-            await self.budget.check(exchange)
+        if name is None and route.path.stored_id and len(upstreams.by_name) > 1:
+            home = await self._stages.homes.find(route.path.stored_id)
+            name = home if home in upstreams.by_name else None
+        return upstreams.choose(name, self._request.body.model)
 
-    async def _forward(self, exchange: Exchange) -> None:
-        call, incoming = exchange.call, exchange.incoming
-        request_headers = headers.for_upstream(incoming.headers)
-        if exchange.own_key:
-            remove_own_key(exchange.own_key, incoming, request_headers)
-        exchange.upstream.authorize(request_headers, incoming.route)
-        with Guard(call, "telemetry"):
-            self.spans.begin(exchange)
-            self.spans.pass_upstream(exchange, request_headers)
-        if self.sampler and call.kind == "app" and exchange.dialect.generates and exchange.body is not None:
-            with Guard(call, "sampling"):
-                exchange.keep = self.sampler.choose(call, incoming.headers.get("x-tallygate-evaluate"))
-        if not exchange.dialect.prompt_field:
-            call.billable = OTHER.may_be_billed(incoming.method, incoming.route.rest, call.request_model)
+    async def _prepare(self, upstream: Upstream) -> None:
+        """All that must be settled about an attempt before it is sent."""
+        stages, request, attempt = self._stages, self._request, self._attempt
+        attempt.upstream = upstream
+        with Guard(attempt.faults, "context_check"):
+            attempt.fit = await stages.budget.check(request, upstream, request.body.model)
+        if attempt.fit.refusal:
+            raise attempt.fit.refusal
+        self._begin_span()
+        is_apps_question = request.incoming.kind == "app" and request.dialect.generates
+        if stages.sampler and is_apps_question and request.body.json is not None:
+            with Guard(attempt.faults, "sampling"):
+                directive = request.incoming.headers.get("x-tallygate-evaluate")
+                attempt.sampling = stages.sampler.choose(request.body.model, request.tags, directive)
         # Before the hold, so that a crash leaves no hold without a call.
-        self.journal.began(call)
-        if self.caps and not exchange.upstream.is_users_app:
-            await self.caps.hold(exchange)
-        await Relay(exchange, self.limits, self.closer.book).run(request_headers)
+        call = stages.booker.begin(attempt)
+        if stages.caps and not upstream.is_users_app:
+            is_checked = False
+            with Guard(attempt.faults, "cap_check"):
+                is_checked = await stages.caps.hold(call, attempt)
+            if not is_checked:
+                stages.caps.let_pass_unchecked(call)
+                attempt.faults.append("cap_unchecked")
 
-    async def _refuse(self, exchange: Exchange, refusal: Refusal) -> None:
-        call = exchange.call
-        call.status, call.error_code = refusal.status, refusal.code
-        if call.outcome == "interrupted":
-            call.outcome = "rejected"
-            with Guard(call, "telemetry"):
-                if exchange.span is None and not exchange.is_booked:
-                    self.spans.begin(exchange)
-        await self.closer.book(exchange)
-        dialect = MESSAGES if "anthropic-version" in exchange.incoming.headers else exchange.dialect
-        reply_headers = CIMultiDict({"Content-Type": "application/json", **exchange.added_headers, **refusal.headers})
-        await exchange.client.send(refusal.status, reply_headers, to_json(dialect.word_error(refusal)))
+    async def _forward(self, upstream: Upstream) -> None:
+        self._relay = relay = Relay(self._attempt, upstream, self._client, self._stages.limits)
+        try:
+            ending = await relay.run()
+            if ending.refusal:
+                await self._refuse(ending, ending.refusal)
+                return
+            await self._book(ending)
+            await relay.finish(self._cost_header())
+        finally:
+            relay.close()
 
-    async def _abandon(self, exchange: Exchange) -> None:
-        if not exchange.is_booked:
-            if exchange.call.outcome == "interrupted" and not self.is_stopping:
-                exchange.call.outcome = "timeout" if exchange.timeout and exchange.timeout.expired() else "client_abort"
-            await self.closer.book(exchange)
+    async def _refuse(self, ending: Ending, refusal: Refusal) -> None:
+        """Answers in the provider's place."""
+        if refusal.is_booked:
+            self._begin_span()
+        await self._book(ending)
+        headers = CIMultiDict({"Content-Type": "application/json", **self._attempt.reply_headers, **refusal.headers})
+        await self._client.send(refusal.status, headers, to_json(self._request.client_dialect.word_error(refusal)))
 
-    def _observe(self, exchange: Exchange) -> None:
-        call = exchange.call
-        if call.api == "responses" and call.response_id and call.upstream:
-            self.homes.remember(call.response_id, call.upstream)
-        with Guard(call, "telemetry"):
-            for observer in self.observers:
-                observer(exchange)
+    async def _own_up(self, fault: Exception) -> None:
+        log_once("a call", fault)
+        refusal = Refusal(500, "proxy_error", "Tallygate met a fault of its own; its log has the details.")
+        ending = self._ending("stopped" if self._relay else "rejected", refusal)
+        if ending.refusal:
+            await self._refuse(ending, refusal)
+        else:
+            await self._book(ending)
+            self._client.break_off()
+
+    def _ending(self, how: How, refusal: Refusal | None = None) -> Ending:
+        if self._relay:
+            return self._relay.ending(how, refusal)
+        ended_after = self._attempt.stopwatch.micros()
+        if refusal:
+            return Ending(how, ended_after, Reply(), refusal.status, refusal.code, refusal)
+        return Ending(how, ended_after, Reply())
+
+    async def _book(self, ending: Ending) -> None:
+        """The first ending counts: a client that leaves during the last bytes has had its answer."""
+        if self._finished is None:
+            await self._stages.booker.book(self._attempt, ending, self._note_booked)
+
+    def _note_booked(self, finished: Finished) -> None:
+        self._finished = finished
+
+    def _begin_span(self) -> None:
+        if self._attempt.trace is None:
+            with Guard(self._attempt.faults, "telemetry"):
+                self._attempt.trace = self._stages.spans.begin(self._attempt)
+
+    def _cost_header(self) -> dict[str, str]:
+        call = self._finished.call if self._finished else None
+        return {"x-tallygate-cost": f"{call.cost} {call.currency}"} if call and call.currency else {}
+
+    def _observe(self) -> None:
+        finished = self._finished
+        if finished is None:
+            return
+        if self._request.incoming.on_booked:
+            self._request.incoming.on_booked(finished.call)
+        guard = Guard(self._attempt.faults, "telemetry")
+        for observer in self._stages.observers:
+            with guard:
+                observer(finished)

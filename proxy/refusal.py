@@ -4,6 +4,9 @@ from collections.abc import Mapping
 
 
 class Refusal(Exception):
+    is_booked = True
+    """False for a flood of calls from strangers, which are only counted."""
+
     def __init__(
         self,
         status: int,

@@ -14,7 +14,7 @@ _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class TooDeep(Exception):
-    pass
+    """The JSON nests too deeply to be read."""
 
 
 def parse(data: bytes) -> Json | None:
@@ -44,7 +44,8 @@ def nests_deeper(value: Json, limit: int) -> bool:
     level: list[Any] = [value]
     while level and limit >= 0:
         # The children of every container in the level, found at C speed.
-        level, limit = gc.get_referents(*level), limit - 1
+        level = gc.get_referents(*level)
+        limit -= 1
     return bool(level)
 
 
@@ -70,6 +71,11 @@ def as_objects(value: Any) -> list[Json]:
     return [item for item in value if type(item) is dict] if type(value) is list else []
 
 
+def numbered_objects(value: Any) -> list[tuple[int, Json]]:
+    """Each item of a list, with its place there. An item that is no object reads as an empty one."""
+    return list(enumerate(map(as_object, value))) if type(value) is list else []
+
+
 def as_text(value: Any) -> str:
     return value if type(value) is str else ""
 
@@ -77,7 +83,9 @@ def as_text(value: Any) -> str:
 def as_count(value: Any) -> int | None:
     if type(value) is int:
         return value if 0 <= value <= _LARGEST_COUNT else None
-    if (type(value) is float and value.is_integer()) or (type(value) is str and value.isdecimal() and len(value) < 14):
+    is_whole_float = type(value) is float and value.is_integer()
+    is_digits = type(value) is str and value.isdecimal() and len(value) <= len(str(_LARGEST_COUNT))
+    if is_whole_float or is_digits:
         return as_count(int(value))
     return None
 

@@ -1,10 +1,11 @@
-"""The thread that moves journal entries to the ledger, and adopts the journals of processes that died."""
+"""The job that moves journal entries to the ledger, and adopts the journals of processes that died."""
 
 import logging
 import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from tallygate.accounting.database.interface import DatabaseUnavailable, RowRefused
@@ -13,62 +14,54 @@ from tallygate.accounting.journal.writer import VERSION, Entry, Journal, segment
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.storable import to_json
 
+_USUAL_SECONDS = 0.2
+_EAGER_SECONDS = 0.05
+_OUTAGE_SECONDS = 0.4
 _CHORES_INTERVAL = 5
 _STALL_SECONDS = 10
 log = logging.getLogger(__name__)
 
 
 class Bookkeeper:
-    def __init__(
-        self,
-        journal: Journal,
-        ledger: Ledger,
-        on_work_for_judges: Callable[[], None] = lambda: None,
-        *,
-        eager: bool = False,
-    ) -> None:
+    def __init__(self, journal: Journal, ledger: Ledger, *, eager: bool = False) -> None:
         """`eager` books more often, at some cost in CPU, so that caps get their holds back soon."""
-        self._interval = 0.05 if eager else 0.2
         self.error: str | None = None
         self.set_aside = 0
+        self.on_work_for_judges: Callable[[], None] = lambda: None
+        self._interval = _EAGER_SECONDS if eager else _USUAL_SECONDS
         self._last_progress = time.monotonic()
         self._journal = journal
         self._ledger = ledger
-        self._on_work_for_judges = on_work_for_judges
         self._reader = JournalReader(journal.lock_path)
         self._left_alone: set[Path] = set()
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="bookkeeper", daemon=True)
+        self._has_finished = False
 
     @property
     def is_stalled(self) -> bool:
         """A database that hangs gives no error."""
         return time.monotonic() > self._last_progress + _STALL_SECONDS
 
-    def start(self) -> None:
-        self._thread.start()
+    def run(self, stopping: threading.Event) -> None:
+        """Books until `stopping` is set, and once more. An outage is waited out; any other fault is raised."""
+        next_chores = 0.0
+        while not stopping.is_set():
+            chores_are_due = time.monotonic() >= next_chores
+            if chores_are_due:
+                next_chores = time.monotonic() + _CHORES_INTERVAL
+            self._attempt(chores_are_due)
+            self._last_progress = time.monotonic()
+            stopping.wait(_OUTAGE_SECONDS if self.error else self._interval)
+        self._attempt(with_chores=True)
+        self._ledger.database.close()
+        self._has_finished = True
 
-    def stop(self) -> None:
-        """Books what is left. If the database is away, it stays in the journal for the next start."""
-        self._stopping.set()
-        while self._thread.is_alive() and not self.is_stalled:
-            self._thread.join(0.1)
-        if self.error or self._thread.is_alive():
+    def close(self) -> None:
+        """Says what is not on the books, and gives up the journal."""
+        if self.error or not self._has_finished:
             log.warning("some calls wait in %s; the next start will book them", self._journal.lock_path.parent)
         if lost := self._journal.lost_calls + self._journal.unwritten:
             log.error("%d calls are missing from the books, or lack their usage: nothing could be written", lost)
         self._journal.close()
-
-    def _run(self) -> None:
-        next_chores = 0.0
-        while not self._stopping.is_set():
-            if with_chores := time.monotonic() >= next_chores:
-                next_chores = time.monotonic() + _CHORES_INTERVAL
-            self._attempt(with_chores)
-            self._last_progress = time.monotonic()
-            self._stopping.wait(0.4 if self.error else self._interval)
-        self._attempt(with_chores=True)
-        self._ledger.database.close()
 
     def _attempt(self, with_chores: bool) -> None:
         try:
@@ -79,12 +72,14 @@ class Bookkeeper:
             self._book_own()
             if with_chores:
                 self._adopt_orphans()
-        except Exception as error:  # the thread must outlive any fault, or the books would stop for good
-            if not self.error:
-                expected = isinstance(error, DatabaseUnavailable | OSError)
-                log.error("cannot write the ledger: %s; calls wait in the journal", error, exc_info=not expected)
+        except Exception as error:
+            is_outage = isinstance(error, DatabaseUnavailable | OSError)
+            if is_outage and not self.error:
+                log.error("cannot write the ledger: %s; calls wait in the journal", error)
             self.error = str(error)
             self._sync_journal()
+            if not is_outage:
+                raise
         else:
             if self.error:
                 log.warning("the ledger is being written again")
@@ -137,7 +132,7 @@ class Bookkeeper:
                 self._book(entries[: len(entries) // 2])
                 self._book(entries[len(entries) // 2 :])
         if any(entry.transcript for entry in entries):
-            self._on_work_for_judges()
+            self.on_work_for_judges()
 
     def _set_aside(self, entry: Entry, error: RowRefused) -> None:
         path = self._journal.lock_path.with_name("refused.jsonl")
@@ -148,9 +143,7 @@ class Bookkeeper:
 
     def _sync_journal(self) -> None:
         """While the ledger is away the journal is the only copy, so it must survive a power cut too."""
-        for segment in segments_of(self._journal.lock_path)[-2:]:
-            try:
+        with suppress(OSError):
+            for segment in segments_of(self._journal.lock_path)[-2:]:
                 with segment.open("rb") as file:
                     os.fsync(file.fileno())
-            except OSError:
-                return

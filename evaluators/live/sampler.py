@@ -1,14 +1,13 @@
 """Decides, when a call arrives, whether its answer will be judged or kept."""
 
 import random
-from typing import Literal
+from collections.abc import Mapping
 
 import msgspec
 
-from tallygate.accounting.call import Call
 from tallygate.accounting.prices.catalog import matches
 from tallygate.accounting.storable import clean, map_text
-from tallygate.accounting.transcript import Transcript
+from tallygate.accounting.transcript import Sampling, Transcript
 from tallygate.evaluators.checks.refusal import found_in
 from tallygate.evaluators.settings import EvaluationSettings
 
@@ -21,20 +20,18 @@ class Sampler:
         self._judges = settings.judges_answers
         self._dice = random.Random()
 
-    def choose(self, call: Call, directive: str | None) -> Literal["judge", "capture", "both"] | None:
-        directive = directive and directive.strip().lower()
+    def choose(self, model: str | None, tags: Mapping[str, str], directive: str | None) -> Sampling:
+        """`directive` is the call's `x-tallygate-evaluate` header."""
+        directive = (directive or "").strip().lower()
+        capture_rate = self._settings.capture_rate
         if directive == "never":
-            return None
-        # One throw for both, so that captured calls are the judged ones as far as the rates allow.
-        throw, judge = self._dice.random(), False
+            return Sampling()
         if self._judges and directive == "always":
-            throw, judge, call.forced = 0, True, True
-        elif self._judges:
-            call.sample_probability = self._rate(call)
-            judge = throw < call.sample_probability
-        if throw < self._settings.capture_rate:
-            return "both" if judge else "capture"
-        return "judge" if judge else None
+            return Sampling(judge=True, capture=capture_rate > 0, forced=True)
+        probability = self._rate(model, tags) if self._judges else None
+        # One throw for both, so that captured calls are the judged ones as far as the rates allow.
+        throw = self._dice.random()
+        return Sampling(judge=throw < (probability or 0), capture=throw < capture_rate, probability=probability)
 
     def redact(self, transcript: Transcript) -> Transcript:
         if not self._settings.redact:
@@ -51,10 +48,10 @@ class Sampler:
             text = pattern.sub(_BLANK, text)
         return clean(text)
 
-    def _rate(self, call: Call) -> float:
+    def _rate(self, model: str | None, tags: Mapping[str, str]) -> float:
         for override in self._settings.overrides:
-            model_matches = override.model is None or matches(call.request_model or "", override.model)
-            if model_matches and override.tags.items() <= call.tags.items():
+            model_matches = override.model is None or matches(model or "", override.model)
+            if model_matches and override.tags.items() <= tags.items():
                 return override.sample_rate
         return self._settings.sample_rate
 

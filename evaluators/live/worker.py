@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tallygate.accounting.call import Call
-from tallygate.accounting.database.interface import Database, DatabaseUnavailable
+from tallygate.accounting.database.interface import Database, DatabaseUnavailable, StatementRefused
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.transcript import Transcript
 from tallygate.evaluators.checks.refusal import Refusal, restricts
@@ -47,11 +47,15 @@ class Worker:
         self._paused_until = 0.0
         self._next_chores = 0.0
         self._warned: set[str] = set()
+        self._faults: list[Exception] = []
 
     async def run(self) -> None:
+        """Waits out a database that is away. Any other fault, in any of its tasks, is raised here."""
         try:
             while True:
                 self.wake.clear()
+                if self._faults:
+                    raise self._faults.pop()
                 with suppress(DatabaseUnavailable):
                     await self._step()
                 with suppress(TimeoutError):
@@ -87,16 +91,18 @@ class Worker:
             jobs = self._jobs.lease(min(self.pending - self._settings.max_pending, 1000))
             if not jobs:
                 return
-            skipped = _skipped("queue_full", "Too many answers were waiting for the judge.")
-            scores = [
-                Score.of(job.call_id, seat, skipped, None)
-                for job in jobs
-                for seat in self._seats_for(self._calls.transcript(job.call_id))
-            ]
-            self._scores.add(scores)
-            self._jobs.finish([job.call_id for job in jobs])
-            self.results.update((score.evaluator, "unscored", skipped.reason or "") for score in scores)
+            self._give_up(jobs, _skipped("queue_full", "Too many answers were waiting for the judge."))
             self.pending -= len(jobs)
+
+    def _give_up(self, jobs: Sequence[Job], skipped: EvaluationResponse) -> None:
+        scores = [
+            Score.of(job.call_id, seat, skipped, None)
+            for job in jobs
+            for seat in self._seats_for(self._calls.transcript(job.call_id))
+        ]
+        self._scores.add(scores)
+        self._jobs.finish([job.call_id for job in jobs])
+        self.results.update((score.evaluator, "unscored", skipped.reason or "") for score in scores)
 
     async def _work(self, job: Job) -> None:
         try:
@@ -107,6 +113,14 @@ class Worker:
                     delay = min(2**job.attempts, _LONGEST_BACK_OFF)
                     self._paused_until = time.monotonic() + delay
                     await asyncio.to_thread(self._jobs.postpone, [job.call_id], delay, failed=True)
+        except Exception as fault:
+            self._faults[:] = [fault]
+            # One answer that always breaks the worker must not come back for ever.
+            with suppress(DatabaseUnavailable, StatementRefused):
+                if job.attempts + 1 < _ATTEMPTS or isinstance(fault, StatementRefused):
+                    await asyncio.to_thread(self._jobs.postpone, [job.call_id], _LONGEST_BACK_OFF, failed=True)
+                else:
+                    await asyncio.to_thread(self._give_up, [job], _skipped("fault", "Judging it kept failing."))
         finally:
             del self._running[job.call_id]
             self.wake.set()

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from tallygate.accounting.database.interface import DatabaseUnavailable
 from tallygate.proxy.access.key_store import PREFIX, Key, KeyStore, hash_of
-from tallygate.proxy.upstream.headers import KEY_HEADERS
+from tallygate.proxy.dialects import KEY_HEADERS
 
 _REFRESH_SECONDS = 0.5
 _WAIT_FOR_NEW_KEY = 0.25
@@ -15,7 +15,8 @@ _WAIT_FOR_NEW_KEY = 0.25
 
 def presented_key(headers: Mapping[str, str]) -> str | None:
     for name in KEY_HEADERS:
-        if (value := headers.get(name)) and (secret := value.rpartition(" ")[2]).startswith(PREFIX):
+        secret = headers.get(name, "").rpartition(" ")[2]
+        if secret.startswith(PREFIX):
             return secret
     return None
 
@@ -35,12 +36,15 @@ class KeyRing:
         return bool(self._by_hash)
 
     def known(self, secret: str) -> Key | None:
-        if (key := self._seen.get(secret)) is None and (key := self._by_hash.get(hash_of(secret))):
+        key = self._seen.get(secret) or self._by_hash.get(hash_of(secret))
+        if key:
             self._seen[secret] = key
         return key
 
-    async def wait_for(self, secret: str) -> Key | None:
-        """It may have been made a moment ago."""
+    async def find(self, secret: str) -> Key | None:
+        """An unknown key may have been made a moment ago, so this waits for one fresh look at the database."""
+        if key := self.known(secret):
+            return key
         self._wanted.set()
         with suppress(TimeoutError):
             async with asyncio.timeout(_WAIT_FOR_NEW_KEY):
@@ -56,19 +60,22 @@ class KeyRing:
                     async with asyncio.timeout(_REFRESH_SECONDS):
                         await self._wanted.wait()
                 self._wanted.clear()
-                waiting, self._refreshed = self._refreshed, asyncio.Event()
+                waiting = self._refreshed
+                self._refreshed = asyncio.Event()
                 with suppress(DatabaseUnavailable):
-                    if (
-                        keys := await asyncio.get_running_loop().run_in_executor(thread, self._changed_keys)
-                    ) is not None:
-                        self._by_hash, self._seen = keys, {}
+                    keys = await asyncio.get_running_loop().run_in_executor(thread, self._changed_keys)
+                    if keys is not None:
+                        self._by_hash = keys
+                        self._seen = {}
                 waiting.set()
                 await asyncio.sleep(0.05)  # a flood of bad keys must not become a flood of queries
         finally:
             thread.shutdown(wait=False)
 
     def _changed_keys(self) -> dict[str, Key] | None:
-        if (revision := self._store.revision()) == self._revision:
+        revision = self._store.revision()
+        if revision == self._revision:
             return None
-        keys, self._revision = self._store.by_hash(), revision
+        keys = self._store.by_hash()
+        self._revision = revision
         return keys

@@ -1,14 +1,19 @@
 """The context check before forwarding. It refuses only when sure."""
 
+from msgspec.structs import replace
+
 from tallygate.accounting.prices.catalog import Catalog
 from tallygate.proxy.context.prompt_size import PromptSize, measure
 from tallygate.proxy.context.trimming import plan_trim
 from tallygate.proxy.context.vocabulary import Tokenizer, Vocabularies, WordCounter
 from tallygate.proxy.context.windows import Windows
-from tallygate.proxy.dialects.prompt import IMAGE_PARTS
-from tallygate.proxy.exchange import Exchange
+from tallygate.proxy.dialects.prompt import IMAGE_PARTS, Prompt
+from tallygate.proxy.exchange import Request
+from tallygate.proxy.heavy_work import off_loop_if_large
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import ContextSettings
+from tallygate.proxy.upstream.attempt import Fit
+from tallygate.proxy.upstream.upstreams import Upstream
 
 
 class ContextBudget:
@@ -20,68 +25,64 @@ class ContextBudget:
         self._catalog = catalog
         self._vocabularies = vocabularies
 
-    async def check(self, exchange: Exchange) -> None:
-        call, body = exchange.call, exchange.body
-        if body is None or call.request_model is None or exchange.dialect.prompt_field is None:
-            return
-        window = self._windows.find(exchange.upstream, call.request_model)
+    async def check(self, request: Request, upstream: Upstream, model: str | None) -> Fit:
+        dialect, json = request.dialect, request.body.json
+        if json is None or model is None or dialect.prompt_field is None:
+            return Fit()
+        window = self._windows.find(upstream, model)
         if window is None:
-            return
-        call.context_window = window.tokens
-        output = exchange.dialect.output_cap(body) or (
-            self._settings.reserve_output if exchange.dialect.generates else 0
-        )
+            return Fit()
+        output = dialect.output_cap(json) or (self._settings.reserve_output if dialect.generates else 0)
         # A token is at least a byte, and JSON's punctuation outweighs the tokens between messages.
-        most = len(exchange.raw_body) + output
-        if most <= window.tokens and not _may_hold_pictures(body.get(exchange.dialect.prompt_field)):
-            return
-        may_act = window.is_certain and self._settings.on_overflow != "warn" and not exchange.dialect.server_trims(body)
-        await exchange.compute(lambda: self._count_and_act(exchange, window.tokens, output, may_act))
+        size = len(request.body.raw)
+        if size + output <= window.tokens and not _may_hold_pictures(json.get(dialect.prompt_field)):
+            return Fit(window.tokens)
+        may_act = window.is_certain and self._settings.on_overflow != "warn" and not dialect.server_trims(json)
+        return await off_loop_if_large(size, lambda: self._count(request, model, window.tokens, output, may_act))
 
-    def tokenizer(self, exchange: Exchange) -> Tokenizer:
-        return self._vocabularies.tokenizer(self._model(exchange))
+    def tokenizer(self, model: str | None) -> Tokenizer:
+        return self._vocabularies.tokenizer(self._catalog.real_name(model or ""))
 
-    def measure(self, exchange: Exchange) -> PromptSize:
-        return measure(exchange.prompt, self._model(exchange), self.tokenizer(exchange))
+    def measure(self, prompt: Prompt, model: str | None) -> PromptSize:
+        return measure(prompt, self._catalog.real_name(model or ""), self.tokenizer(model))
 
-    def _model(self, exchange: Exchange) -> str:
-        return self._catalog.real_name(exchange.call.request_model or exchange.call.model or "")
-
-    def _count_and_act(self, exchange: Exchange, window: int, output: int, may_act: bool) -> None:
-        call, size = exchange.call, self.measure(exchange)
-        call.counted_prompt_tokens = size.total
-        if not self.tokenizer(exchange).has_vocabulary:
-            call.flag("no_vocabulary")
+    def _count(self, request: Request, model: str, window: int, output: int, may_act: bool) -> Fit:
+        size = self.measure(request.prompt, model)
+        fit = Fit(window, size.total, flags=() if self.tokenizer(model).has_vocabulary else ("no_vocabulary",))
         if size.in_one_window + output <= window:
-            return
-        if may_act and self._settings.on_overflow == "trim" and self._trim(exchange, size, window - output):
-            call.flag("context_trimmed")
-            exchange.added_headers["x-tallygate-context"] = "trimmed"
-        elif may_act and self._at_least(exchange, size) + output > window:
-            raise _overflow(exchange, size, window, output)
-        else:
-            call.flag("context_over")
-            exchange.added_headers["x-tallygate-context"] = "over"
+            return fit
+        if may_act and self._settings.on_overflow == "trim":
+            trimmed = self._trimmed(request, fit, size, window - output)
+            if trimmed:
+                return trimmed
+        if may_act and self._at_least(request.prompt, model, size) + output > window:
+            return replace(fit, refusal=_overflow(request, model, size, window, output))
+        return replace(fit, flags=(*fit.flags, "context_over"), header="over")
 
-    def _at_least(self, exchange: Exchange, size: PromptSize) -> int:
+    def _at_least(self, prompt: Prompt, model: str, size: PromptSize) -> int:
+        """The fewest tokens that the provider can count."""
         if size.is_exact:
             return size.in_one_window
-        if not self.tokenizer(exchange).has_vocabulary:
-            size = measure(exchange.prompt, self._model(exchange), WordCounter(None))
+        if not self.tokenizer(model).has_vocabulary:
+            size = measure(prompt, self._catalog.real_name(model), WordCounter(None))
         return int((size.in_one_window - size.doubtful) * (1 - self._settings.margin))
 
-    def _trim(self, exchange: Exchange, size: PromptSize, room: int) -> bool:
-        field = exchange.dialect.prompt_field
+    def _trimmed(self, request: Request, fit: Fit, size: PromptSize, room: int) -> Fit | None:
+        field, json = request.dialect.prompt_field, request.body.json
         # The other way round here: what is kept must fit even if the count is too low.
         safe_room = room if size.is_exact else int(room * (1 - self._settings.margin))
-        plan = plan_trim(exchange.prompt, size, safe_room) or plan_trim(exchange.prompt, size, room)
-        if plan is None or field is None or exchange.body is None:
-            return False
-        kept = [item for position, item in enumerate(exchange.body[field]) if position not in plan.positions]
-        exchange.change_prompt(field, kept)
-        exchange.call.trimmed = {"messages": len(plan.positions), "tokens": plan.tokens}
-        exchange.call.counted_prompt_tokens = size.total - plan.tokens
-        return True
+        plan = plan_trim(request.prompt, size, safe_room) or plan_trim(request.prompt, size, room)
+        if plan is None or field is None or json is None:
+            return None
+        kept = [item for position, item in enumerate(json[field]) if position not in plan.positions]
+        return Fit(
+            fit.window,
+            size.total - plan.tokens,
+            flags=(*fit.flags, "context_trimmed"),
+            header="trimmed",
+            trimmed={"messages": len(plan.positions), "tokens": plan.tokens},
+            edits={field: kept},
+        )
 
 
 def _may_hold_pictures(items: object) -> bool:
@@ -94,13 +95,14 @@ def _may_hold_pictures(items: object) -> bool:
     return False
 
 
-def _overflow(exchange: Exchange, size: PromptSize, window: int, output: int) -> Refusal:
-    tokens, about = size.in_one_window, "" if size.is_exact else "about "
+def _overflow(request: Request, model: str, size: PromptSize, window: int, output: int) -> Refusal:
+    tokens = size.in_one_window
+    about = "" if size.is_exact else "about "
     where = f"input {size.inputs.index(tokens)}" if len(size.inputs) > 1 else "the prompt"
     parts = f"{about}{tokens} in {where}" + (f" and {output} kept for the answer" if output else "")
     message = (
-        f"The maximum context length of {exchange.call.request_model} is {window} tokens, and this request needs "
+        f"The maximum context length of {model} is {window} tokens, and this request needs "
         f"{about}{tokens + output}: {parts}. Tallygate did not forward it; shorten the prompt"
         + (" or lower the output cap." if output else ".")
     )
-    return Refusal(400, "context_length_exceeded", message, param=exchange.dialect.prompt_field)
+    return Refusal(400, "context_length_exceeded", message, param=request.dialect.prompt_field)

@@ -11,7 +11,7 @@ from tallygate.accounting.prices.catalog import Catalog
 from tallygate.accounting.prices.price_table import PriceTable
 from tallygate.accounting.prices.pricing import LOCAL_PROVIDER
 from tallygate.proxy import wire_json
-from tallygate.proxy.exchange import Exchange
+from tallygate.proxy.upstream.attempt import Finished
 from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.proxy.wire_json import as_count, as_object, as_objects, as_text
 
@@ -57,10 +57,11 @@ class Windows:
             has_read.set()
             await asyncio.sleep(_DECLARING_PROVIDERS.get(upstream.provider, 3600) if answered else _RETRY_SECONDS)
 
-    def observe(self, exchange: Exchange) -> None:
+    def observe(self, finished: Finished) -> None:
         """A list that a caller fetches counts too: the upstream may show it only to the caller's key."""
-        if exchange.model_list and exchange.upstream.settings.read_model_list:
-            self._learn(exchange.upstream, exchange.model_list)
+        upstream = finished.attempt.upstream
+        if finished.ending.model_list and upstream and upstream.settings.read_model_list:
+            self._learn(upstream, finished.ending.model_list)
 
     def _learn(self, upstream: Upstream, body: bytes) -> None:
         windows = declared_windows(wire_json.parse_reply(body) or {})
@@ -80,10 +81,12 @@ class Windows:
 
 
 def declared_windows(model_list: wire_json.Json) -> dict[str, int]:
-    entries, windows = as_objects(model_list.get("data")), {}
+    entries = as_objects(model_list.get("data"))
+    windows = {}
     for entry in entries:
         llama_cpp = as_count(as_object(entry.get("meta")).get("n_ctx"))
-        if tokens := llama_cpp or next(filter(None, (as_count(entry.get(name)) for name in _WINDOW_FIELDS)), None):
+        declared = [llama_cpp, *(as_count(entry.get(name)) for name in _WINDOW_FIELDS)]
+        if tokens := next(filter(None, declared), None):
             # llama.cpp with one model answers to any name.
             windows[_ANY_MODEL if llama_cpp and len(entries) == 1 else as_text(entry.get("id"))] = tokens
     return windows

@@ -1,4 +1,10 @@
-"""One module for each API. A dialect reads requests, replies and stream events, and words errors. It does no I/O."""
+"""One module for each API. A dialect owns all of its API: paths, key header, requests, replies, framing and errors.
+
+To add one, subclass `base.Dialect` in a new file and list it in `DIALECTS`. Whatever the API, a request is read into
+a `prompt.Prompt` and a reply into a `reply.Reply`. Nothing here does I/O.
+"""
+
+from collections.abc import Mapping
 
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.chat import Chat
@@ -6,16 +12,29 @@ from tallygate.proxy.dialects.completions import Completions
 from tallygate.proxy.dialects.embeddings import Embeddings
 from tallygate.proxy.dialects.messages import Messages
 from tallygate.proxy.dialects.other import Other
-from tallygate.proxy.dialects.responses import Responses
+from tallygate.proxy.dialects.responses import Responses, StoredResponse
 
-RESPONSES, MESSAGES, OTHER = Responses(), Messages(), Other()
-# Chat comes before completions, whose path is the end of its own.
-DIALECTS: tuple[Dialect, ...] = (Chat(), Completions(), Embeddings(), RESPONSES, MESSAGES)
+# The first that matches a path takes it. So chat comes before completions, whose path is the end of its own.
+DIALECTS: list[Dialect] = [Chat(), Completions(), Embeddings(), Responses(), Messages(), StoredResponse(), Other()]
+# Every header in which a caller may send a key. `api-key` is Azure's.
+KEY_HEADERS: list[str] = list(dict.fromkeys([*(dialect.key_header for dialect in DIALECTS), "api-key"]))
 
 
-def dialect_for(method: str, path: str) -> Dialect:
-    # The Assistants API has a /threads/ID/messages that is not Anthropic's.
-    if method != "POST" or "/threads/" in path:
-        return OTHER
-    path = path.rstrip("/")
-    return next((dialect for dialect in DIALECTS if path.endswith(dialect.path_end)), OTHER)
+def register(dialect: Dialect) -> None:
+    """Adds an API that is defined outside this package. Call it before the first request."""
+    DIALECTS.insert(0, dialect)
+    if dialect.key_header not in KEY_HEADERS:
+        KEY_HEADERS.append(dialect.key_header)
+
+
+def dialect_named(name: str) -> Dialect:
+    return next(dialect for dialect in DIALECTS if dialect.name == name)
+
+
+def dialect_shown_by(headers: Mapping[str, str]) -> Dialect | None:
+    """The API that a request's headers give away. Paths such as `/v1/models` are shared by several."""
+    for dialect in DIALECTS:
+        for name in dialect.required_headers:
+            if name in headers:
+                return dialect
+    return None

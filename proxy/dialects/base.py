@@ -1,6 +1,11 @@
 """What every dialect offers. The defaults are OpenAI's habits."""
 
+from collections.abc import Mapping
+
 from tallygate.accounting.call import Usage
+from tallygate.proxy.dialects.framing.base import Framing
+from tallygate.proxy.dialects.framing.sse import ServerSentEvents
+from tallygate.proxy.dialects.paths import PathFacts, openai_style
 from tallygate.proxy.dialects.prompt import Prompt
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage import openai_usage
@@ -11,20 +16,56 @@ _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "insu
 
 
 class Dialect:
+    """All that the proxy knows about one API. No code outside `dialects` names one, and none here does I/O."""
+
     name: str
+    """The `api` of its calls in the books."""
     path_end: str
     operation: str
     """Its `gen_ai.operation.name`."""
     prompt_field: str | None = None
     output_cap_fields: tuple[str, ...] = ()
     generates = True
-    takes_usage_option = False
+    stores_replies = False
+    """The provider keeps each reply, and later calls may ask for it by its id."""
+    framing: Framing = ServerSentEvents()
+    key_header = "authorization"
+    required_headers: Mapping[str, str] = {}
+    """Every client of this API sends these, so they give it away whatever the path."""
+
+    # Paths
+
+    def match(self, method: str, path: str) -> PathFacts | None:
+        """What the path says, or None if it is not this API's. The proxy's own prefixes are already gone."""
+        facts = openai_style(path)
+        if facts is None or method != "POST":
+            return None
+        # The Assistants API has a /threads/ID/messages that is not Anthropic's.
+        is_ours = facts.rest.rstrip("/").endswith(self.path_end) and "/threads/" not in facts.rest
+        return facts if is_ours else None
+
+    def may_be_billed(self, method: str, path: str, model: str | None) -> bool:
+        return True
+
+    # Requests
+
+    def asks_for_stream(self, body: Json) -> bool:
+        return body.get("stream") is True
 
     def output_cap(self, body: Json) -> int | None:
         for name in self.output_cap_fields:
             if cap := as_count(body.get(name)):
                 return cap
         return None
+
+    def answers_asked_for(self, body: Json) -> int:
+        return 1
+
+    def most_output(self, body: Json, assumed: int) -> int:
+        """The most tokens that the reply may be billed for. `assumed` stands in for a cap that is not given."""
+        # Where a request has two caps, servers differ in which they honour.
+        cap = max((as_count(body.get(name)) or 0 for name in self.output_cap_fields), default=0)
+        return (cap or assumed) * max(1, as_count(body.get("n")) or 0, as_count(body.get("best_of")) or 0)
 
     def system_opening(self, body: Json) -> str:
         return ""
@@ -36,24 +77,48 @@ class Dialect:
     def read_prompt(self, body: Json) -> Prompt:
         return Prompt(has_unseen_parts=True)
 
+    def units_in_request(self, path: str, body: Json) -> dict[str, int] | None:
+        """What is billed by the request alone, where the reply has no usage."""
+        return None
+
+    def usage_option(self, body: Json) -> Json | None:
+        """The fields to set on a request for a stream, where it would otherwise end without its usage."""
+        return None
+
+    def refuses_usage_option(self, error: bytes, body: Json) -> bool:
+        """Whether this reply is about the fields that `usage_option` added to `body`, and nothing else."""
+        return False
+
+    # Replies
+
     def read_reply(self, body: Json, reply: Reply) -> None:
         reply.identify(body)
         reply.set_usage(body.get("usage"))
         if error := body.get("error"):
             reply.fail(error)
 
+    def read_error(self, body: Json | None, reply: Reply) -> None:
+        """For a reply with an error status, and for an event that its framing marks as an error."""
+        reply.fail((body or {}).get("error") or body)
+
     def read_event(self, event: Json, reply: Reply) -> bool:
         """Returns whether the event carries usage and nothing else."""
         self.read_reply(event, reply)
         return False
 
-    def read_plain_delta(self, event: bytes, reply: Reply) -> bool:
-        """A short cut for the commonest event. Returns False, having done nothing, if `event` is any other."""
+    def read_plain_delta(self, chunk: bytes, reply: Reply) -> bool:
+        """A short cut for a chunk that is one whole frame of the commonest kind. For any other it returns False."""
         return False
+
+    def may_end_here(self, reply: Reply) -> bool:
+        """Whether a stream that stops now, with no closing event, has said all that it should."""
+        return not self.generates or reply.is_finished
 
     def read_usage(self, native: Json) -> Usage | None:
         return openai_usage(native)
 
     def word_error(self, refusal: Refusal) -> Json:
-        kind = _ERROR_TYPES.get(refusal.status, "api_error" if refusal.status >= 500 else "invalid_request_error")
+        """One of the proxy's own errors, in the shape that this API's clients expect."""
+        usual_type = "api_error" if refusal.status >= 500 else "invalid_request_error"
+        kind = _ERROR_TYPES.get(refusal.status, usual_type)
         return {"error": {"message": refusal.message, "type": kind, "param": refusal.param, "code": refusal.code}}

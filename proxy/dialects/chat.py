@@ -5,12 +5,16 @@ from typing import Any, Literal
 import msgspec
 
 from tallygate.accounting.storable import label
+from tallygate.proxy.dialects import stream_options
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.prompt import Prompt, system_opening, tool_call
 from tallygate.proxy.dialects.reply import Reply
-from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text
+from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text, numbered_objects
 
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
+# Providers allow far fewer. It bounds what a broken stream can make us remember.
+_MOST_CHOICES = 4096
+_TEXT_ONLY = {"role", "content"}
 
 
 class _PlainDelta(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -46,7 +50,15 @@ class Chat(Dialect):
     operation = "chat"
     prompt_field = "messages"
     output_cap_fields: tuple[str, ...] = ("max_completion_tokens", "max_tokens")
-    takes_usage_option = True
+
+    def answers_asked_for(self, body: Json) -> int:
+        return as_count(body.get("n")) or 1
+
+    def usage_option(self, body: Json) -> Json | None:
+        return stream_options.usage_option(body)
+
+    def refuses_usage_option(self, error: bytes, body: Json) -> bool:
+        return stream_options.is_refused(error, body)
 
     def system_opening(self, body: Json) -> str:
         return system_opening(body.get("messages"))
@@ -56,17 +68,17 @@ class Chat(Dialect):
 
     def read_prompt(self, body: Json) -> Prompt:
         prompt = Prompt()
-        messages = body.get("messages")
-        for position, message in enumerate(map(as_object, messages if type(messages) is list else ())):
-            calls = [
-                (as_object(call.get("function")), call.get("id")) for call in as_objects(message.get("tool_calls"))
-            ]
+        for position, message in numbered_objects(body.get("messages")):
+            calls = []
+            for call in as_objects(message.get("tool_calls")):
+                function = as_object(call.get("function"))
+                calls.append(tool_call(function.get("name"), function.get("arguments"), call.get("id")))
             prompt.add(
                 "tool" if message.get("role") == "function" else as_text(message.get("role")),
                 message.get("content"),
                 position,
                 name=as_text(message.get("name")),
-                tool_calls=tuple(tool_call(spec.get("name"), spec.get("arguments"), id_) for spec, id_ in calls),
+                tool_calls=tuple(calls),
                 tool_call_id=as_text(message.get("tool_call_id")),
             )
         prompt.add_tools(body.get("tools"))
@@ -78,34 +90,34 @@ class Chat(Dialect):
         reply.usage_is_final = True
 
     def read_event(self, event: Json, reply: Reply) -> bool:
-        # Most chunks repeat the first one's names. The tier that counts is the last one named.
         usage = event.get("usage")
-        if usage or reply.model is None or event.get("service_tier", reply.service_tier) != reply.service_tier:
+        # Most chunks repeat the first one's names. The tier that counts is the last one named.
+        has_new_tier = event.get("service_tier", reply.service_tier) != reply.service_tier
+        if usage or reply.model is None or has_new_tier:
             reply.identify(event)
         choices = event.get("choices")
-        for choice in choices if type(choices) is list else ():
-            if type(choice) is dict:
-                self._read_output(choice, reply)
-                if reason := choice.get("finish_reason"):
-                    reply.finish_reason = label(reason) or "stop"
-                    if reason == "error":
-                        reply.fail(choice.get("error"))
-                usage = usage or choice.get("usage")  # Moonshot
+        for choice in as_objects(choices):
+            self._read_output(choice, reply)
+            _read_finish(choice, reply)
+            usage = usage or choice.get("usage")  # Moonshot
         if "x_groq" in event:
             usage = usage or as_object(event["x_groq"]).get("usage")
-        if error := event.get("error"):
+        error = event.get("error")
+        if error:
             reply.fail(error)
         if not usage:
             return False
         if reply.native_usage is None or any(as_object(usage).get(name) for name in _COUNTS):
             reply.set_usage(usage)
         # Some servers send a running count with every chunk.
-        reply.usage_is_final = not choices or reply.finish_reason is not None or bool(error)
+        reply.usage_is_final = not choices or reply.is_finished or bool(error)
         return not choices and not error
 
-    def read_plain_delta(self, event: bytes, reply: Reply) -> bool:
+    def read_plain_delta(self, chunk: bytes, reply: Reply) -> bool:
+        if not chunk.endswith(b"}\n\n"):
+            return False
         try:
-            delta = _decode_plain(event.removeprefix(b"data:")).choices[0].delta
+            delta = _decode_plain(chunk.removeprefix(b"data:")).choices[0].delta
         except (ValueError, RecursionError):
             return False
         reply.add(delta.content, reply.answer)
@@ -114,7 +126,8 @@ class Chat(Dialect):
         return True
 
     def _read_output(self, choice: Json, reply: Reply) -> None:
-        message = choice.get("delta") or ("delta" not in choice and choice.get("message"))
+        is_whole = "delta" not in choice
+        message = choice.get("message") if is_whole else choice["delta"]
         if type(message) is not dict:
             return
         # Only the first of several choices is the answer.
@@ -122,7 +135,7 @@ class Chat(Dialect):
         content = message.get("content")
         if type(content) is str:
             reply.add(content, answer)
-            if len(message) == 1 + ("role" in message):
+            if message.keys() <= _TEXT_ONLY:
                 return
         for part in as_objects(content):  # Mistral
             reply.add(part.get("text"), answer)
@@ -133,15 +146,26 @@ class Chat(Dialect):
         if message.get("reasoning_details") or message.get("audio"):
             reply.has_output = True
         if calls := message.get("tool_calls"):
-            _read_tool_calls(calls, as_count(choice.get("index")), reply, whole="delta" not in choice)
+            _read_tool_calls(calls, as_count(choice.get("index")), reply, is_whole)
         if function := as_object(message.get("function_call")):
             reply.add_tool_call("function_call", function.get("name"), None, function.get("arguments"))
 
 
-def _read_tool_calls(calls: Any, choice: int | None, reply: Reply, whole: bool) -> None:
+def _read_finish(choice: Json, reply: Reply) -> None:
+    index = min(as_count(choice.get("index")) or 0, _MOST_CHOICES)
+    if index >= reply.answers_expected:
+        reply.answers_expected = index + 1
+    if reason := choice.get("finish_reason"):
+        reply.finish_reason = label(reason) or "stop"
+        reply.finished_answers |= {index}
+        if reason == "error":
+            reply.fail(choice.get("error"))
+
+
+def _read_tool_calls(calls: Any, choice: int | None, reply: Reply, is_whole: bool) -> None:
     for place, call in enumerate(as_objects(calls)):
         spec = as_object(call.get("function") or call.get("custom"))
-        slot: Any = (choice, place if whole else as_count(call.get("index")))
+        slot: Any = (choice, place if is_whole else as_count(call.get("index")))
         call_id = label(call.get("id"))
         # Gemini and Ollama give parallel calls one index, and tell them apart by id.
         if call_id and spec.get("name") and slot in reply.tools and reply.tools[slot][1] not in ("", call_id):

@@ -13,6 +13,9 @@ class Embeddings(Dialect):
     prompt_field = "input"
     generates = False
 
+    def most_output(self, body: Json, assumed: int) -> int:
+        return 0
+
     def server_trims(self, body: Json) -> bool:
         return bool(body.get("truncation") or body.get("truncate_prompt_tokens"))  # Voyage, vLLM
 

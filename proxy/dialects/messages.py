@@ -1,5 +1,6 @@
 """Anthropic Messages."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from tallygate.accounting.call import Usage
@@ -9,7 +10,7 @@ from tallygate.proxy.dialects.prompt import Prompt, opening_text, tool_call
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage import anthropic_usage
 from tallygate.proxy.refusal import Refusal
-from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text
+from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text, numbered_objects
 
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _ERROR_TYPES = {
@@ -29,6 +30,8 @@ class Messages(Dialect):
     operation = "chat"
     prompt_field = "messages"
     output_cap_fields = ("max_tokens",)
+    key_header = "x-api-key"
+    required_headers: Mapping[str, str] = {"anthropic-version": "2023-06-01"}
 
     def system_opening(self, body: Json) -> str:
         return opening_text(body.get("system"))
@@ -38,8 +41,7 @@ class Messages(Dialect):
 
     def read_prompt(self, body: Json) -> Prompt:
         prompt = Prompt(has_unseen_parts=bool(body.get("mcp_servers")))
-        messages = body.get("messages")
-        for position, message in enumerate(map(as_object, messages if type(messages) is list else ())):
+        for position, message in numbered_objects(body.get("messages")):
             _read_message(as_text(message.get("role")), message.get("content"), position, prompt)
         prompt.begin_with(body.get("system"))
         prompt.add_tools(body.get("tools"))
@@ -67,11 +69,7 @@ class Messages(Dialect):
             self.read_reply(as_object(event.get("message")), reply)
             reply.usage_is_final = False
         elif kind == "message_delta":
-            # These counts are running totals, and null means unchanged.
-            if counts := {name: count for name, count in as_object(event.get("usage")).items() if count is not None}:
-                if not any(counts.get(name) for name in _INPUT_COUNTS):  # imitators send zeros here
-                    counts = {name: count for name, count in counts.items() if name not in _INPUT_COUNTS}
-                reply.set_usage((reply.native_usage or {}) | counts)
+            _update_usage(as_object(event.get("usage")), reply)
             _read_tier(reply)
             _read_stop(as_object(event.get("delta")), reply)
         elif kind == "message_stop":
@@ -110,6 +108,16 @@ def _read_block(place: int | None, block: Json, reply: Reply) -> None:
         reply.has_output = True
     reply.add(block.get("text"), reply.answer)
     reply.add(block.get("thinking"), reply.other_output)
+
+
+def _update_usage(update: Json, reply: Reply) -> None:
+    """A stream's later counts are running totals, and null means unchanged."""
+    counts = {name: count for name, count in update.items() if count is not None}
+    if not counts:
+        return
+    if not any(counts.get(name) for name in _INPUT_COUNTS):  # imitators send zeros here
+        counts = {name: count for name, count in counts.items() if name not in _INPUT_COUNTS}
+    reply.set_usage((reply.native_usage or {}) | counts)
 
 
 def _read_stop(holder: Json, reply: Reply) -> None:

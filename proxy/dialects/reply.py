@@ -12,6 +12,8 @@ _KEPT_TOOL_CALLS = 4096
 
 
 class Reply:
+    """The dialects fill it in, from a whole reply or event by event."""
+
     # Defaults live on the class, so that a new reply costs next to nothing.
     model: str | None = None
     response_id: str | None = None
@@ -28,11 +30,26 @@ class Reply:
     unfinished = False
     """A background response that the provider is still working on."""
     characters = 0
+    answers_expected = 1
+    """More than one where the request has `n`, or the stream shows more choices."""
+    finished_answers: frozenset[int] = frozenset()
+    unread_because: str | None = None
+    """The flag for a reply that is passed on without being read."""
 
     def __init__(self) -> None:
         self.answer: list[str] = []
         self.other_output: list[str] = []
         self.tools: dict[Any, tuple[str, str, list[str]]] = {}
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether every answer has its finish reason."""
+        return self.finish_reason is not None and max(1, len(self.finished_answers)) >= self.answers_expected
+
+    @property
+    def is_pending(self) -> bool:
+        """The work goes on at the provider, and its result can be asked for later."""
+        return self.unfinished and self.response_id is not None
 
     @property
     def is_refusal(self) -> bool:
@@ -66,9 +83,16 @@ class Reply:
             self.tools[slot] = (label(name) or "", *self.tools[slot][1:])
         self.add(compact(arguments), self.tools[slot][2])
 
+    def forget_output(self) -> None:
+        self.answer = []
+        self.other_output = []
+        self.tools = {}
+        self.characters = 0
+
     def set_usage(self, usage: Any) -> None:
         if type(usage) is dict and usage:
-            self.native_usage, self.usage_is_final = usage, True
+            self.native_usage = usage
+            self.usage_is_final = True
 
     def fail(self, error: Any) -> None:
         """`error` is whatever the provider sent: an object, a string, or nothing."""

@@ -1,17 +1,23 @@
 """OpenAI Responses."""
 
+import re
 from collections import Counter
+from urllib.parse import unquote
 
+from tallygate.accounting.call import Usage
 from tallygate.accounting.storable import label
 from tallygate.proxy.dialects.base import Dialect
+from tallygate.proxy.dialects.other import Other
+from tallygate.proxy.dialects.paths import PathFacts, openai_style
 from tallygate.proxy.dialects.prompt import Prompt, system_opening, tool_call
 from tallygate.proxy.dialects.reply import Reply
-from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text
+from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text, numbered_objects
 
 _CLOSING_EVENTS = frozenset({"response.completed", "response.incomplete", "response.failed", "response.cancelled"})
 _TOOL_CALLS = frozenset({"function_call", "custom_tool_call"})
 _CLIENT_TOOLS = frozenset({"computer_call", "shell_call", "local_shell_call", "apply_patch_call"})
 _TOOL_RESULTS = frozenset({"function_call_output", "custom_tool_call_output"})
+_STORED = re.compile(r"/responses/(?!compact$|input_tokens$)(?P<id>[^/]+)(?P<action>/cancel|/input_items)?/?$")
 
 
 class Responses(Dialect):
@@ -20,6 +26,7 @@ class Responses(Dialect):
     operation = "chat"
     prompt_field = "input"
     output_cap_fields = ("max_output_tokens",)
+    stores_replies = True
 
     def system_opening(self, body: Json) -> str:
         return as_text(body.get("instructions")) or system_opening(body.get("input"))
@@ -33,7 +40,7 @@ class Responses(Dialect):
         items = body.get("input")
         if type(items) is str:
             prompt.add("user", items)
-        for position, item in enumerate(map(as_object, items if type(items) is list else ())):
+        for position, item in numbered_objects(items):
             _read_item(item, position, prompt)
         prompt.begin_with(body.get("instructions"))
         prompt.add_tools(body.get("tools"))
@@ -44,7 +51,8 @@ class Responses(Dialect):
         status = label(body.get("status"))
         reply.unfinished = status in ("queued", "in_progress")
         if reply.unfinished:
-            reply.native_usage, reply.usage_is_final = None, False
+            reply.native_usage = None
+            reply.usage_is_final = False
             return
         reply.finish_reason = label(as_object(body.get("incomplete_details")).get("reason")) or status
         if status == "failed":
@@ -66,7 +74,8 @@ class Responses(Dialect):
                 reply.add_tool_call(as_count(event.get("output_index")), item.get("name"), item.get("call_id"), None)
         elif kind in _CLOSING_EVENTS:
             self.read_reply(as_object(event.get("response")), reply)
-            reply.closed, reply.unfinished = True, False
+            reply.closed = True
+            reply.unfinished = False
             if kind == "response.failed":
                 reply.fail(None)
         elif kind == "error" or event.get("error"):
@@ -75,6 +84,32 @@ class Responses(Dialect):
             reply.identify(response)
             reply.unfinished = response.get("background") is True
         return False
+
+
+class StoredResponse(Other):
+    """Reading, cancelling or deleting a response that the provider keeps. It is free, but may show a late result."""
+
+    _responses = Responses()
+
+    def match(self, method: str, path: str) -> PathFacts | None:
+        facts = openai_style(path)
+        found = _STORED.search(facts.rest) if facts else None
+        if facts is None or found is None:
+            return None
+        reads_result = (method, found["action"]) in (("GET", None), ("POST", "/cancel"))
+        return facts._replace(stored_id=label(unquote(found["id"])), reads_result=reads_result)
+
+    def read_reply(self, body: Json, reply: Reply) -> None:
+        self._responses.read_reply(body, reply)
+
+    def read_event(self, event: Json, reply: Reply) -> bool:
+        return self._responses.read_event(event, reply)
+
+    def may_end_here(self, reply: Reply) -> bool:
+        return reply.is_finished
+
+    def read_usage(self, native: Json) -> Usage | None:
+        return self._responses.read_usage(native)
 
 
 def _read_item(item: Json, position: int, prompt: Prompt) -> None:
@@ -94,7 +129,7 @@ def _read_item(item: Json, position: int, prompt: Prompt) -> None:
 
 def _read_output(items: list[Json], reply: Reply) -> None:
     """The final response holds all the output, so it replaces what the deltas built."""
-    reply.answer, reply.other_output, reply.tools, reply.characters = [], [], {}, 0
+    reply.forget_output()
     hosted: Counter[str] = Counter()
     for place, item in enumerate(items):
         kind = as_text(item.get("type"))

@@ -1,92 +1,27 @@
-"""The HTTP front of the pipeline."""
+"""The HTTP server: it hands each call to the pipeline, and any other path to the proxy's own routes."""
 
 import asyncio
 import logging
 import socket
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
-from multidict import CIMultiDict
 
-from tallygate.proxy.dialects import OTHER
-from tallygate.proxy.exchange import ClientGone, Exchange, Incoming
+from tallygate.proxy.dialects.base import Dialect
+from tallygate.proxy.exchange import Client, Incoming
+from tallygate.proxy.front_door.http_client import HttpClient
 from tallygate.proxy.front_door.routes import find_route
-from tallygate.proxy.pipeline import Pipeline
 from tallygate.proxy.refusal import Refusal
-from tallygate.proxy.upstream.client import HEADER_LINE_BYTES
+from tallygate.proxy.wire_head import HEADER_LINE_BYTES, ExactWriter
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 # Longer than the clients' pools keep a connection, so that they close it first.
 _KEEP_ALIVE_SECONDS = 620
+_SECONDS_TO_BOOK_CUT_CALLS = 3
+_CLIENT_CLOSED_REQUEST = 499
 log = logging.getLogger(__name__)
-
-
-class _HttpClient:
-    __slots__ = ("_limit", "_request", "_writer", "response")
-
-    def __init__(self, request: web.BaseRequest, limit: int) -> None:
-        self._request = request
-        self._writer = request.writer
-        self._limit = limit
-        self.response: web.StreamResponse
-
-    async def read(self) -> bytes:
-        request = self._request
-        if (request.content_length or 0) > self._limit:
-            raise self._too_large()
-        pieces, size, content = [], 0, request.content
-        try:
-            if "expect" in request.headers:
-                await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-                request.writer.output_size = 0
-            while not content.at_eof():
-                pieces.append(piece := await content.readany())
-                size += len(piece)
-                if size > self._limit:
-                    raise self._too_large()
-        except ConnectionError:
-            raise ClientGone from None
-        except (web.RequestPayloadError, HttpProcessingError):
-            message = "The request's body is not in the Content-Encoding or Transfer-Encoding that it names."
-            raise Refusal(400, "invalid_body", message, headers={"Connection": "close"}) from None
-        return b"".join(pieces)
-
-    async def send(self, status: int, headers: CIMultiDict[str], body: bytes) -> None:
-        self.response = web.Response(status=status, headers=headers, body=body)
-        try:
-            await self.response.prepare(self._request)
-            await self.response.write_eof()
-        except ConnectionError:
-            raise ClientGone from None
-
-    async def start(self, status: int, headers: CIMultiDict[str]) -> None:
-        self.response = web.StreamResponse(status=status, headers=headers)
-        try:
-            await self.response.prepare(self._request)
-        except ConnectionError:
-            raise ClientGone from None
-
-    async def write(self, data: bytes) -> None:
-        try:
-            await self._writer.write(data)
-        except ConnectionError:
-            raise ClientGone from None
-
-    async def end(self) -> None:
-        try:
-            await self.response.write_eof()
-        except ConnectionError:
-            raise ClientGone from None
-
-    def break_off(self) -> None:
-        # Closing sends what is buffered, and leaves the chunked body without its end.
-        if transport := self._request.transport:
-            transport.close()
-
-    def _too_large(self) -> Refusal:
-        message = f"The request is larger than the {self._limit} bytes that Tallygate takes; see limits.body_bytes."
-        return Refusal(413, "request_too_large", message)
 
 
 class _WithoutCallersBytes(logging.Filter):
@@ -101,8 +36,14 @@ log.addFilter(_WithoutCallersBytes())
 
 
 def http_server(handler: Handler) -> web.Server:
+    loop = asyncio.get_running_loop()
+
+    def new_request(message: Any, payload: Any, protocol: Any, usual_writer: Any, task: Any) -> web.BaseRequest:
+        return web.BaseRequest(message, payload, protocol, ExactWriter(protocol, loop), task, loop)
+
     return web.Server(
         handler,
+        request_factory=new_request,
         handler_cancellation=True,
         access_log=None,
         logger=log,
@@ -113,12 +54,11 @@ def http_server(handler: Handler) -> web.Server:
 
 
 class Server:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, handle_call: Callable[[Incoming, Client], Awaitable[None]]) -> None:
         self.own_routes: dict[str, Handler] = {}
         """By the first segment of the path."""
-        self._body_limit = pipeline.limits.body_bytes
-        self._open_calls: set[asyncio.Task[object] | None] = set()
+        self._handle_call = handle_call
+        self._open_calls: dict[HttpClient, asyncio.Task[Any] | None] = {}
         self._http = http_server(self._handle)
 
     @property
@@ -135,31 +75,35 @@ class Server:
         deadline = asyncio.get_running_loop().time() + grace
         while self._open_calls and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.02)
-        self._pipeline.is_stopping = True
-        if cut := [task for task in self._open_calls if task]:
-            for task in cut:
+        cut = []
+        for client, task in self._open_calls.items():
+            if task:
+                client.is_cut_by_shutdown = True
                 task.cancel()
-            await asyncio.wait(cut, timeout=3)
+                cut.append(task)
+        if cut:
+            await asyncio.wait(cut, timeout=_SECONDS_TO_BOOK_CUT_CALLS)
         await self._http.shutdown(0.5)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        url = request.rel_url
-        route = find_route(request.method, url.raw_path)
+        path = request.rel_url.raw_path
+        route = find_route(request.method, path)
         if route is None:
-            own = self.own_routes.get(url.raw_path[1:].partition("/")[0], _not_found)
-            return await own(request)
-        client = _HttpClient(request, self._body_limit)
-        self._open_calls.add(task := asyncio.current_task())
+            first_segment = path[1:].partition("/")[0]
+            return await self.own_routes.get(first_segment, _not_found)(request)
+        client = HttpClient(request)
+        self._open_calls[client] = asyncio.current_task()
         try:
             query = request.raw_path.partition("?")[2]
-            await self._pipeline.handle(Exchange(Incoming(request.method, route, query, request.headers), client))
+            await self._handle_call(Incoming(request.method, route, query, request.headers), client)
         finally:
-            self._open_calls.discard(task)
-        return client.response if hasattr(client, "response") else web.Response(status=499)
+            del self._open_calls[client]
+        return client.response if hasattr(client, "response") else web.Response(status=_CLIENT_CLOSED_REQUEST)
 
 
 def refuse(refusal: Refusal) -> web.Response:
-    return web.json_response(OTHER.word_error(refusal), status=refusal.status, headers=refusal.headers)
+    """For a request that is no call of any API."""
+    return web.json_response(Dialect().word_error(refusal), status=refusal.status, headers=refusal.headers)
 
 
 async def _not_found(request: web.BaseRequest) -> web.StreamResponse:

@@ -1,7 +1,7 @@
 """OpenTelemetry's GenAI names, shared by spans and metrics. They are still changing, so they are strings."""
 
 from tallygate.accounting.call import Call
-from tallygate.proxy.exchange import Exchange
+from tallygate.proxy.upstream.attempt import Finished
 
 _PROVIDER_NAMES = {
     "aws": "aws.bedrock",
@@ -13,19 +13,19 @@ _PROVIDER_NAMES = {
 }
 
 
-def identity(exchange: Exchange) -> dict[str, str | int]:
+def identity(finished: Finished) -> dict[str, str | int]:
     """What was asked of whom."""
-    call = exchange.call
+    call, upstream = finished.call, finished.attempt.upstream
     attributes: dict[str, str | int] = {
-        "gen_ai.operation.name": exchange.dialect.operation,
+        "gen_ai.operation.name": finished.attempt.request.dialect.operation,
         "gen_ai.provider.name": _PROVIDER_NAMES.get(call.provider or "") or call.provider or call.upstream or "none",
         "tallygate.kind": call.kind,
     }
     if call.request_model:
         attributes["gen_ai.request.model"] = call.request_model
-    if call.upstream:
-        attributes["server.address"] = exchange.upstream.base_url.host or ""
-        attributes["server.port"] = exchange.upstream.base_url.port or 0
+    if upstream:
+        attributes["server.address"] = upstream.base_url.host or ""
+        attributes["server.port"] = upstream.base_url.port or 0
     return attributes
 
 
@@ -35,4 +35,6 @@ def error_type(call: Call) -> str | None:
         return None
     if call.outcome == "rejected":
         return call.error_code
-    return str(call.status) if call.outcome == "upstream_error" and (call.status or 0) >= 400 else call.outcome
+    if call.outcome == "upstream_error" and (call.status or 0) >= 400:
+        return str(call.status)
+    return call.outcome

@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tallygate.proxy.exchange import Exchange
 from tallygate.proxy.telemetry import conventions
+from tallygate.proxy.upstream.attempt import Finished
 
 Attributes = dict[str, str | int]
 _TOKEN_BOUNDS = tuple(4**power for power in range(14))
@@ -60,10 +60,10 @@ class CallMetrics:
     def __init__(self) -> None:
         self._series: dict[object, _Series] = {}
 
-    def observe(self, exchange: Exchange) -> None:
-        call = exchange.call
+    def observe(self, finished: Finished) -> None:
+        call = finished.call
         key = (call.api, call.kind, call.upstream, call.request_model, call.model, conventions.error_type(call))
-        series = self._series.get(key) or self._new_series(key, exchange)
+        series = self._series.get(key) or self._new_series(key, finished)
         if call.prompt_tokens is not None:
             series.input.add(call.prompt_tokens)
         if call.completion_tokens is not None:
@@ -98,11 +98,11 @@ class CallMetrics:
             Metric("tallygate.unpriced_calls", "counter", "", "Calls whose cost is unknown", unpriced),
         ]
 
-    def _new_series(self, key: tuple[object, ...], exchange: Exchange) -> _Series:
-        attributes = conventions.identity(exchange)
-        if exchange.call.model:
-            attributes["gen_ai.response.model"] = exchange.call.model
-        if error := conventions.error_type(exchange.call):
+    def _new_series(self, key: tuple[object, ...], finished: Finished) -> _Series:
+        attributes = conventions.identity(finished)
+        if finished.call.model:
+            attributes["gen_ai.response.model"] = finished.call.model
+        if error := conventions.error_type(finished.call):
             attributes["error.type"] = error
         if len(self._series) >= _MOST_SERIES:
             attributes |= {"gen_ai.request.model": "other", "gen_ai.response.model": "other"}

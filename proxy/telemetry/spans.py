@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from multidict import CIMultiDict
 from opentelemetry import logs, trace
 from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -13,8 +12,8 @@ from tallygate.accounting.call import Call
 from tallygate.accounting.storable import to_json
 from tallygate.accounting.trace_context import span_context_of
 from tallygate.accounting.transcript import Message
-from tallygate.proxy.exchange import Exchange
 from tallygate.proxy.telemetry import conventions
+from tallygate.proxy.upstream.attempt import Attempt, Finished, Trace
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 _PROPAGATOR = TraceContextTextMapPropagator()
@@ -33,37 +32,31 @@ class Spans:
         self._content_on_span = content_mode.upper() in CONTENT_ON_SPAN
         self._content_as_event = content_mode.upper() in CONTENT_AS_EVENT
 
-    def begin(self, exchange: Exchange) -> None:
-        call, incoming = exchange.call, exchange.incoming
+    def begin(self, attempt: Attempt) -> Trace:
+        request, incoming = attempt.request, attempt.request.incoming
         traceparent = incoming.headers.get("traceparent")
         if self._tracer is None:
-            if traceparent and (found := _TRACEPARENT.match(traceparent.strip())):
-                call.trace_id = found[1]
-            return
+            found = _TRACEPARENT.match(traceparent.strip()) if traceparent else None
+            return Trace(found[1] if found else None)
         judged = span_context_of(incoming.parent) if incoming.parent else None
-        exchange.span = self._tracer.start_span(
-            f"{exchange.dialect.operation} {call.request_model or ''}".rstrip(),
+        span = self._tracer.start_span(
+            f"{request.dialect.operation} {request.body.model or ''}".rstrip(),
             context=_PROPAGATOR.extract(incoming.headers, _NO_PARENT) if traceparent else _NO_PARENT,
             kind=trace.SpanKind.CLIENT,
             links=[trace.Link(judged)] if judged else None,
-            start_time=exchange.started_micros * 1000,
+            start_time=attempt.stopwatch.started_micros * 1000,
         )
-        context = exchange.span.get_span_context()
-        call.trace_id, call.span_id = f"{context.trace_id:032x}", f"{context.span_id:016x}"
+        context = span.get_span_context()
+        return Trace(f"{context.trace_id:032x}", f"{context.span_id:016x}", span)
 
-    def pass_upstream(self, exchange: Exchange, headers: CIMultiDict[str]) -> None:
-        if exchange.span:
-            flags = exchange.span.get_span_context().trace_flags
-            headers["traceparent"] = f"00-{exchange.call.trace_id}-{exchange.call.span_id}-{flags:02x}"
-
-    def end(self, exchange: Exchange) -> None:
-        span = exchange.span
+    def end(self, finished: Finished) -> None:
+        span = finished.attempt.trace.span if finished.attempt.trace else None
         if span is None or not span.is_recording():
             return
-        attributes = _attributes(exchange)
+        attributes = _attributes(finished)
         if "error.type" in attributes:
             span.set_status(trace.StatusCode.ERROR)
-        content = _content(exchange) if self._content_on_span or self._content_as_event else {}
+        content = _content(finished) if self._content_on_span or self._content_as_event else {}
         span.set_attributes(attributes | content if self._content_on_span else attributes)
         if self._content_as_event:
             logs.get_logger("tallygate").emit(
@@ -74,15 +67,16 @@ class Spans:
         span.end()
 
 
-def _attributes(exchange: Exchange) -> dict[str, Any]:
-    call, body = exchange.call, exchange.body or {}
+def _attributes(finished: Finished) -> dict[str, Any]:
+    call, request = finished.call, finished.attempt.request
+    body = request.body.json or {}
     finish_reason = call.finish_reason or ("error" if call.stream and call.outcome != "ok" else None)
     attributes = {
         "gen_ai.request.stream": call.stream or None,
-        "gen_ai.request.max_tokens": exchange.dialect.output_cap(body),
+        "gen_ai.request.max_tokens": request.dialect.output_cap(body),
         "gen_ai.conversation.id": call.session,
         "gen_ai.response.id": call.response_id,
-        "gen_ai.response.model": exchange.reply.model,
+        "gen_ai.response.model": finished.ending.reply.model,
         "gen_ai.response.finish_reasons": (finish_reason,) if finish_reason else None,
         "gen_ai.response.time_to_first_chunk": None if call.ttft_ms is None else call.ttft_ms / 1000,
         "gen_ai.usage.input_tokens": call.prompt_tokens,
@@ -97,7 +91,7 @@ def _attributes(exchange: Exchange) -> dict[str, Any]:
     for name in _REQUEST_NUMBERS:
         if isinstance(value := body.get(name), int | float) and abs(value) < 2**63:
             attributes[f"gen_ai.request.{name}"] = value
-    return conventions.identity(exchange) | {name: value for name, value in attributes.items() if value is not None}
+    return conventions.identity(finished) | {name: value for name, value in attributes.items() if value is not None}
 
 
 def _own_attributes(call: Call) -> Mapping[str, Any]:
@@ -110,11 +104,13 @@ def _own_attributes(call: Call) -> Mapping[str, Any]:
     }
 
 
-def _content(exchange: Exchange) -> dict[str, str]:
-    reply = exchange.reply
+def _content(finished: Finished) -> dict[str, str]:
+    reply = finished.ending.reply
     answer = _message(Message("assistant", "".join(reply.answer), tool_calls=reply.tool_calls()))
     return {
-        "gen_ai.input.messages": to_json([_message(message) for message in exchange.prompt.messages()]).decode(),
+        "gen_ai.input.messages": to_json(
+            [_message(message) for message in finished.attempt.prompt.messages()]
+        ).decode(),
         "gen_ai.output.messages": to_json([answer | {"finish_reason": reply.finish_reason or "error"}]).decode(),
     }
 

@@ -5,6 +5,7 @@ it would still be a fifth of a call's CPU. The layer below it is not all public,
 """
 
 import asyncio
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,13 +13,26 @@ import aiohttp
 from aiohttp import hdrs
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
-from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
+from aiohttp.http import HttpProcessingError, RawResponseMessage
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
+from tallygate.proxy.dialects.paths import PathFacts
 from tallygate.proxy.settings import UpstreamSettings
+from tallygate.proxy.wire_head import HEADER_LINE_BYTES, ExactWriter
 
-HEADER_LINE_BYTES = 64 << 10
+# Such as /v1, /v1beta, or Google's /v1beta/openai.
+_VERSION_AT_END = re.compile(r"/v\d+[a-z0-9]*(/openai)?$")
+
+
+class Outgoing(NamedTuple):
+    """A request as it leaves for the upstream."""
+
+    method: str
+    path: PathFacts
+    query: str
+    headers: CIMultiDict[str]
+    body: bytes
 
 
 class Response(NamedTuple):
@@ -77,7 +91,8 @@ def why_unreachable(error: Exception) -> str:
 
 class UpstreamClient:
     def __init__(self, settings: UpstreamSettings) -> None:
-        url, proxy = URL(settings.base_url), URL(settings.http_proxy) if settings.http_proxy else None
+        url = URL(settings.base_url)
+        proxy = URL(settings.http_proxy) if settings.http_proxy else None
         self._loop = asyncio.get_running_loop()
         self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=settings.timeouts.keep_alive)
         self._timeout = aiohttp.ClientTimeout(connect=settings.timeouts.connect)
@@ -85,26 +100,25 @@ class UpstreamClient:
         # A forward proxy is told the whole URL, unless TLS goes through it in a tunnel.
         self._names_origin = proxy is not None and url.scheme == "http"
         self._prefix = (str(url.origin()) if self._names_origin else "") + url.raw_path.rstrip("/")
+        self._prefix_without_version = _VERSION_AT_END.sub("", self._prefix)
         self._query = url.raw_query_string
         self._host = self._destination.headers[hdrs.HOST]
 
-    async def request(
-        self, connection: Connection, method: str, rest: str, query: str, headers: CIMultiDict[str], body: bytes
-    ) -> Response:
+    async def request(self, connection: Connection, outgoing: Outgoing) -> Response:
         """Raises aiohttp.ClientError. The caller must `hang_up` the response's connection when it is done."""
         try:
             protocol = connection.protocol
             assert protocol is not None
             protocol.set_response_params(
-                skip_payload=method == "HEAD",
+                skip_payload=outgoing.method == "HEAD",
                 read_until_eof=True,
                 max_line_size=HEADER_LINE_BYTES,
                 max_field_size=HEADER_LINE_BYTES,
             )
-            writer = StreamWriter(protocol, self._loop)
-            await writer.write_headers(self._request_line(method, rest, query), self._headers(method, headers, body))
+            writer = ExactWriter(protocol, self._loop)
+            await writer.write_headers(self._request_line(outgoing), self._headers(outgoing))
             # Not drained: an upstream may answer, and stop reading, before it has the whole body.
-            await writer.write(body, drain=False)
+            await writer.write(outgoing.body, drain=False)
             message, content = await protocol.read()
             while 100 <= message.code < 200:
                 message, content = await protocol.read()
@@ -134,16 +148,16 @@ class UpstreamClient:
                 return connection
             hang_up(connection)
 
-    def _request_line(self, method: str, rest: str, query: str) -> str:
-        if self._query:
-            query = f"{self._query}&{query}" if query else self._query
-        return f"{method} {self._prefix}{rest}{'?' if query else ''}{query} HTTP/1.1"
+    def _request_line(self, outgoing: Outgoing) -> str:
+        prefix = self._prefix_without_version if outgoing.path.has_own_version else self._prefix
+        query = "&".join(filter(None, (self._query, outgoing.query)))
+        return f"{outgoing.method} {prefix}{outgoing.path.rest}{'?' if query else ''}{query} HTTP/1.1"
 
-    def _headers(self, method: str, given: CIMultiDict[str], body: bytes) -> CIMultiDict[str]:
+    def _headers(self, outgoing: Outgoing) -> CIMultiDict[str]:
         headers = CIMultiDict(((hdrs.HOST, self._host),))
-        headers.extend(given)
-        if body or method in ("POST", "PUT", "PATCH"):
-            headers[hdrs.CONTENT_LENGTH] = str(len(body))
+        headers.extend(outgoing.headers)
+        if outgoing.body or outgoing.method in ("POST", "PUT", "PATCH"):
+            headers[hdrs.CONTENT_LENGTH] = str(len(outgoing.body))
         if self._names_origin and (credentials := self._destination.headers.get(hdrs.PROXY_AUTHORIZATION)):
             headers[hdrs.PROXY_AUTHORIZATION] = credentials
         return headers

@@ -6,7 +6,6 @@ from functools import lru_cache
 from aiohttp import hdrs
 from multidict import CIMultiDict, istr
 
-KEY_HEADERS = (hdrs.AUTHORIZATION, istr("api-key"), istr("x-api-key"))
 _HOP_BY_HOP = frozenset({
     "connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer",
     "transfer-encoding", "upgrade",

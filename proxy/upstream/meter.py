@@ -1,63 +1,57 @@
-"""Reads a copy of a reply, whole or streamed, into the exchange."""
+"""Reads a copy of a reply, whole or streamed, with the request's dialect."""
 
 from tallygate.proxy import wire_json
-from tallygate.proxy.dialects.framing import sse
-from tallygate.proxy.exchange import Exchange
+from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.faults import Guard
+from tallygate.proxy.upstream.attempt import Attempt
 
 
-def meter_whole(exchange: Exchange, status: int, data: bytes) -> None:
-    if status == 200 and exchange.incoming.route.lists_models:
-        exchange.model_list = data
-        return
-    with Guard(exchange.call, "metering"):
+def meter_whole(attempt: Attempt, reply: Reply, status: int, data: bytes) -> None:
+    dialect = attempt.request.dialect
+    with Guard(attempt.faults, "metering"):
         body = wire_json.parse_reply(data)
         if status >= 400:
-            exchange.reply.fail((body or {}).get("error") or body)
+            dialect.read_error(body, reply)
         elif body is not None:
-            exchange.reply_dialect.read_reply(body, exchange.reply)
-        elif exchange.dialect.prompt_field:
-            give_up(exchange, "reply_unreadable")
+            dialect.read_reply(body, reply)
+        elif dialect.prompt_field:
+            reply.unread_because = "reply_unreadable"
             if status < 300:
-                exchange.reply.error_code = "reply_unreadable"
-
-
-def give_up(exchange: Exchange, flag: str) -> None:
-    exchange.is_metered = False
-    exchange.call.flag(flag)
+                reply.error_code = "reply_unreadable"
 
 
 class StreamMeter:
     """Takes a stream's bytes as they come, and gives back those to pass on."""
 
-    def __init__(self, exchange: Exchange, event_bytes: int) -> None:
-        self.client_can_see_error = True
-        self._exchange = exchange
-        self._reply = exchange.reply
-        self._read_event = exchange.reply_dialect.read_event
-        self._read_plain = exchange.reply_dialect.read_plain_delta
-        self._is_mid_answer = False
+    def __init__(self, attempt: Attempt, reply: Reply, event_bytes: int, hides_usage: bool) -> None:
+        """`hides_usage` holds back the event with the usage, which we asked for and the client did not."""
+        self.first_token_after: int | None = None
+        self._dialect = attempt.request.dialect
+        self._stopwatch = attempt.stopwatch
+        self._reply = reply
         self._event_bytes = event_bytes
-        self._framer = sse.Framer()
-        self._guard = Guard(exchange.call, "metering")
+        self._hides_usage = hides_usage
+        self._read_plain_delta = self._dialect.read_plain_delta
+        self._framer = self._dialect.framing.new_framer()
+        self._guard = Guard(attempt.faults, "metering")
+        self._may_take_short_cut = False
+        self._client_sees_error = True
+        reply.answers_expected = self._dialect.answers_asked_for(attempt.request.body.json or {})
 
     def feed(self, chunk: bytes) -> bytes:
-        if self._is_mid_answer and chunk.endswith(b"}\n\n") and self._read_plain(chunk, self._reply):
+        reply = self._reply
+        if self._may_take_short_cut and self._read_plain_delta(chunk, reply):
             return chunk
-        exchange = self._exchange
-        if not exchange.is_metered:
+        if reply.unread_because:
             return chunk
-        events = self._framer.feed(chunk)
-        if len(events) == 1:
-            passed = events[0] if self._read(events[0]) else b""
-        else:
-            passed = b"".join([event for event in events if self._read(event)])
+        passed = b"".join([frame for frame in self._framer.feed(chunk) if self._read(frame)])
         if len(self._framer.pending) > self._event_bytes:
-            give_up(exchange, "reply_too_large")
+            reply.unread_because = "reply_too_large"
+        if reply.unread_because:
             passed += self._framer.flush()
-        if exchange.call.ttft_ms is None and self._reply.has_output:
-            exchange.mark_first_token()
-        self._is_mid_answer = self._reply.has_output and not self._framer.pending and exchange.is_metered
+        if self.first_token_after is None and reply.has_output:
+            self.first_token_after = self._stopwatch.micros()
+        self._may_take_short_cut = reply.has_output and not self._framer.pending and not reply.unread_because
         return passed
 
     def flush(self) -> bytes:
@@ -66,25 +60,27 @@ class StreamMeter:
 
     @property
     def ended_properly(self) -> bool:
+        """If not, the client's connection must be broken off, or its SDK would take half an answer for a whole one."""
         reply = self._reply
-        if reply.closed or not self._exchange.is_metered or not self._exchange.reply_dialect.generates:
+        if reply.closed or reply.unread_because:
             return True
-        return self.client_can_see_error if reply.error_code else reply.finish_reason is not None
+        if reply.error_code:
+            return self._client_sees_error
+        return self._dialect.may_end_here(reply)
 
-    def _read(self, event: bytes) -> bool:
-        """Returns whether the client is to get the event."""
-        if len(event) > self._event_bytes:
-            give_up(self._exchange, "reply_too_large")
+    def _read(self, frame: bytes) -> bool:
+        """Returns whether the client is to get the frame."""
+        if len(frame) > self._event_bytes:
+            self._reply.unread_because = "reply_too_large"
             return True
         with self._guard:
-            name, data = sse.fields(event)
-            if data.startswith(b"[DONE]"):
+            event = self._dialect.framing.read(frame)
+            if event.is_last:
                 self._reply.closed = True
-                return True
-            body = wire_json.parse_reply(data) if data else None
-            if name.startswith(b"error"):
-                self._reply.fail((body or {}).get("error") or body)
-                self.client_can_see_error = name == b"error"
-            if body is not None:
-                return not (self._read_event(body, self._reply) and self._exchange.added_usage_option)
+            if event.is_error:
+                self._dialect.read_error(event.body, self._reply)
+                self._client_sees_error = event.clients_raise
+            if event.body is not None:
+                is_only_usage = self._dialect.read_event(event.body, self._reply)
+                return not (is_only_usage and self._hides_usage)
         return True

@@ -1,267 +1,280 @@
-"""Sends a request to its upstream, and the reply to the client."""
+"""Carries out one attempt: sends it, passes the reply on to the client, and says how it ended."""
 
 import asyncio
 import logging
-import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Literal
 
 import aiohttp
 from aiohttp import hdrs
-from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 
-from tallygate.accounting.call import Outcome
-from tallygate.proxy import wire_json
-from tallygate.proxy.exchange import ClientGone, Exchange
+from tallygate.proxy.dialects.reply import Reply
+from tallygate.proxy.exchange import Client, ClientGone
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
-from tallygate.proxy.upstream import headers
-from tallygate.proxy.upstream.client import Response, hang_up, why_unreachable
-from tallygate.proxy.upstream.meter import StreamMeter, give_up, meter_whole
-from tallygate.proxy.upstream.watchdog import UpstreamSilent, Watchdog
+from tallygate.proxy.upstream import headers, outgoing
+from tallygate.proxy.upstream.attempt import Attempt, Ending, How
+from tallygate.proxy.upstream.client import Response, hang_up
+from tallygate.proxy.upstream.failures import UPSTREAM_FAILURES, explain
+from tallygate.proxy.upstream.meter import StreamMeter, meter_whole
+from tallygate.proxy.upstream.upstreams import Upstream
+from tallygate.proxy.upstream.watchdog import Watchdog
 
-_REFUSES_OPTION = re.compile(
-    rb"stream.?options|include.?usage|extra.(forbidden|input|param|field)|additional.propert"
-    rb"|(unknown|unrecogni[sz]ed|unexpected).(request.)?(param|field|arg|key|propert)",
-    re.IGNORECASE,
-)
 _USAGE_WAIT_SECONDS = 1
-_NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+_MOST_MODELS_REMEMBERED = 1000
 log = logging.getLogger(__name__)
 
 
 class Relay:
-    """`book` is awaited before the client gets the last bytes of a reply."""
+    """`run` holds back the reply's last bytes, and `finish` sends them. In between, the call is booked.
 
-    def __init__(self, exchange: Exchange, limits: Limits, book: Callable[[Exchange], Awaitable[None]]) -> None:
-        self._exchange = exchange
+    So a client that has its whole answer is on the books. Call `close` whatever happens.
+    """
+
+    has_started = False
+    """The client has had the start of a reply."""
+    _response: Response | None = None
+    _meter: StreamMeter | None = None
+    _may_be_accepted = False
+    _got_usage_after_hang_up = False
+    _model_list = b""
+    _held = b""
+    _then: Literal["send_whole", "send_unread", "end", "relay_rest", "break_off"] = "end"
+
+    def __init__(self, attempt: Attempt, upstream: Upstream, client: Client, limits: Limits) -> None:
+        self._attempt = attempt
+        self._upstream = upstream
+        self._client = client
         self._limits = limits
-        self._book = book
-        self._timeouts = exchange.upstream.settings.timeouts
+        self._reply = Reply()
+        self._timeouts = upstream.settings.timeouts
         self._watchdog = Watchdog(self._timeouts.first_byte, self._timeouts.idle)
-        self._has_started = False
+        self._usage_option = outgoing.usage_option_for(attempt, upstream)
 
-    async def run(self, request_headers: CIMultiDict[str]) -> None:
+    async def run(self) -> Ending:
         try:
             with self._watchdog:
-                await self._forward(request_headers)
-        except (aiohttp.ClientError, HttpProcessingError, UpstreamSilent) as error:
-            await self._upstream_failed(error)
+                response = await self._exchange()
+        except UPSTREAM_FAILURES as error:
+            return self._failed(explain(error, self._upstream))
+        return self.ending("answered" if response.status < 400 else "refused")
 
-    async def _forward(self, request_headers: CIMultiDict[str]) -> None:
-        exchange = self._exchange
-        exchange.added_usage_option = _should_ask_for_usage(exchange)
-        response = await self._send(request_headers)
-        try:
-            if exchange.added_usage_option and response.status in (400, 422):
-                pieces, is_complete = await self._read(response)
-                if not (is_complete and _REFUSES_OPTION.search(b"".join(pieces))):
-                    return await self._whole(response, pieces, is_complete)
-                exchange.added_usage_option = False
-                response = await self._send(request_headers)
-                if response.status < 400 and len(exchange.upstream.refuses_usage_option) < 1000:
-                    exchange.upstream.refuses_usage_option.add(exchange.call.request_model)
-            await self._answer(response)
-        finally:
-            # This is what stops the provider's work when the client has left.
-            hang_up(response.connection)
+    async def finish(self, more_headers: Mapping[str, str]) -> None:
+        """`more_headers` reach the client only with a whole reply: any other has sent its head by now."""
+        response, client = self._response, self._client
+        if response and self._then == "send_whole":
+            await self._send_whole(response, more_headers)
+            return
+        if response and self._then == "send_unread":
+            await self._start(response.status, self._unread_headers(response))
+        if self._held:
+            await client.write(self._held)
+        if response and self._meter and self._then == "relay_rest":
+            await self._relay_rest(response, self._meter)
+        if self._then == "break_off":
+            client.break_off()
+        else:
+            await client.end()
 
-    async def _send(self, request_headers: CIMultiDict[str]) -> Response:
-        exchange, incoming = self._exchange, self._exchange.incoming
-        body, edits = exchange.raw_body, exchange.edits
-        if exchange.body is not None:
-            if exchange.added_usage_option:
-                options = wire_json.as_object(exchange.body.get("stream_options"))
-                edits = {**edits, "stream_options": {**options, "include_usage": True}}
-            if edits:
-                body = wire_json.edit(body, exchange.body, edits)
-        self._watchdog.deadline = time.monotonic() + self._timeouts.first_byte
-        client, route = exchange.upstream.client, incoming.route
-        connection = await client.connect()
-        exchange.may_be_accepted = True
-        response = await client.request(connection, incoming.method, route.rest, incoming.query, request_headers, body)
-        exchange.may_be_accepted = response.status < 300
+    def close(self) -> None:
+        # This is what stops the provider's work when the client has left.
+        if self._response:
+            hang_up(self._response.connection)
+
+    def ending(self, how: How, failure: Refusal | None = None) -> Ending:
+        """All that is known of the attempt, if it ends now in this way."""
+        refusal = None if self.has_started else failure
+        answer = refusal or self._response
+        return Ending(
+            "answered" if self._got_usage_after_hang_up else how,
+            self._attempt.stopwatch.micros(),
+            self._reply,
+            status=answer.status if answer else None,
+            error_code=failure.code if failure else None,
+            refusal=refusal,
+            may_be_accepted=self._may_be_accepted,
+            was_streamed=self._meter is not None,
+            first_token_after=self._meter.first_token_after if self._meter else None,
+            model_list=self._model_list,
+        )
+
+    def _failed(self, failure: Refusal) -> Ending:
+        if self._attempt.request.incoming.kind != "eval":  # a run says so itself, once
+            log.warning("%s", failure.message)
+        self._then = "break_off"
+        return self.ending("silent" if failure.status == 504 else "cut", failure)
+
+    async def _exchange(self) -> Response:
+        request = self._attempt.request
+        response = await self._send()
+        if self._usage_option and response.status in (400, 422):
+            error = await self._read(response)
+            if not (response.content.at_eof() and request.dialect.refuses_usage_option(error, request.body.json or {})):
+                await self._take_whole(response, error)
+                return response
+            self._usage_option = None
+            response = await self._send()
+            if response.status < 400 and len(self._upstream.refuses_usage_option) < _MOST_MODELS_REMEMBERED:
+                self._upstream.refuses_usage_option.add(request.body.model)
+        await self._take(response)
         return response
 
-    async def _answer(self, response: Response) -> None:
-        exchange, route = self._exchange, self._exchange.incoming.route
-        status = exchange.call.status = response.status
-        content_type = response.headers.get(hdrs.CONTENT_TYPE, "")
-        is_json = "json" in content_type
-        is_worth_reading = exchange.incoming.method == "POST" or route.reads_response or route.lists_models
-        if exchange.incoming.method == "HEAD" or status in (204, 304):
-            await self._pass_through(response, [])
-        elif status >= 400:
-            await self._whole(response, *await self._read(response))
-        elif "event-stream" in content_type:
-            await self._stream(response)
-        elif exchange.call.stream and exchange.dialect.generates:
-            # Some servers mislabel a stream, and some answer a request for one with a whole reply.
-            first = await response.content.readany()
-            if first.lstrip().startswith((b"data:", b"event:", b":")) or not (
-                is_json or first.lstrip().startswith(b"{")
-            ):
-                await self._stream(response, first)
-            else:
-                await self._whole(response, *await self._read(response, first))
-        elif exchange.dialect.prompt_field or (is_json and is_worth_reading):
-            await self._whole(response, *await self._read(response))
-        else:
-            await self._pass_through(response, [])
+    async def _send(self) -> Response:
+        self._response = None
+        prepared = outgoing.build(self._attempt, self._upstream, self._usage_option)
+        self._watchdog.deadline = time.monotonic() + self._timeouts.first_byte
+        connection = await self._upstream.client.connect()
+        self._may_be_accepted = True
+        self._response = await self._upstream.client.request(connection, prepared)
+        self._may_be_accepted = self._response.status < 300
+        return self._response
 
-    async def _read(self, response: Response, first: bytes = b"") -> tuple[list[bytes], bool]:
-        """The pieces of a body, up to the limit, and whether they are all of it."""
-        content, pieces, size = response.content, [first] if first else [], len(first)
+    async def _take(self, response: Response) -> None:
+        """Takes the reply in one of three ways: whole, as a stream of events, or as bytes that we do not read."""
+        request = self._attempt.request
+        dialect, method, path = request.dialect, request.incoming.method, request.incoming.route.path
+        content_type = response.headers.get(hdrs.CONTENT_TYPE, "")
+        may_hold_usage = method == "POST" or path.reads_result or path.lists_models
+        if method == "HEAD" or response.status in (204, 304):
+            await self._pass_through(response)
+        elif response.status >= 400:
+            await self._take_whole(response, await self._read(response))
+        elif dialect.framing.is_named_by(content_type):
+            await self._take_stream(response)
+        elif request.body.streams and dialect.generates:
+            first = await response.content.readany()
+            if dialect.framing.opens(first, content_type):
+                await self._take_stream(response, first)
+            else:
+                await self._take_whole(response, await self._read(response, first))
+        elif dialect.prompt_field or (may_hold_usage and "json" in content_type):
+            await self._take_whole(response, await self._read(response))
+        else:
+            await self._pass_through(response)
+
+    async def _read(self, response: Response, first: bytes = b"") -> bytes:
+        """The whole body, or else a little more of it than the limit allows."""
+        pieces = [first] if first else []
+        size = len(first)
         while size <= self._limits.body_bytes:
-            piece = await content.readany()
+            piece = await response.content.readany()
             self._watchdog.deadline = time.monotonic() + self._timeouts.idle
             pieces.append(piece)
             size += len(piece)
-            if content.at_eof():
-                return pieces, size <= self._limits.body_bytes
-        return pieces, False
+            if response.content.at_eof():
+                break
+        return b"".join(pieces)
 
-    async def _whole(self, response: Response, pieces: list[bytes], is_complete: bool) -> None:
-        exchange, call = self._exchange, self._exchange.call
-        call.status = response.status
-        if not is_complete:
-            give_up(exchange, "reply_too_large")
-            return await self._pass_through(response, pieces)
-        self._watchdog.deadline = None
-        body = b"".join(pieces)
-        exchange.mark_complete()
-        meter_whole(exchange, response.status, body)
-        await self._finish("ok")
+    async def _take_whole(self, response: Response, body: bytes) -> None:
+        if len(body) > self._limits.body_bytes:
+            self._reply.unread_because = "reply_too_large"
+            await self._pass_through(response, body)
+            return
+        self._held = body
+        self._then = "send_whole"
+        if response.status == 200 and self._attempt.request.incoming.route.path.lists_models:
+            self._model_list = body
+        else:
+            meter_whole(self._attempt, self._reply, response.status, body)
+
+    async def _send_whole(self, response: Response, more_headers: Mapping[str, str]) -> None:
         reply_headers = self._reply_headers(response)
-        if call.currency:
-            reply_headers["x-tallygate-cost"] = f"{call.cost} {call.currency}"
-        if call.stream and call.error_code and response.status < 300:
+        reply_headers.update(more_headers)
+        if self._attempt.request.body.streams and self._reply.error_code and response.status < 300:
             # To an SDK that waits for events, an error with a 200 would look like an empty answer.
             await self._start(response.status, reply_headers)
-            await exchange.client.write(body)
-            exchange.client.break_off()
+            await self._client.write(self._held)
+            self._client.break_off()
         else:
-            await exchange.client.send(response.status, reply_headers, body)
-        return None
+            self.has_started = True
+            await self._client.send(response.status, reply_headers, self._held)
 
-    async def _pass_through(self, response: Response, pieces: list[bytes]) -> None:
-        client, content, watchdog = self._exchange.client, response.content, self._watchdog
-        reply_headers = self._reply_headers(response)
-        if "content-length" in response.headers and "content-encoding" not in response.headers:
-            reply_headers["Content-Length"] = response.headers["content-length"]
-        piece = b"".join(pieces) or await content.readany()
+    async def _pass_through(self, response: Response, first: bytes = b"") -> None:
+        content, watchdog = response.content, self._watchdog
+        piece = first or await content.readany()
         if content.at_eof():
-            watchdog.deadline = None
-            await self._finish("ok")
-        await self._start(response.status, reply_headers)
+            self._held = piece
+            self._then = "send_unread"
+            return
+        await self._start(response.status, self._unread_headers(response))
         while not content.at_eof():
             watchdog.deadline = None
-            await client.write(piece)
+            await self._client.write(piece)
             watchdog.deadline = time.monotonic() + self._timeouts.idle
             piece = await content.readany()
-        watchdog.deadline = None
-        await self._finish("ok")
-        await client.write(piece)
-        await client.end()
+        self._held = piece
 
-    async def _stream(self, response: Response, first: bytes = b"") -> None:
-        exchange = self._exchange
-        meter = StreamMeter(exchange, self._limits.event_bytes)
-        exchange.call.stream = True
+    async def _take_stream(self, response: Response, first: bytes = b"") -> None:
+        hides_usage = self._usage_option is not None
+        self._meter = meter = StreamMeter(self._attempt, self._reply, self._limits.event_bytes, hides_usage)
         await self._start(response.status, self._reply_headers(response))
         try:
             await self._pump(response, meter, first)
         except (asyncio.CancelledError, ClientGone):
             await self._wait_for_usage(response, meter)
             raise
-        rest = meter.flush()
-        if not (ended_properly := meter.ended_properly):
-            exchange.reply.error_code = exchange.reply.error_code or "incomplete_stream"
-        await self._finish("ok")
-        await exchange.client.write(rest)
-        if ended_properly:
-            await exchange.client.end()
-        else:
-            exchange.client.break_off()
+        if self._reply.closed:
+            self._then = "relay_rest"
+            return
+        self._held = meter.flush()
+        if not meter.ended_properly:
+            self._reply.error_code = self._reply.error_code or "incomplete_stream"
+            self._then = "break_off"
 
     async def _pump(self, response: Response, meter: StreamMeter, first: bytes) -> None:
-        reply, watchdog, idle = self._exchange.reply, self._watchdog, self._timeouts.idle
-        read, write, feed, now = response.content.readany, self._exchange.client.write, meter.feed, time.monotonic
+        """Passes events on until the closing one, which it holds back. This loop runs for every token."""
+        reply, watchdog, idle = self._reply, self._watchdog, self._timeouts.idle
+        read, write = response.content.readany, self._client.write
         chunk = first or await read()
         while chunk:
             watchdog.deadline = None
-            passed = feed(chunk)
+            passed = meter.feed(chunk)
             if reply.closed:
-                await self._finish("ok")
+                self._held = passed
+                return
             if passed:
                 await write(passed)
-            watchdog.deadline = now() + idle
+            watchdog.deadline = time.monotonic() + idle
             chunk = await read()
-        watchdog.deadline = None
+
+    async def _relay_rest(self, response: Response, meter: StreamMeter) -> None:
+        """Whatever follows the closing event. The answer is whole, so a failure from here on is none."""
+        if not response.content.at_eof():
+            with suppress(*UPSTREAM_FAILURES), self._watchdog:
+                while not response.content.at_eof():
+                    self._watchdog.deadline = time.monotonic() + self._timeouts.idle
+                    passed = meter.feed(await response.content.readany())
+                    self._watchdog.deadline = None
+                    await self._client.write(passed)
+        await self._client.write(meter.flush())
 
     async def _wait_for_usage(self, response: Response, meter: StreamMeter) -> None:
         """Some clients hang up at the finish reason. The exact usage is then one chunk away."""
-        exchange, reply = self._exchange, self._exchange.reply
-        if exchange.is_booked or reply.finish_reason is None or self._watchdog.has_fired:
+        reply = self._reply
+        if not reply.is_finished or self._watchdog.has_fired:
             return
         self._watchdog.deadline = None
         with suppress(TimeoutError, aiohttp.ClientError):
             async with asyncio.timeout(_USAGE_WAIT_SECONDS):
-                while not (reply.usage_is_final or reply.closed) and (chunk := await response.content.readany()):
-                    meter.feed(chunk)
-        if reply.usage_is_final or reply.closed:
-            await self._finish("ok")
+                while not (reply.usage_is_final or reply.closed or response.content.at_eof()):
+                    meter.feed(await response.content.readany())
+        self._got_usage_after_hang_up = reply.usage_is_final or reply.closed
 
     async def _start(self, status: int, reply_headers: CIMultiDict[str]) -> None:
-        self._has_started = True
-        await self._exchange.client.start(status, reply_headers)
+        self.has_started = True
+        await self._client.start(status, reply_headers)
 
-    async def _finish(self, outcome: Outcome) -> None:
-        if not self._exchange.is_booked:
-            self._exchange.call.outcome = outcome
-            await self._book(self._exchange)
+    def _unread_headers(self, response: Response) -> CIMultiDict[str]:
+        """A body that passes unread keeps its length, unless it was compressed."""
+        reply_headers = self._reply_headers(response)
+        if "content-length" in response.headers and "content-encoding" not in response.headers:
+            reply_headers["Content-Length"] = response.headers["content-length"]
+        return reply_headers
 
     def _reply_headers(self, response: Response) -> CIMultiDict[str]:
         reply_headers = headers.for_client(response.headers)
-        reply_headers.update(self._exchange.added_headers)
+        reply_headers.update(self._attempt.reply_headers)
         return reply_headers
-
-    async def _upstream_failed(self, error: Exception) -> None:
-        exchange = self._exchange
-        refusal = _explain(error, exchange)
-        if not exchange.is_booked:
-            if exchange.call.kind != "eval":  # a run says so itself, once
-                log.warning("%s", refusal.message)
-            exchange.call.error_code = refusal.code
-        outcome: Outcome = "timeout" if refusal.status == 504 else "upstream_error"
-        if not self._has_started:
-            exchange.call.outcome = outcome
-            raise refusal from None
-        await self._finish(outcome)
-        if exchange.reply.closed:
-            await exchange.client.end()
-        else:
-            exchange.client.break_off()
-
-
-def _should_ask_for_usage(exchange: Exchange) -> bool:
-    if not (exchange.call.stream and exchange.dialect.takes_usage_option and exchange.body):
-        return False
-    upstream, options = exchange.upstream, exchange.body.get("stream_options")
-    if not upstream.settings.request_usage or exchange.call.request_model in upstream.refuses_usage_option:
-        return False
-    return options is None or (type(options) is dict and not options.get("include_usage"))
-
-
-def _explain(error: Exception, exchange: Exchange) -> Refusal:
-    upstream = exchange.upstream
-    who = f"upstream {upstream.name!r} at {upstream.base_url.origin()}"
-    if isinstance(error, aiohttp.ConnectionTimeoutError):
-        return Refusal(504, "upstream_timeout", f"Tallygate could not connect to {who} in time; check its base_url.")
-    if isinstance(error, UpstreamSilent):
-        return Refusal(504, "upstream_timeout", f"The {who} went silent; if it is only slow, raise its timeouts.")
-    if isinstance(error, _NOT_CONNECTED):
-        return Refusal(502, "upstream_unreachable", f"Tallygate cannot reach {who}: {why_unreachable(error)}.")
-    return Refusal(502, "upstream_disconnected", f"The {who} broke off its reply, or sent one that cannot be decoded.")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tallygate.accounting.database.interface import DatabaseUnavailable
+from tallygate.proxy.upstream.attempt import Finished
 
 _REMEMBERED = 20_000
 # Long enough for another process to book the call that made the response.
@@ -15,6 +16,11 @@ class ResponseHomes:
     def __init__(self, look_up: Callable[[str], str | None]) -> None:
         self._look_up = look_up
         self._recent: dict[str, str] = {}
+
+    def observe(self, finished: Finished) -> None:
+        call = finished.call
+        if finished.attempt.request.dialect.stores_replies and call.response_id and call.upstream:
+            self.remember(call.response_id, call.upstream)
 
     def remember(self, response_id: str, upstream: str) -> None:
         self._recent[response_id] = upstream

@@ -6,7 +6,7 @@ from types import TracebackType
 
 
 class UpstreamSilent(Exception):
-    pass
+    """Nothing came from the upstream within its time limit."""
 
 
 class Watchdog:
@@ -29,7 +29,8 @@ class Watchdog:
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self._timer.cancel()
-        task, self._task = self._task, None
+        task = self._task
+        self._task = None
         if self.has_fired and kind is asyncio.CancelledError and task and task.uncancel() == 0:
             raise UpstreamSilent from None
 

@@ -79,14 +79,14 @@ def _text_of(file: Path) -> str:
 
 
 async def _window_of(config: Config, model: str) -> int:
-    from tallygate.service.gateway import Gateway
+    from tallygate.service.runtime import Runtime
 
-    gateway = Gateway(config, require_keys=False)
-    upstream = gateway.upstream_for(model)
-    if not gateway.prices.catalog.context_window(model):
-        await gateway.windows.read_list(upstream)
+    runtime = Runtime.of(config, require_keys=False)
+    upstream = runtime.upstream_for(model)
+    if not runtime.prices.catalog.context_window(model):
+        await runtime.windows.read_list(upstream)
         await upstream.close()
-    if (window := gateway.windows.find(upstream, model)) is None:
+    if (window := runtime.windows.find(upstream, model)) is None:
         raise UserError(f"the window of {model} is not known; pass --window, or set its context_window in the config")
     if not window.is_certain:
         output.note("The window is from the price table, which is sometimes wrong.")

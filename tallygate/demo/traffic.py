@@ -77,7 +77,7 @@ def spread_over_days(gateway: Gateway) -> None:
             if moment := getattr(call, name):
                 setattr(call, name, timestamps.from_datetime(datetime.fromisoformat(moment) - shift))
     with database.transaction():
-        Ledger(database, gateway.prices.pricer).replace(calls)
+        Ledger(database, gateway.runtime.prices.pricer).replace(calls)
     cap_store.recount(database)
 
 

@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple
 
 import aiohttp
 
+from tallygate.accounting.database import schema
 from tallygate.accounting.database.connect import open_database
-from tallygate.accounting.database.interface import DatabaseUnavailable
+from tallygate.accounting.database.interface import DatabaseUnavailable, StatementRefused, explain_refusal
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal.writer import segments_of, try_lock
 from tallygate.accounting.transcript import Document, Expectations
@@ -20,7 +21,8 @@ from tallygate.evaluators.judges.chat_model import ModelError
 from tallygate.evaluators.panel import Seat
 from tallygate.proxy.context import vocabulary
 from tallygate.proxy.upstream.client import why_unreachable
-from tallygate.proxy.upstream.upstreams import Upstream, read_key
+from tallygate.proxy.upstream.credentials import read_key
+from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.service import credentials
 from tallygate.service.evaluation.judges import seat_evaluators
 from tallygate.service.gateway import Gateway
@@ -44,9 +46,9 @@ class Finding(NamedTuple):
 async def examine(config: Config) -> list[Finding]:
     gateway = Gateway(config, require_keys=False)
     findings = [_config(gateway), _database(config), *_journal(config), _vocabulary(), _price_table(gateway)]
-    findings += await asyncio.gather(*map(_upstream, gateway.upstreams.by_name.values()))
+    findings += await asyncio.gather(*map(_upstream, gateway.runtime.upstreams.by_name.values()))
     findings += await _judges(gateway)
-    await gateway.upstreams.close()
+    await gateway.runtime.upstreams.close()
     keys = credentials.keys_set()
     named = [", ".join(name for name in keys if keys[name] is state) or "none" for state in (True, False)]
     servers = await credentials.local_servers(config.local_servers)
@@ -60,7 +62,7 @@ async def examine(config: Config) -> list[Finding]:
 
 
 def _config(gateway: Gateway) -> Finding:
-    if unknown := gateway.prices.unknown_aliases(gateway.config):
+    if unknown := gateway.runtime.prices.unknown_aliases(gateway.config):
         detail = f"same_as names {', '.join(unknown)}, with no price or window"
         return Finding("config", "warning", detail, "check its spelling, and the upstream's `provider`")
     return Finding("config", "ok", str(gateway.config.file or "built-in defaults"))
@@ -75,12 +77,20 @@ def _database(config: Config) -> Finding:
         return Finding("database", "failed", f"{folder} is no folder that can be written", "set `database`")
     try:
         database = open_database(location)
+        if damaged := schema.damage(database):
+            detail = f"tables of {database.name} were changed or dropped: {', '.join(damaged)}"
+            return Finding("database", "failed", detail, "undo the change, or restore the ledger from a backup")
         with database.transaction():
-            return Finding("database", "ok", f"{database.name} can be written")
+            # It adds no row, and is still refused where the database is read-only.
+            database.execute("INSERT INTO calls (id) SELECT id FROM calls WHERE 1 = 0")
+        return Finding("database", "ok", f"{database.name} can be written")
     except UserError as error:
         return _failure("database", error)
     except DatabaseUnavailable as error:
-        return Finding("database", "failed", str(error), "stop the program that holds it, or free some disk space")
+        mend = "stop the program that holds it, free some disk space, or allow writing to it"
+        return Finding("database", "failed", str(error), mend)
+    except StatementRefused as error:
+        return _failure("database", UserError(explain_refusal(error)))
 
 
 def _journal(config: Config) -> Iterator[Finding]:
@@ -103,7 +113,7 @@ def _vocabulary() -> Finding:
 
 
 def _price_table(gateway: Gateway) -> Finding:
-    table = gateway.prices.table
+    table = gateway.runtime.prices.table
     days = (datetime.now(UTC) - table.obtained_at).days
     detail = f"{table.version}, obtained {days} days ago"
     if days > _OLD_TABLE_DAYS:
@@ -143,6 +153,8 @@ async def _judges(gateway: Gateway) -> list[Finding]:
             return [await _judge(seat) for seat in seats.values()]
     except UserError as error:
         return [_failure("judge", error)]
+    except StatementRefused as error:
+        return [_failure("judge", UserError(explain_refusal(error)))]
 
 
 async def _judge(seat: Seat) -> Finding:

@@ -116,10 +116,11 @@ class Project:
 class Proxy(Project):
     process = None
 
-    def start(self, *args, **popen):
+    def start(self, *args, module=None, **popen):
+        """`module` is run in place of the `tallygate` program. It changes the product, and then calls its `main`."""
         self._log = self.folder / f"serve-{time.monotonic_ns()}.log"
         with self._log.open("wb") as log:
-            command = [*COMMAND, *(args or ["serve"])]
+            command = [*([sys.executable, "-m", module] if module else COMMAND), *(args or ["serve"])]
             self.process = subprocess.Popen(command, cwd=self.folder, env=os.environ | self.env, stderr=log, **popen)
         found = eventually(lambda: re.search(r"(http://\S+?)/(v1|ui)", self.log) or self.process.poll() is not None, 60)
         assert found is not True, self.log

@@ -16,7 +16,7 @@ from tallygate.proxy.dialects.reply import Reply
 _SOURCE = "".join(path.read_text() for path in sorted(Path(dialects.__file__).parent.glob("*.py")))
 KEYS = sorted(set(re.findall(r'get\(\s*"(\w+)"', _SOURCE)))
 WORDS = sorted(set(re.findall(r'"([a-z_.]+)"', _SOURCE)))
-EVERY_DIALECT = (*dialects.DIALECTS, dialects.OTHER)
+EVERY_DIALECT = dialects.DIALECTS
 
 
 def check_any_object(body):
@@ -28,7 +28,7 @@ def check_any_object(body):
         assert size.total >= size.in_one_window >= 0
         reply, by_short_cut = Reply(), Reply()
         dialect.read_event(body, reply)
-        if dialect.name == "chat" and dialect.read_plain_delta(json.dumps(body).encode(), by_short_cut):
+        if dialect.name == "chat" and dialect.read_plain_delta(json.dumps(body).encode() + b"\n\n", by_short_cut):
             assert (by_short_cut.output_text(), reply.finish_reason, reply.native_usage) == (
                 reply.output_text(),
                 None,

@@ -2,6 +2,9 @@
 
 import re
 
+from tallygate.proxy import wire_json
+from tallygate.proxy.dialects.framing.base import Event
+
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 _ONLY_COMMENTS = re.compile(rb"(?::[^\r\n]*+\r?\n)++")
 
@@ -16,7 +19,8 @@ class Framer:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         pending = self.pending
-        if not pending and chunk.find(b"\n\n") == len(chunk) - 2 >= 0 and chunk.find(b"\r") < 0:
+        is_one_event = chunk.endswith(b"\n\n") and chunk.find(b"\n\n") == len(chunk) - 2 and b"\r" not in chunk
+        if is_one_event and not pending:
             return [chunk]
         # Only the new bytes are searched, and the three before them in which a blank line may have begun.
         search_from = max(0, len(pending) - 3)
@@ -41,12 +45,36 @@ class Framer:
         ends = []
         if pending.find(b"\r", position) < 0:
             while (found := pending.find(b"\n\n", position)) >= 0:
-                ends.append(position := found + 2)
+                position = found + 2
+                ends.append(position)
             return ends
         ends = [found.end() for found in _BLANK_LINE.finditer(pending, position)]
         if ends and ends[-1] == len(pending) and pending.endswith(b"\n\r"):
             ends.pop()  # the \n of this \r is still to come
         return ends
+
+
+class ServerSentEvents:
+    def is_named_by(self, content_type: str) -> bool:
+        return "event-stream" in content_type
+
+    def opens(self, first_bytes: bytes, content_type: str) -> bool:
+        opening = first_bytes.lstrip()
+        if opening.startswith((b"data:", b"event:", b":")):
+            return True
+        return "json" not in content_type and not opening.startswith(b"{")
+
+    def new_framer(self) -> Framer:
+        return Framer()
+
+    def read(self, frame: bytes) -> Event:
+        name, data = fields(frame)
+        if data.startswith(b"[DONE]"):
+            return Event(is_last=True)
+        body = wire_json.parse_reply(data) if data else None
+        if name.startswith(b"error"):
+            return Event(body, is_error=True, clients_raise=name == b"error")
+        return Event(body)
 
 
 def fields(event: bytes) -> tuple[bytes, bytes]:

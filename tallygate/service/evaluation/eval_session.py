@@ -18,7 +18,7 @@ from tallygate.evaluators.runs.allowance import Allowance
 from tallygate.evaluators.runs.records import Answer, Setup
 from tallygate.evaluators.runs.runner import body_for
 from tallygate.evaluators.settings import EvaluatorSettings, JudgeSettings
-from tallygate.proxy.front_door.attribution import Annotations
+from tallygate.proxy.annotations import Annotations
 from tallygate.proxy.wire_json import Json
 from tallygate.service import credentials
 from tallygate.service.evaluation.judges import seat_evaluators

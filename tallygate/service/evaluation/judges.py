@@ -21,12 +21,12 @@ class MissingKey(UserError):
 def model_for(gateway: Gateway, settings: JudgeSettings) -> PipelineModel:
     """The product's own calls have no caller whose key could be passed on, so they need one from the environment."""
     assert settings.model
-    upstream = gateway.upstream_for(settings.model, settings.upstream)
+    upstream = gateway.runtime.upstream_for(settings.model, settings.upstream)
     variable = upstream.settings.api_key_env or settings.api_key_env or usual_key_variable(upstream)
     key = os.environ.get(variable, "").strip() if variable else None
     if variable and not key:
         raise MissingKey(f"{settings.model} needs a key for upstream {upstream.name!r}; export {variable}")
-    return PipelineModel(gateway, settings.model, upstream.name, key, settings.timeout)
+    return PipelineModel(gateway, settings.model, upstream, key, settings.timeout)
 
 
 def local_judge(gateway: Gateway, name: str) -> LocalJudge:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from tallygate.evaluators.live.worker import Worker
 from tallygate.evaluators.panel import Seat
@@ -16,21 +16,17 @@ async def judging(gateway: Gateway, seats: Sequence[Seat], concurrency: int) -> 
         yield
         return
     settings = gateway.config.evaluation.model_copy(update={"concurrency": concurrency})
-    worker = Worker(gateway.database, seats, settings, gateway.telemetry.shows_content)
+    books = gateway.books
+    worker = Worker(books.database, seats, settings, books.telemetry.shows_content)
     loop = asyncio.get_running_loop()
 
     def wake() -> None:
         loop.call_soon_threadsafe(worker.wake.set)
 
-    gateway.on_work_for_judges = wake
-    gateway.metric_sources.append(lambda: _metrics(worker))
-    task = asyncio.create_task(worker.run())
-    try:
+    books.bookkeeper.on_work_for_judges = wake
+    books.metric_sources.append(lambda: _metrics(worker))
+    async with books.supervisor.running("judges", worker.run):
         yield
-    finally:
-        task.cancel()
-        with suppress(asyncio.CancelledError):
-            await task
 
 
 def _metrics(worker: Worker) -> list[Metric]:

@@ -13,11 +13,13 @@ from tallygate.accounting.call import Call
 from tallygate.evaluators.judges.chat_model import ChatReply, Errand, ModelError, current_errand
 from tallygate.proxy import wire_json
 from tallygate.proxy.access.origins import is_loopback
-from tallygate.proxy.dialects import DIALECTS
+from tallygate.proxy.dialects import DIALECTS, dialect_named
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.reply import Reply
-from tallygate.proxy.exchange import Exchange, Incoming
+from tallygate.proxy.exchange import Incoming, Interruption
 from tallygate.proxy.front_door.routes import find_route
+from tallygate.proxy.upstream.credentials import put_key
+from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.service.gateway import Gateway
 
 
@@ -26,8 +28,9 @@ class _InProcessClient:
         self._request = body
         self.status = 502
         self.body = b""
+        self.time_limit: asyncio.Timeout | None = None
 
-    async def read(self) -> bytes:
+    async def read(self, limit: int) -> bytes:
         return self._request
 
     async def send(self, status: int, headers: CIMultiDict[str], body: bytes) -> None:
@@ -45,9 +48,12 @@ class _InProcessClient:
     def break_off(self) -> None:
         self.status = 502
 
+    def why_cancelled(self) -> Interruption:
+        return "silent" if self.time_limit and self.time_limit.expired() else "client_left"
+
 
 class PipelineModel:
-    def __init__(self, gateway: Gateway, name: str, upstream: str, key: str | None, timeout: float) -> None:
+    def __init__(self, gateway: Gateway, name: str, upstream: Upstream, key: str | None, timeout: float) -> None:
         self.name = name
         self.upstream = upstream
         self._gateway = gateway
@@ -57,18 +63,19 @@ class PipelineModel:
 
     @property
     def is_on_this_machine(self) -> bool:
-        return is_loopback(self._gateway.upstreams.by_name[self.upstream].base_url.host or "")
+        return is_loopback(self.upstream.base_url.host or "")
 
     async def complete(self, request: Mapping[str, Any]) -> ChatReply:
         return (await self.call("chat", request, {}))[0]
 
     def upper_bound(self, request: Mapping[str, Any]) -> tuple[Decimal, str] | None:
         """The most that the request can cost, and the currency, or None if the model has no price."""
-        provider = self._gateway.upstreams.by_name[self.upstream].provider
-        call = Call("", timestamps.now(), upstream=self.upstream, provider=provider, request_model=self.name)
+        call = Call(
+            "", timestamps.now(), upstream=self.upstream.name, provider=self.upstream.provider, request_model=self.name
+        )
         cap = next(filter(None, (dialect.output_cap(dict(request)) for dialect in DIALECTS)), None)
         most_tokens = len(json.dumps(request, ensure_ascii=False, default=str).encode(errors="replace"))
-        return self._gateway.prices.pricer.upper_bound(
+        return self._gateway.runtime.prices.pricer.upper_bound(
             call, most_tokens, cap or self._gateway.config.assumed_output_tokens
         )
 
@@ -76,26 +83,23 @@ class PipelineModel:
         self, api: str, request: Mapping[str, Any], extra_headers: Mapping[str, str]
     ) -> tuple[ChatReply, wire_json.Json]:
         """The reply, and its whole body."""
-        route = find_route("POST", "/v1" + next(dialect.path_end for dialect in DIALECTS if dialect.name == api))
+        dialect = dialect_named(api)
+        route = find_route("POST", "/v1" + dialect.path_end)
         assert route
-        headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "tallygate"})
-        if is_anthropic := route.dialect.name == "messages":
-            headers["anthropic-version"] = "2023-06-01"
+        headers = CIMultiDict(
+            {"Content-Type": "application/json", "User-Agent": "tallygate", **dialect.required_headers}
+        )
         if self._key:
-            headers.update({"x-api-key": self._key} if is_anthropic else {"Authorization": f"Bearer {self._key}"})
+            put_key(headers, dialect.key_header, self._key)
         headers.update(extra_headers)
         errand = current_errand.get() or Errand()
-        route = route._replace(upstream=self.upstream)
-        incoming = Incoming("POST", route, "", headers, errand.kind, errand.parent, errand.run_id)
+        incoming = Incoming("POST", route, "", headers, errand.kind, errand.parent, errand.run_id, errand.calls.append)
         client = _InProcessClient(json.dumps({"model": self.name, **request}, default=str).encode())
-        exchange = Exchange(incoming, client)
         try:
-            async with asyncio.timeout(self._timeout) as exchange.timeout:
-                await self._gateway.pipeline.handle(exchange)
+            async with asyncio.timeout(self._timeout) as client.time_limit:
+                await self._gateway.handle(incoming, client, self.upstream)
         except TimeoutError:
             raise ModelError(504, f"{self.name} gave no answer in {self._timeout:g} s") from None
-        finally:
-            errand.calls.append(exchange.call)
         return _read(route.dialect, client.status, client.body)
 
 

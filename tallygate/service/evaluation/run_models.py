@@ -42,14 +42,12 @@ class RunModel:
                     return await self.model.call(api, request, headers)
             except ModelError as error:
                 self._diagnose(self.model, error)
-                if not self.blocked:
-                    if (
-                        not error.is_temporary
-                        or error.code == "insufficient_quota"
-                        or (pause := next(pauses, None)) is None
-                    ):
-                        raise
-                    await asyncio.sleep(pause)
+                if self.blocked:
+                    break
+                pause = next(pauses, None)
+                if pause is None or not error.is_temporary or error.code == "insufficient_quota":
+                    raise
+                await asyncio.sleep(pause)
         raise Blocked(self.blocked or "")
 
     def _diagnose(self, model: PipelineModel, error: ModelError) -> None:
@@ -60,9 +58,8 @@ class RunModel:
                 ) from None
             if model.has_key and not model.is_on_this_machine:
                 raise SetupError(str(error)) from None
-            self.blocked = (
-                f"No server answers for {self.name}; start it, or check the base_url of upstream {model.upstream!r}."
-            )
+            mend = f"start it, or check the base_url of upstream {model.upstream.name!r}"
+            self.blocked = f"No server answers for {self.name}; {mend}."
         elif error.status == 404:
             raise SetupError(
                 f"{self.name} was not found ({error}); check its name, and that the URL ends in /v1"
@@ -70,9 +67,11 @@ class RunModel:
         elif error.status in (401, 403) and not self._is_app and "logprob" not in str(error):
             if model.has_key:
                 raise SetupError(
-                    f"upstream {model.upstream!r} refused the key for {self.name} ({error.status}); check the key"
+                    f"upstream {model.upstream.name!r} refused the key for {self.name} ({error.status}); check the key"
                 ) from None
-            self.blocked = f"{self.name} needs a key; set api_key_env on upstream {model.upstream!r}, and export it."
+            self.blocked = (
+                f"{self.name} needs a key; set api_key_env on upstream {model.upstream.name!r}, and export it."
+            )
 
 
 class RunModels:
@@ -98,12 +97,12 @@ class RunModels:
         """A model with no key still has a price."""
         if model.model or model.settings is None:
             return model.model
-        upstream = self._gateway.upstream_for(model.name, model.settings.upstream)
-        return PipelineModel(self._gateway, model.name, upstream.name, None, model.settings.timeout)
+        upstream = self._gateway.runtime.upstream_for(model.name, model.settings.upstream)
+        return PipelineModel(self._gateway, model.name, upstream, None, model.settings.timeout)
 
     def app(self, url: str, model: str, timeout: float) -> RunModel:
         upstream = self._add_upstream("eval-target", url.rstrip("/").removesuffix("/chat/completions"), None)
-        self._gateway.upstreams.by_name[upstream].is_users_app = True
+        upstream.is_users_app = True
         return RunModel(
             model, self._allowance, PipelineModel(self._gateway, model, upstream, None, timeout), is_app=True
         )
@@ -119,7 +118,7 @@ class RunModels:
                     upstream = self._add_upstream(f"local-{number}", address, LOCAL_PROVIDER)
                     model.model, model.blocked = PipelineModel(self._gateway, model.name, upstream, None, timeout), None
 
-    def _add_upstream(self, name: str, url: str, provider: str | None) -> str:
-        if name not in self._gateway.upstreams.by_name:
-            self._gateway.upstreams.add(Upstream(name, UpstreamSettings(base_url=url, models=[]), provider, None))
-        return name
+    def _add_upstream(self, name: str, url: str, provider: str | None) -> Upstream:
+        return self._gateway.extra_upstreams.setdefault(
+            name, Upstream(name, UpstreamSettings(base_url=url), provider, None)
+        )

@@ -13,34 +13,37 @@ from tallygate.dashboard import Dashboard
 from tallygate.proxy.access.admission import Access
 from tallygate.proxy.access.key_ring import KeyRing
 from tallygate.proxy.access.key_store import KeyStore
+from tallygate.proxy.access.strangers import Strangers
 from tallygate.proxy.front_door.server import http_server
 from tallygate.service.serving.listener import address_of, listen
 from tallygate.service.serving.own_routes import for_readers
 from tallygate.service.serving.proxy_server import stop_signal
+from tallygate.service.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
 
 def serve_dashboard(config: Config, host: str, port: int, banner: str | None = None, start: str = "/ui") -> None:
     keys = KeyRing(KeyStore(open_database(config.database_location, create=False)))
-    access = Access(keys, config.listen.model_copy(update={"host": host}), holds_provider_key=False)
+    access = Access(keys, Strangers(), config.listen.model_copy(update={"host": host}), holds_provider_key=False)
     with listen(host, port) as listener:
         uvloop.run(_serve(Dashboard(config, banner), access, keys, listener, start))
 
 
 async def _serve(dashboard: Dashboard, access: Access, keys: KeyRing, listener: socket.socket, start: str) -> None:
-    stopping, guarded = stop_signal(), for_readers(access, dashboard.handle)
+    stopping = stop_signal()
+    guarded = for_readers(lambda: access, dashboard.handle)
 
     async def handle(request: web.BaseRequest) -> web.StreamResponse:
         if request.path.split("/")[1:2] != ["ui"]:
             return web.Response(status=302, headers={"Location": start})
         return await guarded(request)
 
-    http, refreshing = http_server(handle), asyncio.create_task(keys.keep_fresh())
+    http = http_server(handle)
     log.info("the dashboard is at %s%s (Ctrl-C stops it)", address_of(listener), start)
     server = await asyncio.get_running_loop().create_server(http, sock=listener)
-    await stopping.wait()
-    refreshing.cancel()
+    async with Supervisor().running("keys", keys.keep_fresh):
+        await stopping.wait()
     server.close()
     await http.shutdown(0.5)
     await dashboard.close()

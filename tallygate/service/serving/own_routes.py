@@ -1,6 +1,7 @@
 """The proxy's own routes: `/healthz`, `/metrics` and `/ui`."""
 
 import asyncio
+from collections.abc import Callable
 
 from aiohttp import web
 
@@ -13,10 +14,10 @@ from tallygate.service.gateway import Gateway
 from tallygate.service.serving.workers import Crew
 
 
-def for_readers(access: Access, handler: Handler) -> Handler:
+def for_readers(current_access: Callable[[], Access], handler: Handler) -> Handler:
     async def guarded(request: web.BaseRequest) -> web.StreamResponse:
         try:
-            await access.check_reader(request.method, request.headers)
+            await current_access().check_reader(request.method, request.headers)
         except Refusal as refusal:
             return refuse(refusal)
         return await handler(request)
@@ -32,36 +33,36 @@ class OwnRoutes:
         self._dashboard = Dashboard(gateway.config)
         server.own_routes |= {
             "healthz": self._health,
-            "metrics": for_readers(gateway.access, self._metrics),
-            "ui": for_readers(gateway.access, self._dashboard.handle),
+            "metrics": for_readers(lambda: gateway.pipeline.access, self._metrics),
+            "ui": for_readers(lambda: gateway.pipeline.access, self._dashboard.handle),
         }
 
     async def close(self) -> None:
         await self._dashboard.close()
 
     async def _health(self, request: web.BaseRequest) -> web.StreamResponse:
-        journal, bookkeeper = self._gateway.journal, self._gateway.bookkeeper
+        books = self._gateway.books
+        journal, bookkeeper = books.journal, books.bookkeeper
         cannot_book = bookkeeper.error or bookkeeper.is_stalled
         # Always 200: calls still flow, and a supervisor that restarted the proxy would lose what waits in memory.
         return web.json_response(
             {
-                "status": "degraded" if journal.error or cannot_book else "ok",
+                "status": "degraded" if journal.error or cannot_book or books.supervisor.failing else "ok",
                 "journal": journal.error or "ok",
                 # The cause is in the log. It may name hosts and users, and this route needs no key.
                 "database": "cannot be written" if cannot_book else "ok",
-                "vocabulary": "ok"
-                if self._gateway.vocabularies.is_ready
-                else "missing: estimating token counts roughly",
+                "vocabulary": "ok" if books.vocabularies.is_ready else "missing: estimating token counts roughly",
                 "open_calls": self._server.open_calls,
                 "tasks": len(asyncio.all_tasks()),
                 "calls_in_memory": journal.unwritten,
                 "calls_lost": journal.lost_calls,
                 "calls_set_aside": bookkeeper.set_aside,
-                "spans_dropped": self._gateway.telemetry.dropped_spans,
+                "spans_dropped": books.telemetry.dropped_spans,
+                "jobs": books.supervisor.report(),
             }
         )
 
     async def _metrics(self, request: web.BaseRequest) -> web.StreamResponse:
-        metrics = self._gateway.metrics() + await self._crew.others_metrics()
+        metrics = self._gateway.books.metrics() + await self._crew.others_metrics()
         body = await asyncio.to_thread(prometheus.exposition, metrics)
         return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})

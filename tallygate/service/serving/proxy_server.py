@@ -25,7 +25,7 @@ from tallygate.service.evaluation.judging import judging
 from tallygate.service.gateway import Gateway
 from tallygate.service.serving.listener import address_of, listen
 from tallygate.service.serving.own_routes import OwnRoutes
-from tallygate.service.serving.upkeep import upkeep
+from tallygate.service.serving.upkeep import expire_text, upkeep
 from tallygate.service.serving.workers import Crew, supervise
 
 _SECONDS_TO_CLOSE = 25
@@ -37,7 +37,7 @@ def serve(config: Config) -> None:
     gateway = Gateway(config)
     evaluation = config.evaluation
     seats = seat_evaluators(gateway) if evaluation.judges_answers and evaluation.concurrency else []
-    for name in gateway.prices.unknown_aliases(config):
+    for name in gateway.runtime.prices.unknown_aliases(config):
         log.warning("same_as names %r, which has no price or window; check its spelling, and the `provider`", name)
     _refuse_to_serve_strangers(gateway)
     with listen(config.listen.host, config.listen.port) as listener:
@@ -57,9 +57,14 @@ def serve(config: Config) -> None:
 
 def judge_only(config: Config, concurrency: int) -> None:
     async def work() -> None:
-        stopping, gateway = stop_signal(), Gateway(config)
+        stopping = stop_signal()
+        gateway = Gateway(config)
         seats = seat_evaluators(gateway)
-        async with gateway, judging(gateway, seats, concurrency):
+        async with (
+            gateway,
+            judging(gateway, seats, concurrency),
+            gateway.books.supervisor.running("retention", lambda: expire_text(gateway)),
+        ):
             log.info("judging the answers that wait in %s", gateway.database.name)
             await stopping.wait()
 
@@ -84,7 +89,7 @@ def stop_signal(grace: float = 0) -> asyncio.Event:
 
 async def _serve_until_stopped(gateway: Gateway, seats: Sequence[Seat], listener: socket.socket, crew: Crew) -> None:
     stopping = stop_signal(gateway.config.listen.shutdown_grace)
-    async with crew.joined(gateway.metrics, stopping.set), proxy_running(gateway, seats, listener, crew):
+    async with proxy_running(gateway, seats, listener, crew), crew.joined(gateway.books.metrics, stopping.set):
         if crew.number == 0:
             log.info("listening on %s/v1, with the books in %s", address_of(listener), gateway.database.name)
         await stopping.wait()
@@ -96,8 +101,8 @@ async def proxy_running(
 ) -> AsyncIterator[None]:
     config = gateway.config
     async with gateway, judging(gateway, seats, config.evaluation.concurrency), upkeep(gateway):
-        gateway.vocabularies.preload(gateway.prices.catalog.names_with_windows())
-        server = Server(gateway.pipeline)
+        gateway.books.vocabularies.preload(gateway.runtime.prices.catalog.names_with_windows())
+        server = Server(gateway.handle)
         routes = OwnRoutes(gateway, server, crew)
         collect_garbage_rarely()
         await server.start(listener)
@@ -112,7 +117,7 @@ async def proxy_running(
 
 def _refuse_to_serve_strangers(gateway: Gateway) -> None:
     settings = gateway.config.listen
-    if is_loopback(settings.host) or settings.let_anyone_spend_my_keys or not gateway.holds_provider_key:
+    if is_loopback(settings.host) or settings.let_anyone_spend_my_keys or not gateway.runtime.holds_provider_key:
         return
     with closing(open_database(gateway.config.database_location)) as database:
         if not KeyStore(database).by_hash():

@@ -2,39 +2,41 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from tallygate.accounting.database.interface import DatabaseUnavailable
 from tallygate.evaluators.live.text_store import prune_text
 from tallygate.service.gateway import Gateway
 
 _FIRST_READING_SECONDS = 0.3
+_MOST_SECONDS_BETWEEN_PRUNINGS = 600
 
 
 @asynccontextmanager
 async def upkeep(gateway: Gateway) -> AsyncIterator[None]:
-    readings = {upstream: asyncio.Event() for upstream in gateway.upstreams.by_name.values()}
-    tasks = [asyncio.create_task(gateway.windows.keep_reading(*reading)) for reading in readings.items()]
-    tasks.append(asyncio.create_task(gateway.keys.keep_fresh()))
-    if gateway.pipeline.sampler:
-        tasks.append(asyncio.create_task(_expire_text(gateway)))
-    try:
+    supervisor, runtime = gateway.books.supervisor, gateway.runtime
+    async with AsyncExitStack() as jobs:
+        await jobs.enter_async_context(supervisor.running("keys", gateway.books.keys.keep_fresh))
+        await jobs.enter_async_context(supervisor.running("retention", partial(expire_text, gateway)))
+        first_readings = []
+        for upstream in runtime.upstreams.by_name.values():
+            first_readings.append(asyncio.Event())
+            read = partial(runtime.windows.keep_reading, upstream, first_readings[-1])
+            await jobs.enter_async_context(supervisor.running("model lists", read))
         # A local server answers at once, so that the very first call is checked against its window.
         with suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_READING_SECONDS):
-                for has_read in readings.values():
+                for has_read in first_readings:
                     await has_read.wait()
         yield
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _expire_text(gateway: Gateway) -> None:
-    kept = timedelta(days=gateway.config.evaluation.retention_days)
+async def expire_text(gateway: Gateway) -> None:
+    """Runs whether or not anything is sampled today: the ledger may hold text from before."""
     while True:
+        kept = timedelta(days=gateway.config.evaluation.retention_days)
         with suppress(DatabaseUnavailable):
             await asyncio.to_thread(prune_text, gateway.database, datetime.now(UTC) - kept)
-        await asyncio.sleep(min(600, max(1, kept.total_seconds() / 10)))
+        await asyncio.sleep(min(_MOST_SECONDS_BETWEEN_PRUNINGS, max(1, kept.total_seconds() / 10)))

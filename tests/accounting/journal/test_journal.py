@@ -1,5 +1,6 @@
 import json
 import multiprocessing
+import threading
 from contextlib import closing
 
 import pytest
@@ -35,8 +36,10 @@ def left_behind(folder, write, ledger_id="ours"):
 def recover(folder):
     with closing(open_database(str(folder / "books.db"))) as database:
         keeper = Bookkeeper(Journal(folder / "journal", "ours"), Ledger(database, PRICER))
-        keeper.start()
-        keeper.stop()
+        at_once = threading.Event()
+        at_once.set()
+        keeper.run(at_once)
+        keeper.close()
         return {call.id: call.outcome for call in CallStore(database).newest(Selection(), None)}
 
 

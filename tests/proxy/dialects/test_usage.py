@@ -2,8 +2,8 @@
 
 import pytest
 
-from tallygate.proxy.dialects import MESSAGES
 from tallygate.proxy.dialects.chat import Chat
+from tallygate.proxy.dialects.messages import Messages
 from tallygate.proxy.dialects.reply import Reply
 
 
@@ -90,6 +90,6 @@ def test_anthropic_compactions_are_added_and_advisors_kept_apart():
         {"type": "advisor_message", "model": "big", "input_tokens": 70, "output_tokens": 7},
         {"type": "message", "input_tokens": 300, "output_tokens": 40},
     ]
-    usage = MESSAGES.read_usage({"input_tokens": 300, "output_tokens": 40, "iterations": steps})
+    usage = Messages().read_usage({"input_tokens": 300, "output_tokens": 40, "iterations": steps})
     assert (usage.prompt, usage.completion, usage.cache_read) == (5310, 240, 5000)
     assert usage.other_models == {"big": {"input": 70, "output": 7}}

@@ -214,3 +214,58 @@ def test_late_zeros_do_not_replace_real_counts(proxy, provider):
     provider.script = [stream(chunk("Hi", finish="stop", usage=replies.USAGE), zeros, DONE), stream(*anthropic)]
     for path in ("/v1/chat/completions", "/v1/messages"):
         assert proxy.booked(proxy.post(path, {"model": "gpt-4o", "stream": True})).cost == "0.0075"
+
+
+@pytest.mark.parametrize(
+    ("error", "is_sent_again"),
+    [
+        ({"error": {"message": "Unknown parameter: 'foo'.", "param": "foo"}}, False),
+        ({"error": {"message": "Unknown parameter: 'bar'"}}, False),
+        ({"error": {"message": "Unrecognized request argument supplied: bar"}}, False),
+        ({"error": {"message": "unknown field foo in the request"}}, False),
+        ({"error": {"message": "Unknown parameter: 'stream_options.pace'."}}, False),
+        ({"detail": [{"type": "extra_forbidden", "loc": ["body", "bar"], "msg": "Extra inputs"}]}, False),
+        ({"detail": [{"type": "missing", "loc": ["body", "x"], "input": {"stream_options": {}}}]}, False),
+        ({"message": "[{'type': 'missing', 'input': {'stream_options': {'include_usage': True}}}]"}, False),
+        ({"error": {"message": "Unknown parameter: 'stream_options'.", "param": "stream_options"}}, True),
+        ({"detail": [{"type": "extra_forbidden", "loc": ["body", "stream_options"], "input": {}}]}, True),
+        ({"error": "Extra parameters ['stream_options'] are not allowed"}, True),
+        ({"message": "Additional properties are not allowed"}, True),
+    ],
+)
+def test_a_stream_is_sent_again_only_if_our_option_was_refused(proxy, provider, error, is_sent_again):
+    provider.script = replies.whole(error, 400)
+    reply = proxy.chat(stream=True, foo=1, stream_options={"pace": 1})
+    assert (reply.content, len(provider.requests)) == (provider.script.body, 1 + is_sent_again)
+
+
+def choice(index, finish=None, **fields):
+    return chunk(
+        choices=[{"index": index, "delta": {"content": "Hi"}, "text": "Hi", "finish_reason": finish}], **fields
+    )
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "steps"),
+    [
+        ("chat/completions", {"n": 2}, [choice(0), choice(1), choice(0, "stop")]),
+        ("chat/completions", {"n": 2}, [choice(0), choice(0, "stop", usage=replies.USAGE)]),
+        ("chat/completions", {}, [choice(0), choice(1, "stop")]),
+        ("completions", {"prompt": ["a", "b"]}, [choice(0, "stop")]),
+    ],
+)
+def test_a_stream_is_not_whole_until_every_choice_has_finished(proxy, provider, path, fields, steps):
+    provider.script = stream(*steps)
+    with proxy.open_stream(f"/v1/{path}", **fields) as reply, pytest.raises(httpx2.RemoteProtocolError):
+        reply.read()
+    call = proxy.booked(reply)
+    assert (call.outcome, call.error_code, call.usage_source) == ("upstream_error", "incomplete_stream", "estimated")
+
+
+def test_a_client_that_leaves_after_one_choice_of_two_has_aborted(proxy, provider):
+    provider.script = stream(choice(0, "stop", usage=replies.USAGE), 10)
+    with proxy.open_stream(n=2) as reply:
+        assert any('"stop"' in line for line in reply.iter_lines())
+    assert proxy.booked(reply).outcome == "client_abort"
+    provider.script = stream(choice(0, "stop"), choice(1, "stop"))
+    assert proxy.booked(proxy.chat(stream=True, n=2)).outcome == "ok"

@@ -1,0 +1,68 @@
+"""Puts an ended attempt on the books: meters it, closes it, prices it, and writes it to the journal."""
+
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from tallygate.accounting.call import Call
+from tallygate.accounting.journal.writer import Journal
+from tallygate.accounting.prices.pricing import Pricer
+from tallygate.accounting.transcript import Sampling, Transcript
+from tallygate.proxy import closing, metering
+from tallygate.proxy.context.check import ContextBudget
+from tallygate.proxy.faults import Guard
+from tallygate.proxy.heavy_work import off_loop_to_the_end
+from tallygate.proxy.metering import Metered
+from tallygate.proxy.upstream.attempt import Attempt, Ending, Finished
+
+
+class Sampler(Protocol):
+    """Decides whose text is kept. The proxy does not know what for."""
+
+    def choose(self, model: str | None, tags: Mapping[str, str], directive: str | None) -> Sampling: ...
+    def redact(self, transcript: Transcript) -> Transcript: ...
+
+
+class Booker:
+    def __init__(self, journal: Journal, pricer: Pricer, budget: ContextBudget, sampler: Sampler | None) -> None:
+        self._journal = journal
+        self._pricer = pricer
+        self._budget = budget
+        self._sampler = sampler
+
+    def begin(self, attempt: Attempt) -> Call:
+        call = closing.open_call(attempt)
+        self._journal.began(call)
+        return call
+
+    async def book(self, attempt: Attempt, ending: Ending, on_booked: Callable[[Finished], None]) -> None:
+        """Once this has begun, the attempt is booked and `on_booked` is called, even if the task is cancelled."""
+        metered = Metered(ending.may_be_accepted)
+        with Guard(attempt.faults, "metering"):
+            metered = metering.reported(attempt, ending)
+        if metered.needs_estimate or attempt.sampling.keeps_text:
+            size = len(attempt.request.body.raw) + ending.reply.characters
+            await off_loop_to_the_end(size, lambda: on_booked(self._write(attempt, ending, metered)))
+        else:
+            on_booked(self._write(attempt, ending, metered))
+
+    def _write(self, attempt: Attempt, ending: Ending, metered: Metered) -> Finished:
+        faults = attempt.faults
+        if metered.needs_estimate:
+            with Guard(faults, "metering"):
+                metered = metering.estimated(attempt, ending, metered, self._budget)
+        call = closing.close_call(attempt, ending, metered)
+        with Guard(faults, "pricing"):
+            self._pricer.price(call)
+        transcript = None
+        is_readable_answer = call.outcome == "ok" and call.billable and not ending.reply.unread_because
+        if self._sampler and attempt.sampling.keeps_text and is_readable_answer:
+            with Guard(faults, "sampling"):
+                transcript = self._sampler.redact(closing.transcript_of(attempt, ending))
+        for flag in faults:
+            call.flag(flag)
+        if ending.refusal is None or ending.refusal.is_booked:
+            with Guard(faults, "journal"):
+                if result := closing.late_result(attempt, ending, metered):
+                    self._journal.settled(result)
+                self._journal.ended(call, transcript)
+        return Finished(attempt, ending, call)

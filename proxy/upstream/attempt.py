@@ -1,0 +1,122 @@
+"""The provider's side of a call: one sending of a request, and how it ended."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from opentelemetry.trace import Span
+
+from tallygate.accounting import timestamps
+from tallygate.accounting.call import Call, new_id
+from tallygate.accounting.transcript import Sampling
+from tallygate.proxy.dialects.prompt import Prompt
+from tallygate.proxy.dialects.reply import Reply
+from tallygate.proxy.exchange import Request, Stopwatch
+from tallygate.proxy.refusal import Refusal
+from tallygate.proxy.upstream.upstreams import Upstream
+from tallygate.proxy.wire_json import Json
+
+How = Literal[
+    "answered",  # the provider's reply came to its end
+    "refused",  # the provider gave an error status
+    "cut",  # the connection failed, or was never made
+    "silent",  # a time limit ran out
+    "client_left",
+    "rejected",  # by the proxy, before anything was sent
+    "stopped",  # by the proxy, which is shutting down or met a fault of its own
+]
+
+
+class Fit(Struct, frozen=True, gc=False):
+    """What the context check found."""
+
+    window: int | None = None
+    counted_tokens: int | None = None
+    flags: tuple[str, ...] = ()
+    header: str | None = None
+    """For `x-tallygate-context`."""
+    refusal: Refusal | None = None
+    trimmed: dict[str, int] | None = None
+    edits: Json | None = None
+    """The request's fields as they are after trimming."""
+
+
+class Trace(Struct, frozen=True, gc=False):
+    """An attempt's place in a trace. With no exporter there is no span, and only the caller's trace id is known."""
+
+    trace_id: str | None = None
+    span_id: str | None = None
+    span: Span | None = None
+
+    @property
+    def traceparent(self) -> str | None:
+        if self.span is None:
+            return None
+        return f"00-{self.trace_id}-{self.span_id}-{self.span.get_span_context().trace_flags:02x}"
+
+
+class Attempt:
+    """One sending of a request, with its own row in the books. Only the pipeline writes to it."""
+
+    upstream: Upstream | None = None
+    """None if the request was refused before one was chosen."""
+    fit = Fit()
+    sampling = Sampling()
+    trace: Trace | None = None
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.stopwatch = Stopwatch()
+        self.id = new_id(self.stopwatch.started_micros)
+        self.started_at = timestamps.from_micros(self.stopwatch.started_micros)
+        self.faults: list[str] = []
+        """Flags for what should have been done for it, and could not be."""
+
+    @property
+    def edits(self) -> Json:
+        """The top-level fields in which it differs from the request. None removes one."""
+        json = self.request.body.json or {}
+        edits: Json = {"tallygate": None} if "tallygate" in json else {}
+        return edits | self.fit.edits if self.fit.edits else edits
+
+    @property
+    def prompt(self) -> Prompt:
+        """As the model gets it."""
+        if not self.fit.edits:
+            return self.request.prompt
+        return self.request.dialect.read_prompt((self.request.body.json or {}) | self.fit.edits)
+
+    @property
+    def reply_headers(self) -> dict[str, str]:
+        """What the proxy adds to the reply."""
+        headers = {"x-tallygate-call-id": self.id}
+        if self.fit.header:
+            headers["x-tallygate-context"] = self.fit.header
+        return headers
+
+
+class Ending(Struct, frozen=True, gc=False):
+    """How an attempt ended. Times are microseconds from its start."""
+
+    how: How
+    ended_after: int
+    reply: Reply
+    status: int | None = None
+    """The one that the client gets."""
+    error_code: str | None = None
+    """The proxy's own word for what went wrong. The provider's is on the reply."""
+    refusal: Refusal | None = None
+    """What the proxy must answer, where the client has had nothing from the provider."""
+    may_be_accepted: bool = False
+    """The upstream may have got the request, and did not refuse it."""
+    was_streamed: bool = False
+    first_token_after: int | None = None
+    model_list: bytes = b""
+    """The reply, where the call fetched the upstream's models."""
+
+
+class Finished(NamedTuple):
+    """What the observers of a call are shown."""
+
+    attempt: Attempt
+    ending: Ending
+    call: Call

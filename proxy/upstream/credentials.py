@@ -1,0 +1,40 @@
+"""Keys on their way to a provider: ours go on, and the proxy's own come off."""
+
+from collections.abc import Mapping
+
+from multidict import CIMultiDict
+
+from tallygate.accounting.errors import UserError
+from tallygate.proxy.dialects import KEY_HEADERS
+from tallygate.proxy.settings import UpstreamSettings
+
+
+def read_key(name: str, settings: UpstreamSettings, environment: Mapping[str, str]) -> str | None:
+    if settings.api_key_env is None:
+        return None
+    key = environment.get(settings.api_key_env, "").strip()
+    if not key:
+        raise UserError(
+            f"{settings.api_key_env} is not set; export it, or take api_key_env out of upstream {name!r} "
+            "to pass on each caller's own key"
+        )
+    if not (key.isascii() and key.isprintable()):
+        raise UserError(f"{settings.api_key_env} holds a character that no key has; copy the key again")
+    return key
+
+
+def put_key(headers: CIMultiDict[str], header: str, key: str) -> None:
+    """In place of whatever key the caller sent."""
+    for name in KEY_HEADERS:
+        headers.popall(name, None)
+    headers[header] = f"Bearer {key}" if header == "authorization" else key
+
+
+def remove_from_headers(secret: str, headers: CIMultiDict[str]) -> None:
+    """From wherever the caller put it. A provider's key that the caller sent in another header goes on."""
+    for name in [name for name, value in headers.items() if secret in value]:
+        headers.popall(name, None)
+
+
+def query_without(secret: str, query: str) -> str:
+    return "&".join(part for part in query.split("&") if secret not in part)

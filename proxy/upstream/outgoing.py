@@ -1,0 +1,39 @@
+"""Builds what an attempt sends: the app's request with our edits and, last of all, the credentials."""
+
+from tallygate.proxy import wire_json
+from tallygate.proxy.upstream import credentials, headers
+from tallygate.proxy.upstream.attempt import Attempt
+from tallygate.proxy.upstream.client import Outgoing
+from tallygate.proxy.upstream.upstreams import Upstream
+from tallygate.proxy.wire_json import Json
+
+
+def usage_option_for(attempt: Attempt, upstream: Upstream) -> Json | None:
+    """The fields that make a stream end with its usage, unless the upstream is known to refuse them."""
+    body = attempt.request.body
+    if not (body.streams and body.json and upstream.settings.request_usage):
+        return None
+    if body.model in upstream.refuses_usage_option:
+        return None
+    return attempt.request.dialect.usage_option(body.json)
+
+
+def build(attempt: Attempt, upstream: Upstream, usage_option: Json | None) -> Outgoing:
+    request, incoming = attempt.request, attempt.request.incoming
+    body = request.body.raw
+    edits = attempt.edits | usage_option if usage_option else attempt.edits
+    if edits and request.body.json is not None:
+        body = wire_json.edit(body, request.body.json, edits)
+    sent_headers = headers.for_upstream(incoming.headers)
+    if attempt.trace and attempt.trace.traceparent:
+        sent_headers["traceparent"] = attempt.trace.traceparent
+    query = incoming.query
+    if request.caller:
+        credentials.remove_from_headers(request.caller.secret, sent_headers)
+        query = credentials.query_without(request.caller.secret, query)
+    if upstream.holds_key:
+        usual_header = request.client_dialect.key_header
+        if usual_header == "authorization":
+            usual_header = incoming.route.path.key_header or usual_header
+        upstream.authorize(sent_headers, usual_header)
+    return Outgoing(incoming.method, incoming.route.path, query, sent_headers, body)

@@ -1,0 +1,91 @@
+"""All that lives as long as the process, whatever becomes of the config: the database, the journal and the counters."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+
+from tallygate.accounting.database.connect import open_database
+from tallygate.accounting.database.migrations import ledger_id
+from tallygate.accounting.journal.writer import Journal
+from tallygate.accounting.ledger.booking import Ledger
+from tallygate.accounting.ledger.bookkeeper import Bookkeeper
+from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.prices.pricing import Pricer
+from tallygate.config import Config
+from tallygate.proxy.access.key_ring import KeyRing
+from tallygate.proxy.access.key_store import KeyStore
+from tallygate.proxy.access.strangers import Strangers
+from tallygate.proxy.context.vocabulary import Vocabularies
+from tallygate.proxy.limits.reserver import Reserver
+from tallygate.proxy.limits.spend_caps import CapEvents
+from tallygate.proxy.telemetry.exporting import Telemetry
+from tallygate.proxy.telemetry.metrics import CallMetrics, Metric, Point
+from tallygate.proxy.upstream.response_homes import ResponseHomes
+from tallygate.service.supervisor import Supervisor
+
+_CAP_EVENTS = {
+    "warning": "Accounts that passed a cap's warning share",
+    "refused": "Calls that a cap refused",
+    "unchecked": "Calls whose caps the database could not check in time",
+}
+
+
+class Books:
+    """Making one opens the database and starts to book. It must be closed."""
+
+    def __init__(self, config: Config, pricer: Pricer) -> None:
+        self.supervisor = Supervisor()
+        self.database = open_database(config.database_location)
+        self.call_metrics = CallMetrics()
+        self.cap_events = CapEvents()
+        self.strangers = Strangers()
+        self.metric_sources: list[Callable[[], list[Metric]]] = []
+        self.telemetry = Telemetry(self.metrics)
+        self.journal = Journal(config.journal_path, ledger_id(self.database))
+        self.bookkeeper = Bookkeeper(self.journal, Ledger(self.database, pricer), eager=bool(config.caps))
+        self.keys = KeyRing(KeyStore(self.database))
+        self.homes = ResponseHomes(CallStore(self.database).upstream_of_response)
+        self.vocabularies = Vocabularies(config.context.download_vocabulary)
+        self.metric_sources += [self.call_metrics.collect, self._losses, self._cap_metrics]
+        self._reserver: Reserver | None = None
+        self._stopping = threading.Event()
+        self._booking = self.supervisor.start_thread("bookkeeper", self.bookkeeper.run, self._stopping)
+
+    @property
+    def reserver(self) -> Reserver:
+        """Its thread starts only when a config has caps."""
+        if self._reserver is None:
+            self._reserver = Reserver(self.database)
+            self.supervisor.start_thread("caps", self._reserver.run, self._stopping)
+        return self._reserver
+
+    def metrics(self) -> list[Metric]:
+        return [metric for source in self.metric_sources for metric in source()]
+
+    async def close(self) -> None:
+        """Books what is left. If the database is away, that stays in the journal for the next start."""
+        self._stopping.set()
+        while self._booking.is_alive() and not self.bookkeeper.is_stalled:
+            await asyncio.to_thread(self._booking.join, 0.1)
+        self.bookkeeper.close()
+        self.telemetry.shutdown()
+        self.database.close()
+
+    def _losses(self) -> list[Metric]:
+        counts = {
+            "tallygate.calls.lost": ("Calls that could be written nowhere", self.journal.lost_calls),
+            "tallygate.calls.set_aside": ("Calls that the database refused", self.bookkeeper.set_aside),
+            "tallygate.refusals.unbooked": ("Bad keys that were only counted", self.strangers.unbooked),
+            "tallygate.spans.dropped": ("Spans that no collector took", self.telemetry.dropped_spans),
+        }
+        return [Metric(name, "counter", "", about, [Point({}, count)]) for name, (about, count) in counts.items()]
+
+    def _cap_metrics(self) -> list[Metric]:
+        if self._reserver is None:
+            return []
+        counts = list(self.cap_events.counts.items())
+        metrics = []
+        for event, about in _CAP_EVENTS.items():
+            points = [Point({"cap": cap}, count) for (cap, kind), count in counts if kind == event]
+            metrics.append(Metric(f"tallygate.cap.{event}", "counter", "", about, points))
+        return metrics

@@ -1,0 +1,44 @@
+"""All that is built from the config alone. Building it checks the config, and changes nothing."""
+
+import os
+from dataclasses import dataclass
+
+from tallygate.accounting.errors import UserError
+from tallygate.config import Config
+from tallygate.evaluators.live.sampler import Sampler
+from tallygate.proxy.context.windows import Windows
+from tallygate.proxy.refusal import Refusal
+from tallygate.proxy.upstream.credentials import read_key
+from tallygate.proxy.upstream.upstreams import Upstream, Upstreams
+from tallygate.service.prices import Prices
+
+
+@dataclass(frozen=True)
+class Runtime:
+    config: Config
+    prices: Prices
+    upstreams: Upstreams
+    windows: Windows
+    sampler: Sampler | None
+
+    @classmethod
+    def of(cls, config: Config, *, require_keys: bool = True) -> "Runtime":
+        prices = Prices.of(config)
+        upstreams = []
+        for name, settings in config.upstreams.items():
+            is_set = settings.api_key_env and os.environ.get(settings.api_key_env, "").strip()
+            key = read_key(name, settings, os.environ) if require_keys or is_set else None
+            upstreams.append(Upstream(name, settings, prices.providers[name], key))
+        evaluation = config.evaluation
+        sampler = Sampler(evaluation) if evaluation.judges_answers or evaluation.capture_rate else None
+        return cls(config, prices, Upstreams(upstreams), Windows(prices.catalog, prices.table), sampler)
+
+    @property
+    def holds_provider_key(self) -> bool:
+        return any(upstream.api_key_env for upstream in self.config.upstreams.values())
+
+    def upstream_for(self, model: str, name: str | None = None) -> Upstream:
+        try:
+            return self.upstreams.choose(name, model)
+        except Refusal as refusal:
+            raise UserError(refusal.message) from None
