@@ -11,6 +11,7 @@ import importlib
 import json
 import os
 import pkgutil
+import runpy
 import select
 import signal
 import socket
@@ -103,6 +104,15 @@ def speed_up_clock(times):
     time.monotonic = lambda: start + (real_clock() - start) * times
 
 
+def run_command():
+    """The command is the `tallygate` script or `python -m MODULE`, with its arguments."""
+    if sys.argv[:2] == [sys.executable, "-m"]:
+        del sys.argv[:2]
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    else:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+
+
 def main():
     status = 1
 
@@ -118,7 +128,8 @@ def main():
     if "TEST_CLOCK_SPEED" in os.environ:
         speed_up_clock(float(os.environ["TEST_CLOCK_SPEED"]))
     try:
-        importlib.import_module("tallygate.cli").main()
+        run_command()
+        status = 0
     except SystemExit as stop:
         status = stop.code or 0
 

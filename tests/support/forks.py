@@ -37,7 +37,7 @@ def server():
 
 
 def popen(command, *, cwd, env=None, **options):
-    """As `subprocess.Popen`, for a command that begins with COMMAND."""
+    """As `subprocess.Popen`, for a command that begins with COMMAND, or with `sys.executable, "-m"`."""
     env = dict(os.environ if env is None else env)
     can_fork = (
         "TEST_WITHOUT_FORKS" not in env
