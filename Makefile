@@ -4,9 +4,9 @@ BIN := $(VENV)/bin
 # Compiling only the modules that are imported, and keeping them, halves the first run.
 INSTALL := $(BIN)/python -m pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
-# The relay itself never waits for the database, so most of its tests are run on one alone.
-WITH_A_LEDGER := tests/accounting tests/evaluators tests/tallygate \
-	tests/proxy/access tests/proxy/limits tests/proxy/dialects/test_recorded_traffic.py
+PYTEST := $(BIN)/pytest -q -rfEs
+# Tests spend about half of their time waiting, so two cores keep four of them going.
+WORKERS ?= 4
 
 .PHONY: run demo test test-slow test-postgres test-real lint docs bench fuzz
 
@@ -17,16 +17,16 @@ demo: $(VENV)/.run
 	$(BIN)/tallygate demo $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -rfEs -n 3 --dist loadfile $(ARGS)
+	$(PYTEST) -n $(WORKERS) --dist loadfile $(ARGS)
 
 test-slow: $(VENV)/.dev
-	$(BIN)/pytest -q -rfEs -n 5 -m slow $(ARGS)
+	$(PYTEST) -n $(WORKERS) --dist worksteal -m slow $(ARGS)
 
 test-postgres: $(VENV)/.dev
-	TEST_ON_POSTGRES=1 $(BIN)/pytest -q -rfEs -n 4 --dist loadfile -m 'not real' $(WITH_A_LEDGER) $(ARGS)
+	TEST_ON_POSTGRES=1 $(PYTEST) -n $(WORKERS) --dist loadfile -m 'sql and not real' $(ARGS)
 
 test-real: $(VENV)/.dev
-	$(BIN)/pytest -q -rfEs -m real $(ARGS)
+	$(PYTEST) -m real $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

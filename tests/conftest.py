@@ -13,6 +13,8 @@ from tests.support.postgres import PostgresServer
 from tests.support.process import Project, Proxy
 from tests.support.provider import Provider
 
+TESTS = Path(__file__).parent
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -25,7 +27,7 @@ for name in list(os.environ):
 os.environ |= {
     "TIKTOKEN_CACHE_DIR": vocabulary.unpacked(),
     "NO_PROXY": "127.0.0.1,localhost",
-    "PYTHONPATH": str(Path(__file__).parents[1]),
+    "PYTHONPATH": str(TESTS.parent),
 }
 
 
@@ -47,10 +49,23 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
 def pytest_collection_modifyitems(items):
-    """A test that has no ledger, or that asks for PostgreSQL itself, would only be run again."""
-    if os.environ.get("TEST_ON_POSTGRES"):
-        items[:] = [item for item in items if {"new_ledger", "postgres"} & set(item.fixturenames) == {"new_ledger"}]
+    for item in items:
+        if _touches_sql(item):
+            item.add_marker("sql")
+
+
+def _touches_sql(item):
+    """Whether `make test-postgres` repeats a test that does not say so itself, with the marker `sql` or `no_sql`.
+
+    It repeats each test that has a ledger, except in `tests/proxy`. The relay only writes to the journal, so there it
+    repeats just the tests of keys and limits. A test that asks for the `postgres` fixture has run on it already.
+    """
+    if item.get_closest_marker("no_sql") or "postgres" in item.fixturenames or "new_ledger" not in item.fixturenames:
+        return False
+    folders = item.path.relative_to(TESTS).parts
+    return folders[0] != "proxy" or folders[1] in ("access", "limits")
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,8 @@ def llama():
         pytest.skip("set LLAMA_SERVER to llama.cpp's llama-server, and LLAMA_MODEL to a small chat model's GGUF file")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    options = f"--alias small --host 127.0.0.1 --port {port} -c 2048 -np 1 -t 2 --metrics --seed 1".split()
+    # One thread, because several would spin while they wait for each other on a busy machine.
+    options = f"--alias small --host 127.0.0.1 --port {port} -c 2048 -np 1 -t 1 --metrics --seed 1".split()
     process = subprocess.Popen([server, "-m", model, *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
     def is_ready():

@@ -28,9 +28,9 @@ def test_the_ledgers_tokens_equal_the_servers_own(proxy, llama, api, stream):
     client = openai.OpenAI(base_url=proxy.url, api_key="none", max_retries=0)
     claude = anthropic.Anthropic(base_url=proxy.origin, api_key="none", max_retries=0)
     create, fields = {
-        "chat": (client.chat.completions.with_raw_response.create, {"messages": MESSAGES, "max_tokens": 24}),
-        "responses": (client.responses.with_raw_response.create, {"input": QUESTION, "max_output_tokens": 24}),
-        "messages": (claude.messages.with_raw_response.create, {"messages": MESSAGES, "max_tokens": 24}),
+        "chat": (client.chat.completions.with_raw_response.create, {"messages": MESSAGES, "max_tokens": 16}),
+        "responses": (client.responses.with_raw_response.create, {"input": QUESTION, "max_output_tokens": 16}),
+        "messages": (claude.messages.with_raw_response.create, {"messages": MESSAGES, "max_tokens": 16}),
     }[api]
     before = servers_own_counts(llama)
     raw = create(model="small", stream=stream, **fields)

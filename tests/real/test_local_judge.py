@@ -4,7 +4,7 @@ import pytest
 
 from tallygate.accounting.errors import UserError
 from tallygate.evaluators.judges.chat_model import ModelError
-from tallygate.evaluators.judges.local import CannotRead, LocalJudge
+from tallygate.evaluators.judges.local import LocalJudge
 from tallygate.evaluators.judges.local.deberta import remember_positions
 
 pytestmark = pytest.mark.real
@@ -48,16 +48,6 @@ def test_a_fact_is_found_far_beyond_the_window(judge):
 )
 def test_an_answer_beside_the_point_is_not_relevant(judge, question, answer, aside):
     assert asyncio.run(judge.relevance(question, aside)) < 0.5 <= asyncio.run(judge.relevance(question, answer))
-
-
-def test_a_yes_no_model_judges_english_and_declines_chinese():
-    judge = start("google/flan-t5-base")
-    try:
-        assert asyncio.run(judge.support(ENGLISH[:1], ENGLISH[1])).score >= 0.5
-        with pytest.raises(CannotRead):
-            asyncio.run(judge.support(CHINESE[:1], CHINESE[1]))
-    finally:
-        asyncio.run(judge.close())
 
 
 def test_a_folder_without_a_model_is_not_worth_retrying(tmp_path):

@@ -11,6 +11,7 @@ from tests.support import replies
 from tests.support.references import DOCS, REFERENCES, every_command
 from tests.tallygate.test_pytest_plugin import pytest_in
 
+pytestmark = pytest.mark.no_sql
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 
 

@@ -1,8 +1,11 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import replies
 
+pytestmark = pytest.mark.no_sql
 TESTS = """
 import asyncio, sys, pytest
 

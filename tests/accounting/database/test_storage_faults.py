@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from tests.support import replies
-from tests.support.process import eventually
+from tests.support.process import FAST_CLOCK, eventually
 
 UNSTORABLE = "a\0b\ud800c"
 
@@ -27,13 +27,13 @@ def test_text_that_databases_refuse_is_cleaned(launch, provider):
 
 @pytest.mark.slow
 def test_a_database_locked_for_30_seconds_holds_up_no_call_and_loses_none(launch):
-    proxy, ids = launch(), []
+    proxy, ids = launch(env=FAST_CLOCK), []
     with proxy.database.transaction():
-        deadline = time.monotonic() + 30
+        deadline = time.monotonic() + 3  # 30 seconds on the proxy's clock
         while time.monotonic() < deadline:
             # A call that waited for the database would never return from here.
             ids.append(proxy.chat(user=UNSTORABLE).headers["x-tallygate-call-id"])
-            time.sleep(0.05)
+            time.sleep(0.01)
         assert health(proxy)["status"] == "degraded" and proxy.calls() == []
     assert [call.id for call in proxy.calls(len(ids))] == ids
     eventually(lambda: health(proxy)["status"] == "ok")

@@ -10,15 +10,14 @@ import httpx2
 import pytest
 
 from tests.support import replies
-from tests.support.process import HELLO, eventually
+from tests.support.process import FAST_CLOCK, HELLO, eventually
 
 
 @pytest.mark.slow
-def test_kill_9_under_load_loses_no_call_and_doubles_none(launch, provider, tmp_path):
+def test_kill_9_under_load_loses_no_call_and_doubles_none(launch, provider):
     # The journal is the same on both databases, and a restart on PostgreSQL is slower.
     kills = 6 if os.environ.get("TEST_ON_POSTGRES") else 20
-    # Without a vocabulary to load, the restarts are quicker.
-    proxy = launch({"context": {"download_vocabulary": False}}, {"TIKTOKEN_CACHE_DIR": str(tmp_path)})
+    proxy = launch()
     provider.script = lambda seen: replies.chat_stream("a", 0.02, "b", 0.02) if seen.json["stream"] else replies.chat()
     received, dice = set(), random.Random(9)
 
@@ -85,7 +84,8 @@ def test_a_living_process_keeps_its_journal_and_a_dead_ones_is_adopted(launch, p
     first = launch()
     provider.script = replies.chat_stream("one", 60)
     with first.open_stream() as reply:
-        second = launch({"database": first.location, "journal_dir": str(first.folder / "tallygate.journal")})
+        shared = {"database": first.location, "journal_dir": str(first.folder / "tallygate.journal")}
+        second = launch(shared, FAST_CLOCK)
         assert second.booked(second.chat("x", tallygate=1)).outcome == "rejected" and len(second.calls()) == 1
         first.stop(signal.SIGKILL)
     assert eventually(lambda: second.calls(outcome="interrupted"))[0].id == second.booked(reply).id

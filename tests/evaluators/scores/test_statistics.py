@@ -32,6 +32,7 @@ def simulated_cells(dice, truth, accuracy, labels, others, weights):
     return [Cell(count, *kind) for kind, count in counts.items()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("labels", "weights"), [(50, [1]), (200, [1]), (50, [1, 4])])
 @pytest.mark.parametrize(("truth", "accuracy"), [(0.5, 0.75), (0.85, 0.75), (0.85, 0.97), (0.95, 0.9), (0.7, 0.5)])
 def test_the_corrected_interval_covers_the_true_rate(truth, accuracy, labels, weights):

@@ -2,10 +2,12 @@ import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.recorded import needs_recordings, rows
 from tests.support.replies import Reply
 
-pytestmark = needs_recordings
+pytestmark = [needs_recordings, pytest.mark.sql]
 FIELDS = ("prompt_tokens", "completion_tokens", "cache_read_tokens", "cache_write_tokens")
 
 

@@ -7,6 +7,7 @@ from tallygate.evaluators.scores.label_store import LabelStore
 from tests.tallygate.dashboard import serving
 from tests.tallygate.dashboard.ledgers import HOSTILE
 
+pytestmark = pytest.mark.no_sql  # test_pages.py has the pages' queries
 BANNER = "The provider & its <verdicts> are scripted."
 
 

@@ -3,6 +3,7 @@ import html
 import io
 import re
 from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
 
 import pytest
 
@@ -51,6 +52,27 @@ def judged(database, verdicts, **fields):
 )
 def test_an_empty_page_says_what_to_do_next(books, path, advice):
     assert advice in words(books.get(path))
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "/ui?stack=tag:team&by=user",
+        f"/ui?by=tag:team&where=model={quote(ledgers.HOSTILE)}",
+        "/ui/quality?evaluator=rubric",
+        "/ui/calls?period=90d",
+        "/ui/calls/CALL",
+        "/ui/review?evaluator=rubric",
+        "/ui/runs",
+        "/ui/runs/run-c",
+        "/ui/runs/compare?baseline=run-a&candidate=run-c",
+    ],
+    ids=lambda url: url[:40],
+)
+def test_each_page_of_a_full_ledger_shows_what_was_stored(full, url):
+    path, _, query = url.replace("CALL", full.hostile.id).partition("?")
+    reply = Site(full.config, None).answer(Ask(path, query))
+    assert reply.status == 200 and ledgers.HOSTILE[:30] in html.unescape(reply.body.decode())
 
 
 def test_currencies_stay_apart_and_doubtful_costs_are_marked(books):

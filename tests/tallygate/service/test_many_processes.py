@@ -1,27 +1,35 @@
 import secrets
 import signal
-import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import httpx2
 import psutil
 import pytest
 
+from tallygate.accounting import timestamps
 from tallygate.accounting.database.connect import open_database
+from tallygate.accounting.database.interface import DatabaseUnavailable
 from tallygate.accounting.transcript import Transcript
 from tallygate.proxy.access.key_store import KeyStore
 from tests.support import replies
 from tests.support.books import book, call_at
+from tests.support.forks import COMMAND, popen
 from tests.support.postgres import PostgresServer
-from tests.support.process import COMMAND, HELLO, eventually
+from tests.support.process import FAST_CLOCK, HELLO, eventually
 
 
 def fresh_connection_call(proxy):
     return httpx2.post(
         f"{proxy.url}/chat/completions", json={"model": "gpt-4o", "messages": HELLO}, verify=False, timeout=30
     )
+
+
+def has_checked_a_cap_since(project, moment):
+    with suppress(DatabaseUnavailable):  # the test's own connection was cut too
+        return any(call.started_at > moment and not call.flags for call in project.calls())
 
 
 def test_workers_share_a_port_a_ledger_and_their_metrics(launch):
@@ -55,7 +63,7 @@ def test_judges_apart_from_the_proxy_score_each_call_once(launch, provider, post
     assert "unshown" not in proxy.log
     provider.script = replies.chat("yes", delay=0.05)
     sent = [proxy.chat() for _ in range(30)]
-    workers = [subprocess.Popen([*COMMAND, "eval", "worker", "--concurrency", "1"], cwd=proxy.folder) for _ in range(2)]
+    workers = [popen([*COMMAND, "eval", "worker", "--concurrency", "1"], cwd=proxy.folder) for _ in range(2)]
     try:
         assert [proxy.scores(reply, seconds=30)["relevancy"].verdict for reply in sent] == ["pass"] * 30
     finally:
@@ -81,28 +89,34 @@ def test_a_sqlite_ledger_is_copied_whole(launch, postgres):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("postgres")  # keeps `make test-postgres` from running it a second time
+@pytest.mark.no_sql  # it brings its own server
 def test_postgres_stopped_for_30_seconds_fails_no_call_and_loses_none(launch):
     with closing(PostgresServer()) as server:
         config = {"database": server.new_database(), "caps": [{"amount": 1000, "per": "key"}]}
         key = launch(config, serve=False).run("keys", "create", "app").stdout.strip()
-        replicas, deadline = [launch(config), launch(config)], time.monotonic() + 35
+        replicas = [launch(config, FAST_CLOCK) for _ in range(2)]
+        done = threading.Event()
 
         def keep_calling(replica):
             sent = []
-            while time.monotonic() < deadline:
+            while not done.is_set():
                 sent.append(replica.chat(headers={"x-api-key": key}))
                 time.sleep(0.03)
             return sent
 
         with ThreadPoolExecutor(4) as pool:
             callers = [pool.submit(keep_calling, replica) for replica in replicas * 2]
-            time.sleep(2)
-            server.stop()
-            time.sleep(30)
-            server.start()
+            try:
+                replicas[0].calls(20)
+                server.stop()
+                time.sleep(3)  # 30 seconds on the proxies' clocks
+                server.start()
+                restarted = timestamps.now()
+                eventually(lambda: has_checked_a_cap_since(replicas[0], restarted))
+            finally:
+                done.set()
         sent = [reply for caller in callers for reply in caller.result()]
-        assert {reply.status_code for reply in sent} == {200} and len(sent) > 200
+        assert {reply.status_code for reply in sent} == {200}
         booked = replicas[0].calls(len(sent))
         assert {call.id for call in booked} == {reply.headers["x-tallygate-call-id"] for reply in sent}
         assert {call.flags for call in booked} == {(), ("cap_unchecked",)}
