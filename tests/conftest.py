@@ -1,7 +1,8 @@
 import gc
+import importlib
 import os
 import socket
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -38,15 +39,21 @@ def pytest_configure(config):
         stack.enter_context(forks.server())
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_collection():
+@contextmanager
+def _garbage_collector_spared():
     """The SDKs are a great many objects, which the garbage collector would walk again and again."""
     gc.disable()
     try:
-        return (yield)
+        yield
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with _garbage_collector_spared():
+        return (yield)
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` chooses
@@ -66,6 +73,21 @@ def _touches_sql(item):
         return False
     folders = item.path.relative_to(TESTS).parts
     return folders[0] != "proxy" or folders[1] in ("access", "limits")
+
+
+def _imported_when_used(name):
+    """Each of xdist's workers imports every test file, so a large SDK is a fixture and not an import at the top."""
+
+    @pytest.fixture(scope="session", name=name)
+    def module():
+        with _garbage_collector_spared():
+            return importlib.import_module(name)
+
+    return module
+
+
+anthropic = _imported_when_used("anthropic")
+langchain_openai = _imported_when_used("langchain_openai")
 
 
 @pytest.fixture(scope="module")

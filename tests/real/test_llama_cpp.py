@@ -1,6 +1,5 @@
 import re
 
-import anthropic
 import httpx2
 import openai
 import pytest
@@ -24,7 +23,7 @@ def servers_own_counts(llama):
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("api", ["chat", "responses", "messages"])
-def test_the_ledgers_tokens_equal_the_servers_own(proxy, llama, api, stream):
+def test_the_ledgers_tokens_equal_the_servers_own(proxy, llama, anthropic, api, stream):
     client = openai.OpenAI(base_url=proxy.url, api_key="none", max_retries=0)
     claude = anthropic.Anthropic(base_url=proxy.origin, api_key="none", max_retries=0)
     create, fields = {

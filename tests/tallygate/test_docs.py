@@ -39,6 +39,7 @@ def test_every_command_line_parses():
     assert len(lines) > 20
 
 
+@pytest.mark.slow  # it imports three SDKs
 @pytest.mark.parametrize(
     "example", blocks("python", [DOCS / "connecting.md"]), ids=["openai", "anthropic", "langchain"]
 )

@@ -1,6 +1,5 @@
 import time
 
-import anthropic
 import openai
 import pytest
 
@@ -18,7 +17,7 @@ def bearer(key):
 
 
 @pytest.mark.slow
-def test_the_life_of_a_key(launch, provider):
+def test_the_life_of_a_key(launch, provider, anthropic):
     proxy = launch()
     assert proxy.chat().status_code == 200
     [key] = proxy.run("keys", "create", "search", "--tags", "team=search", "--models", "gpt-4o*").stdout.splitlines()

@@ -1,9 +1,7 @@
 """Real clients, with only the base URL changed."""
 
-import anthropic
 import openai
 import pytest
-from langchain_openai import ChatOpenAI
 
 from tests.support import replies
 from tests.support.process import HELLO
@@ -17,7 +15,7 @@ def client(proxy, provider):
 
 
 @pytest.fixture
-def claude(proxy, provider):
+def claude(proxy, provider, anthropic):
     return anthropic.Anthropic(base_url=proxy.origin, api_key="sk-caller", max_retries=0)
 
 
@@ -74,8 +72,8 @@ def test_anthropic(proxy, claude):
     assert booked_by(proxy, streamed).ttft_ms is not None
 
 
-def test_langchain(proxy, provider):
-    model = ChatOpenAI(model="gpt-4o", base_url=proxy.url, api_key="sk-caller")
+def test_langchain(proxy, provider, langchain_openai):
+    model = langchain_openai.ChatOpenAI(model="gpt-4o", base_url=proxy.url, api_key="sk-caller")
     booked_by(proxy, lambda: model.invoke("Hello").content)
     booked_by(proxy, lambda: "".join(piece.content for piece in model.stream("Hello")))
 
@@ -96,7 +94,9 @@ def test_embeddings_models_and_audio(proxy, provider, client):
 
 
 @pytest.mark.parametrize(("status", "name"), [(401, "Authentication"), (429, "RateLimit"), (500, "InternalServer")])
-def test_the_providers_errors_are_raised_as_usual(proxy, provider, client, claude, status, name):
+def test_the_providers_errors_are_raised_as_usual(
+    proxy, provider, client, anthropic, claude, langchain_openai, status, name
+):
     provider.script = replies.error(status, code="their_code", retry_after="7")
     with pytest.raises(getattr(openai, f"{name}Error")) as raised:
         openai_chat(client, stream=True)
@@ -106,10 +106,10 @@ def test_the_providers_errors_are_raised_as_usual(proxy, provider, client, claud
     with pytest.raises(getattr(anthropic, f"{name}Error")):
         claude.messages.create(model="m", max_tokens=5, messages=HELLO)
     with pytest.raises(getattr(openai, f"{name}Error")):
-        ChatOpenAI(model="m", base_url=proxy.url, api_key="k", max_retries=0).invoke("Hello")
+        langchain_openai.ChatOpenAI(model="m", base_url=proxy.url, api_key="k", max_retries=0).invoke("Hello")
 
 
-def test_the_proxys_own_errors_are_raised_as_usual(client, claude):
+def test_the_proxys_own_errors_are_raised_as_usual(client, anthropic, claude):
     with pytest.raises(openai.BadRequestError) as raised:
         client.chat.completions.create(model="tiny", messages=HELLO, max_tokens=100)
     assert raised.value.code == "context_length_exceeded"
