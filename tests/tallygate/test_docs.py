@@ -79,3 +79,22 @@ def test_every_link_leads_somewhere_and_every_page_is_listed():
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     }
     assert [link for link in links if not link.exists()] == [] and set(PAGES[1:]) <= links
+
+
+def test_every_link_to_a_section_finds_its_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    links = [
+        (page.parent / (file or page.name), anchor)
+        for page in PAGES
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text())
+    ]
+    assert links and [(page.name, anchor) for page, anchor in links if anchor not in anchors(page)] == []
+
+
+def test_every_source_file_that_a_page_names_is_there():
+    pattern = r"`((?:accounting|benchmarks|evaluators|examples|proxy|tallygate|tests)/[a-z_/.]*)`"
+    named = {path for page in PAGES for path in re.findall(pattern, page.read_text())}
+    assert named and [path for path in named if not (DOCS.parent / path).exists()] == []
