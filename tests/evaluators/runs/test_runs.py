@@ -8,7 +8,8 @@ import pytest
 
 from tests.support import replies
 from tests.support.example_app import EXAMPLE, example_app
-from tests.support.process import COMMAND, HELLO, eventually
+from tests.support.forks import COMMAND, popen
+from tests.support.process import HELLO, eventually
 
 JUDGED = {"evaluation": {"judge": "gpt-4o-mini", "evaluators": ["relevancy"]}}
 PROBE = {"id": "probe", "question": "Salary?", "expect_refusal": True}
@@ -139,7 +140,7 @@ def test_max_cost_stops_a_run_and_resuming_pays_for_nothing_twice(project, provi
 def test_ctrl_c_keeps_what_was_paid_for(project, provider):
     provider.script = lambda seen: replies.chat("yes", delay=0.15)
     command = ["eval", "run", dataset(project, *["good"] * 12), "--model", "gpt-4o"]
-    with subprocess.Popen([*COMMAND, *command], cwd=project.folder, stdout=subprocess.DEVNULL) as running:
+    with popen([*COMMAND, *command], cwd=project.folder, stdout=subprocess.DEVNULL) as running:
         eventually(lambda: len(provider.requests) > 4)
         running.send_signal(signal.SIGINT)
     assert running.returncode == 130 and len(provider.requests) < 24

@@ -7,6 +7,8 @@ import pytest
 from tallygate.evaluators.scores.score_search import ScoreSearch
 from tests.tallygate.dashboard import serving
 
+pytestmark = pytest.mark.no_sql  # test_pages.py stores labels too
+
 
 @pytest.fixture(scope="module")
 def http(full):

@@ -5,6 +5,7 @@ import os
 import signal
 
 import psutil
+import pytest
 
 from tests.support.process import eventually
 
@@ -45,6 +46,7 @@ def test_the_proxy_shows_its_calls_and_caps_from_a_process_that_it_restarts(laun
     assert eventually(lambda: is_gone(second))
 
 
+@pytest.mark.no_sql
 def test_ctrl_c_ends_the_dashboard_quietly(launch):
     server = launch(serve="later")
     assert server.calls() == []
