@@ -1,5 +1,6 @@
 """The one interface of all evaluators."""
 
+import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
@@ -9,6 +10,12 @@ from tallygate.accounting.transcript import Document, Expectations, ToolCall
 Verdict = Literal["pass", "fail", "unscored"]
 NOT_APPLICABLE = "not_applicable"
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "unscored", "pass")
+_VERSION_LENGTH = 12
+
+
+def version_of(content: str) -> str:
+    """A short hash. It is stored with scores and runs, to tell which of them compare."""
+    return hashlib.sha256(content.encode()).hexdigest()[:_VERSION_LENGTH]
 
 
 def worst(verdicts: Collection[str]) -> Verdict | None:
@@ -17,6 +24,8 @@ def worst(verdicts: Collection[str]) -> Verdict | None:
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationRequest:
+    """One answer to evaluate, with the question and the documents that the model was given."""
+
     user_text: str = ""
     documents: Sequence[Document] = ()
     response: str = ""
@@ -28,6 +37,8 @@ class EvaluationRequest:
 
 @dataclass(frozen=True)
 class EvaluationResponse:
+    """What an evaluator found. `unscored` means that it could not tell, and says nothing about the answer."""
+
     verdict: Verdict
     score: float | None = None
     feedback: str = ""
@@ -49,7 +60,14 @@ class EvaluationResponse:
         return cls("unscored", feedback=why, reason=NOT_APPLICABLE)
 
 
+def unscored(reason: str | None, feedback: str = "", metadata: dict[str, Any] | None = None) -> EvaluationResponse:
+    """`reason` is a code for reports to count by, and `feedback` says the same to a person."""
+    return EvaluationResponse("unscored", feedback=feedback, metadata=metadata or {}, reason=reason)
+
+
 class Evaluator(Protocol):
+    """Anything with a name that gives a verdict on an answer. Users' own need no base class."""
+
     @property
     def name(self) -> str: ...
 

@@ -1,7 +1,6 @@
 """The evaluators that a config names, each ready to run and with a version for its scores."""
 
 import difflib
-import hashlib
 import importlib
 import inspect
 import json
@@ -18,29 +17,30 @@ from tallygate.accounting.storable import clean
 from tallygate.evaluators.checks.citations import Citations
 from tallygate.evaluators.checks.refusal import Refusal
 from tallygate.evaluators.checks.tool_match import ToolMatch
-from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse, Evaluator
+from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse, Evaluator, unscored, version_of
+from tallygate.evaluators.judges.chat_judge import as_judge
 from tallygate.evaluators.judges.chat_model import ChatModel, ModelError
 from tallygate.evaluators.judges.fact_check import CitationSupport, FactCheck
 from tallygate.evaluators.judges.judged import Correctness, Relevancy, Rubric
-from tallygate.evaluators.judges.local import LocalJudge
+from tallygate.evaluators.judges.questions import Judge
 from tallygate.evaluators.settings import EvaluatorSettings, JudgeSettings
 
 _KINDS: tuple[Any, ...] = (Relevancy, FactCheck, Correctness, Rubric, Citations, CitationSupport, Refusal, ToolMatch)
 BUILT_IN = {kind.name: kind for kind in _KINDS}
-MakeJudge = Callable[[JudgeSettings], ChatModel | LocalJudge]
+MakeJudge = Callable[[JudgeSettings], ChatModel | Judge]
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Seat:
+    """One evaluator as the config sets it up, with the name and version under which its scores are stored."""
+
     name: str
     evaluator: Evaluator
     version: str
     judge_name: str | None
-
-    @property
-    def spends(self) -> bool:
-        return self.judge_name is not None and not self.judge_name.startswith("local:")
+    spends: bool
+    """Whether its judge may cost money."""
 
     async def evaluate(self, request: EvaluationRequest) -> EvaluationResponse:
         """A broken evaluator gives an unscored result. A judge's ModelError is left to the caller."""
@@ -51,64 +51,93 @@ class Seat:
             return _storable(response)
         except ModelError:
             raise
-        except Exception as error:  # users' own evaluators may raise anything
+        except Exception as error:  # Users' own evaluators may raise anything.
             log.error("the evaluator %s raised %s; see the feedback of its score", self.name, type(error).__name__)
-            return EvaluationResponse("unscored", feedback=f"{type(error).__name__}: {error}", reason="evaluator_error")
+            return unscored("evaluator_error", f"{type(error).__name__}: {error}")
 
 
 def _storable(response: EvaluationResponse) -> EvaluationResponse:
+    """A user's own evaluator may put any object in any field."""
     return EvaluationResponse(
-        response.verdict,
-        None if response.score is None else float(response.score),
-        clean(str(response.feedback)),
-        msgspec.to_builtins(dict(response.metadata), enc_hook=str, str_keys=True),
-        None if response.reason is None else clean(str(response.reason)),
+        verdict=response.verdict,
+        score=None if response.score is None else float(response.score),
+        feedback=clean(str(response.feedback)),
+        metadata=msgspec.to_builtins(dict(response.metadata), enc_hook=str, str_keys=True),
+        reason=None if response.reason is None else clean(str(response.reason)),
     )
 
 
 def seat_all(specs: Sequence[EvaluatorSettings], judge: JudgeSettings | None, make_judge: MakeJudge) -> list[Seat]:
+    """`judge` is for the evaluators that name none of their own."""
     seats = [_seat(spec, spec.judge or judge, make_judge) for spec in specs]
     names = [seat.name for seat in seats]
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise UserError(f"two evaluators are called {twice}; give one a `label`")
+    for name in names:
+        if name and names.count(name) > 1:
+            raise UserError(f"two evaluators are called {name}; give one a `label`")
     return seats
 
 
 def refusal_seat() -> Seat:
-    return _seat(EvaluatorSettings(name=Refusal.name), None, None)
+    return _seat(EvaluatorSettings(name=Refusal.name), judge_settings=None, make_judge=None)
 
 
 def _seat(spec: EvaluatorSettings, judge_settings: JudgeSettings | None, make_judge: MakeJudge | None) -> Seat:
     kind = _find(spec.name)
     options = _checked_options(spec, kind)
-    judge = None
-    if wanted := inspect.signature(kind).parameters.get("judge"):
-        if judge_settings and make_judge:
-            judge = make_judge(judge_settings)
-        elif wanted.default is inspect.Parameter.empty:
-            raise UserError(f"the evaluator {spec.name} needs a judge; set evaluation.judge, or pass --judge MODEL")
-    try:
-        evaluator = kind(**options, judge=judge) if judge else kind(**options)
-    except (UserError, TypeError, ValueError) as error:
-        raise UserError(f"evaluator {spec.name}: {error}") from error
-    if not callable(getattr(evaluator, "evaluate", None)) or not isinstance(getattr(evaluator, "name", None), str):
-        raise UserError(f"{spec.name} is not an evaluator; it needs a `name` and `async def evaluate(request)`")
+    judge = _judge_for(spec, kind, judge_settings, make_judge)
+    evaluator = _construct(spec, kind, options, judge)
+
     judge_name = judge.name if judge else None
+    # Users' ledgers hold these versions. Any change to how one is made would part their old scores from their new.
     identity = [spec.name, options, judge_name, getattr(evaluator, "version", None)]
-    version = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()[:12]
-    return Seat(spec.label or evaluator.name, evaluator, version, judge_name)
+    return Seat(
+        name=spec.label or evaluator.name,
+        evaluator=evaluator,
+        version=version_of(json.dumps(identity, sort_keys=True, default=str)),
+        judge_name=judge_name,
+        spends=as_judge(judge).spends if judge else False,
+    )
 
 
 def _find(name: str) -> Any:
-    module_name, is_import, class_name = name.partition(":")
-    if not is_import:
-        if kind := BUILT_IN.get(name):
-            return kind
-        raise UserError(f"there is no evaluator {name!r}; use {', '.join(BUILT_IN)} or module:Class")
+    """The class of a built-in evaluator, or that which `module:Class` names."""
+    if ":" not in name:
+        if name not in BUILT_IN:
+            raise UserError(f"there is no evaluator {name!r}; use {', '.join(BUILT_IN)} or module:Class")
+        return BUILT_IN[name]
+    module_name, _, class_name = name.partition(":")
     try:
         return getattr(importlib.import_module(module_name), class_name)
-    except Exception as error:  # importing runs the user's code
+    except Exception as error:  # Importing runs the user's code.
         raise UserError(f"cannot load the evaluator {name}: {error}; is it installed, or beside the config?") from error
+
+
+def _judge_for(
+    spec: EvaluatorSettings, kind: Any, settings: JudgeSettings | None, make_judge: MakeJudge | None
+) -> ChatModel | Judge | None:
+    """An evaluator asks for a judge by having a parameter of that name. With a default, it can do without."""
+    parameter = inspect.signature(kind).parameters.get("judge")
+    if parameter is None:
+        return None
+    if settings and make_judge:
+        return make_judge(settings)
+    if parameter.default is inspect.Parameter.empty:
+        raise UserError(f"the evaluator {spec.name} needs a judge; set evaluation.judge, or pass --judge MODEL")
+    return None
+
+
+def _construct(
+    spec: EvaluatorSettings, kind: Any, options: dict[str, Any], judge: ChatModel | Judge | None
+) -> Evaluator:
+    try:
+        evaluator: Evaluator = kind(**options, judge=judge) if judge else kind(**options)
+    except (UserError, TypeError, ValueError) as error:
+        raise UserError(f"evaluator {spec.name}: {error}") from error
+    has_name = isinstance(getattr(evaluator, "name", None), str)
+    can_evaluate = callable(getattr(evaluator, "evaluate", None))
+    if not (has_name and can_evaluate):
+        raise UserError(f"{spec.name} is not an evaluator; it needs a `name` and `async def evaluate(request)`")
+    return evaluator
 
 
 def _checked_options(spec: EvaluatorSettings, kind: type) -> dict[str, Any]:
@@ -116,22 +145,28 @@ def _checked_options(spec: EvaluatorSettings, kind: type) -> dict[str, Any]:
     options = dict(spec.model_extra or {})
     if kind not in BUILT_IN.values():
         return options
-    parameters = {
-        name: parameter
-        for base in reversed(kind.__mro__[:-1])
-        for name, parameter in inspect.signature(base).parameters.items()
-        if name != "judge" and parameter.kind is not parameter.VAR_KEYWORD
-    }
+    types = _option_types(kind)
     for name, value in options.items():
-        if name not in parameters:
-            nearest = difflib.get_close_matches(name, parameters, n=1, cutoff=0)
+        if name not in types:
+            nearest = difflib.get_close_matches(name, types, n=1, cutoff=0)
             hint = f"the nearest is {nearest[0]}" if nearest else "it takes none"
             raise UserError(f"evaluator {spec.name} has no option {name}; {hint}")
+        if isinstance(value, str) and types[name] == Sequence[str]:
+            value = [value]
         try:
-            is_one_of_many = isinstance(value, str) and parameters[name].annotation == Sequence[str]
-            options[name] = pydantic.TypeAdapter(parameters[name].annotation).validate_python(
-                [value] if is_one_of_many else value
-            )
+            options[name] = pydantic.TypeAdapter(types[name]).validate_python(value)
         except pydantic.ValidationError as error:
             raise UserError(f"evaluator {spec.name}, option {name}: {error.errors()[0]['msg']}") from None
     return options
+
+
+def _option_types(kind: type) -> dict[str, Any]:
+    """A class passes on to its bases the options that it does not name, so theirs count too."""
+    types = {}
+    for base in reversed(kind.__mro__):
+        if base is object:
+            continue
+        for name, parameter in inspect.signature(base).parameters.items():
+            if name != "judge" and parameter.kind is not parameter.VAR_KEYWORD:
+                types[name] = parameter.annotation
+    return types
