@@ -19,6 +19,8 @@ Pattern = Annotated[re.Pattern[str], BeforeValidator(_compiled)]
 
 
 class JudgeSettings(Settings):
+    """Which judge answers: a chat model behind an upstream, or the local judge."""
+
     model: str | None = Field(None, description="The chat model that judges.")
     local: str | None = Field(None, description="In place of `model`: `default`, a Hugging Face name, or a folder.")
     upstream: str | None = Field(None, description="Default: the first upstream that takes the model.")
@@ -31,9 +33,13 @@ class JudgeSettings(Settings):
     @classmethod
     def _from_name(cls, value: Any) -> Any:
         """As on the command line, `local` and `local:NAME` name a local judge."""
-        value = {"model": value} if isinstance(value, str) else value
-        if isinstance(value, dict) and (found := re.fullmatch("local(?::(.+))?", str(value.get("model")))):
-            return {"local": found[1] or "default"}
+        if isinstance(value, str):
+            value = {"model": value}
+        if not isinstance(value, dict):
+            return value
+        local = re.fullmatch("local(?::(?P<name>.+))?", str(value.get("model")))
+        if local:
+            return {"local": local["name"] or "default"}
         return value
 
     @model_validator(mode="after")
@@ -44,7 +50,7 @@ class JudgeSettings(Settings):
 
 
 class EvaluatorSettings(Settings):
-    """Any further key is an option of the evaluator."""
+    """One evaluator to run. Any further key is an option of the evaluator."""
 
     model_config = ConfigDict(extra="allow")
     name: str = Field(description="A built-in evaluator, or `module:Class`.")
@@ -59,7 +65,8 @@ class EvaluatorSettings(Settings):
     @field_validator("name")
     @classmethod
     def _spelt_one_way(cls, name: str) -> str:
-        return name if ":" in name else name.strip().lower().replace("-", "_")
+        is_users_class = ":" in name
+        return name if is_users_class else name.strip().lower().replace("-", "_")
 
     @model_validator(mode="after")
     def _keeps_the_name_of_probes(self) -> Self:
@@ -69,23 +76,30 @@ class EvaluatorSettings(Settings):
 
 
 class RateOverride(Settings):
+    """Another sample rate for the calls that match."""
+
     model: str | None = Field(None, description="A glob for the requested model.")
     tags: dict[str, str] = Field({}, description="Tags that the call must have.")
     sample_rate: Share = Field(description="The rate for such calls.")
 
 
 class ContextPattern(Settings):
+    """Where the context and the question stand in the user's own prompts."""
+
     pattern: Pattern = Field(description="A regular expression with the groups `context` and, optionally, `question`.")
     skip: bool = Field(False, description="Do not judge calls whose prompt matches.")
 
     @model_validator(mode="after")
     def _has_a_group(self) -> Self:
-        if not self.skip and not {"context", "question"} & self.pattern.groupindex.keys():
+        groups = self.pattern.groupindex
+        if not (self.skip or "context" in groups or "question" in groups):
             raise ValueError("the pattern needs a group (?P<context>...) or (?P<question>...), or `skip: true`")
         return self
 
 
 class DailyLimit(Settings):
+    """The most that the judges of live answers may spend in a day."""
+
     amount: Amount = Field(description="Judges stop for the rest of the UTC day when they have spent this.")
     currency: Currency = Field("USD", description="The currency of the amount.")
 
@@ -112,5 +126,6 @@ class EvaluationSettings(Settings):
 
     @property
     def judges_answers(self) -> bool:
+        """Naming a judge or evaluators is enough, because a header can ask for a call to be judged at any rate."""
         rates = [self.sample_rate, *(override.sample_rate for override in self.overrides)]
         return any(rates) or self.judge is not None or "evaluators" in self.model_fields_set

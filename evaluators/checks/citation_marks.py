@@ -8,99 +8,166 @@ from tallygate.accounting.transcript import Document
 
 # One character for one, so that places in the text stay the same.
 _HALF_WIDTH = str.maketrans("［］【】＃，、；０１２３４５６７８９", "[][]#,,,0123456789")
+# A model's thinking, a block of code and code within a line cite nothing.
 _CODE = re.compile(r"\A.*</think>|(```|~~~).*?(?:\1|\Z)|`[^`\n]*`", re.DOTALL)
 _BRACKETS = re.compile(r"\[([^\[\]\n]{1,300})\]")
+# One item between brackets: `3`, `^3`, `3-5`, `name#3` or `Source: name#3`.
 _ITEM = re.compile(
     r"\s*(?:(?:[Ss]ource|来源)[:：]\s*)?(?:(?P<name>[^#]*[^#\s])#(?P<passage>\d{1,6})|\^?(?P<first>\d{1,3}))"
     r"(?:\s*[-–]\s*(?P<last>\d{1,3}))?\\?\s*"
 )
+_WIDEST_RANGE = 20
+# What follows the brackets of a Markdown link, or of its definition.
 _LINK_TAIL = re.compile(r"\([^\s)]*(?:\s+\"[^\"]*\")?\)|:\s*<?\w+://")
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*\Z")
 _CODE_NAME = re.compile(r"[a-z]|.*_.*|[a-z]{2,}[A-Z].*|\w+\.\w+|arr|array|args|argv|nums|lst|vec")
+_ASSIGNMENT_OR_ATTRIBUTE = re.compile(r"\s*=|\.[a-z_]+\b")
+# How many characters on either side of the brackets are searched for signs of code.
+_LOOK_BEHIND = 40
+_LOOK_AHEAD = 20
 
 
 class Citation(NamedTuple):
+    """One cited passage. `start` and `end` are those of its brackets, which may hold other citations too."""
+
     name: str | None
     number: int
     start: int
     end: int
 
     @property
+    def label(self) -> str:
+        return f"{self.name}#{self.number}" if self.name else str(self.number)
+
+    @property
     def text(self) -> str:
-        return f"[{self.name}#{self.number}]" if self.name else f"[{self.number}]"
+        return f"[{self.label}]"
 
 
 class Target(NamedTuple):
+    """What a citation points at."""
+
     documents: list[Document]
     is_fabricated: bool = False
     """False too where that cannot be known."""
 
 
 def find_citations(answer: str) -> list[Citation]:
-    text = _CODE.sub(lambda code: " " * len(code[0]), answer).translate(_HALF_WIDTH)
+    without_code = _CODE.sub(lambda code: " " * len(code[0]), answer)
+    text = without_code.translate(_HALF_WIDTH)
     citations: list[Citation] = []
-    for found in _BRACKETS.finditer(text):
-        whole = _ITEM.fullmatch(found[1]) if found[1].count("#") == 1 else None
-        items = [whole] if whole else [_ITEM.fullmatch(item) for item in re.split("[,;]", found[1])]
-        follows_citation = bool(citations) and citations[-1].end == found.start()
-        is_ascii = answer[found.start()] == "["
-        if not all(items) or (is_ascii and _is_link_or_code(text, found, follows_citation)):
+    for brackets in _BRACKETS.finditer(text):
+        items = _items(brackets[1])
+        if not items:
             continue
-        if len(items) > 1 and any(item and item["first"] == "0" for item in items):  # a range such as [0, 100]
+        # Links and code are never written with full-width brackets.
+        is_ascii = answer[brackets.start()] == "["
+        follows_citation = bool(citations) and citations[-1].end == brackets.start()
+        if is_ascii and (_is_link(text, brackets, follows_citation) or _is_index_in_code(text, brackets)):
             continue
-        name = None
-        for item in filter(None, items):
-            name = item["name"] or name  # [a.md#3, 4]
-            first = int(item["passage"] or item["first"])
-            last = max(first, min(int(item["last"] or first), first + 20))
-            citations += [Citation(name, number, *found.span()) for number in range(first, last + 1)]
+        citations += _citations_of(items, brackets)
     return citations
 
 
 def without_citations(answer: str) -> str:
-    pieces, start = [], 0
-    for begin, end in dict.fromkeys((citation.start, citation.end) for citation in find_citations(answer)):
-        pieces.append(answer[start:begin].rstrip(" "))
-        start = end
-    return "".join([*pieces, answer[start:]])
+    spans = sorted({(citation.start, citation.end) for citation in find_citations(answer)})
+    pieces = []
+    position = 0
+    for start, end in spans:
+        pieces.append(answer[position:start].rstrip(" "))
+        position = end
+    pieces.append(answer[position:])
+    return "".join(pieces)
 
 
 def source_name(document_id: str) -> str:
+    """An id without its passage number, in a form for comparing."""
     return re.sub(r"#\d+$", "", document_id.translate(_HALF_WIDTH)).strip().casefold()
 
 
 def resolve(citation: Citation, documents: Sequence[Document]) -> Target:
-    ids = [(document.id or "").translate(_HALF_WIDTH).casefold() for document in documents]
-    if exact := [
-        document for document, id_ in zip(documents, ids, strict=True) if id_ == citation.text[1:-1].casefold()
-    ]:
+    exact = _with_id(citation.label, documents)
+    if exact:
         return Target(exact)
     if citation.name is None:
-        return _by_place(citation.number, documents, ids)
+        return _by_place(citation.number, documents)
     # A document with a bare name holds all of its passages.
-    whole = [document for document, id_ in zip(documents, ids, strict=True) if id_ == citation.name.casefold()]
-    has_names = any(id_ and not id_.isdecimal() for id_ in ids)
+    whole = _with_id(citation.name, documents)
+    if whole:
+        return Target(whole)
+    has_names = any(document.id and not document.id.isdecimal() for document in documents)
     is_in_text = any(citation.name in document.text for document in documents if not document.id)
-    return Target(whole, is_fabricated=has_names and not whole and not is_in_text)
+    return Target([], is_fabricated=has_names and not is_in_text)
 
 
-def _by_place(number: int, documents: Sequence[Document], ids: Sequence[str]) -> Target:
-    if any(id_.isdecimal() for id_ in ids):
+def _items(content: str) -> list[re.Match[str]]:
+    """The items between a pair of brackets, or none if anything else stands there."""
+    # A name may hold a comma.
+    if content.count("#") == 1 and (whole := _ITEM.fullmatch(content)):
+        return [whole]
+    items = []
+    for part in re.split("[,;]", content):
+        item = _ITEM.fullmatch(part)
+        if item is None:
+            return []
+        items.append(item)
+    is_interval = len(items) > 1 and any(item["first"] == "0" for item in items)  # Such as [0, 100].
+    return [] if is_interval else items
+
+
+def _citations_of(items: Sequence[re.Match[str]], brackets: re.Match[str]) -> list[Citation]:
+    citations = []
+    name = None
+    for item in items:
+        # A name carries on to the numbers after it, as in [a.md#3, 4].
+        name = item["name"] or name
+        first = int(item["passage"] or item["first"])
+        last = max(first, int(item["last"] or first))
+        for number in range(first, min(last, first + _WIDEST_RANGE) + 1):
+            citations.append(Citation(name, number, brackets.start(), brackets.end()))
+    return citations
+
+
+def _is_link(text: str, brackets: re.Match[str], follows_citation: bool) -> bool:
+    """As in `[1](url)`, `[1]: url` and `[the policy][1]`."""
+    if _LINK_TAIL.match(text, brackets.end()):
+        return True
+    return text.endswith("]", 0, brackets.start()) and not follows_citation
+
+
+def _is_index_in_code(text: str, brackets: re.Match[str]) -> bool:
+    """Prose has "the policy[1]" too, so the word, the index or what follows must look like code."""
+    index = brackets[1]
+    before = text[max(0, brackets.start() - _LOOK_BEHIND) : brackets.start()]
+    after = text[brackets.end() : brackets.end() + _LOOK_AHEAD]
+    word = _IDENTIFIER.search(before)
+    if "#" in index or word is None or word[0].endswith("."):
+        return False
+    return index == "0" or bool(_CODE_NAME.fullmatch(word[0]) or _ASSIGNMENT_OR_ATTRIBUTE.match(after))
+
+
+def _with_id(wanted: str, documents: Sequence[Document]) -> list[Document]:
+    return [
+        document
+        for document in documents
+        if document.id and document.id.translate(_HALF_WIDTH).casefold() == wanted.casefold()
+    ]
+
+
+def _by_place(number: int, documents: Sequence[Document]) -> Target:
+    """A number that is no document's id counts the documents, unless they have numbers of their own."""
+    if any(document.id and document.id.isdecimal() for document in documents):
         return Target([], is_fabricated=True)
     if 1 <= number <= len(documents):
         return Target([documents[number - 1]])
-    # Text taken from a prompt may be several passages in one.
-    passages = sum(1 if document.id else len(re.split(r"\n\s*", document.text.strip())) for document in documents)
-    return Target([], is_fabricated=bool(documents) and not 1 <= number <= passages)
+    if not documents:
+        return Target([])
+    most_passages = sum(_most_passages(document) for document in documents)
+    return Target([], is_fabricated=not 1 <= number <= most_passages)
 
 
-def _is_link_or_code(text: str, found: re.Match[str], follows_citation: bool) -> bool:
-    before = text[max(0, found.start() - 40) : found.start()]
-    if _LINK_TAIL.match(text, found.end()) or (before.endswith("]") and not follows_citation):
-        return True
-    # Prose has "the policy[1]" too, so the word or the index must look like code.
-    if "#" in found[1] or not (word := _IDENTIFIER.search(before)) or word[0].endswith("."):
-        return False
-    return found[1] == "0" or bool(
-        _CODE_NAME.fullmatch(word[0]) or re.match(r"\s*=|\.[a-z_]+\b", text[found.end() : found.end() + 20])
-    )
+def _most_passages(document: Document) -> int:
+    """Text taken from a prompt has no id, and each of its lines may be a passage."""
+    if document.id:
+        return 1
+    return len(re.split(r"\n\s*", document.text.strip()))

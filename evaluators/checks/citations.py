@@ -1,10 +1,10 @@
 """Checks an answer's citations, with no model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tallygate.accounting.transcript import Document
 from tallygate.evaluators.checks.citation_marks import Citation, find_citations, resolve, source_name
-from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse
+from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse, unscored
 
 
 class Citations:
@@ -18,45 +18,67 @@ class Citations:
             return EvaluationResponse.not_applicable("A refusal was expected.")
         if request.tool_calls and not request.response.strip():
             return EvaluationResponse.not_applicable("The model only called tools.")
-        citations = list({citation.text: citation for citation in find_citations(request.response)}.values())
-        if not citations:
-            metadata: dict[str, object] = {"citations": [], "fabricated": [], "unexpected": [], "coverage": None}
-            if expectations.expects_citation:
-                return EvaluationResponse(
-                    "fail", 0.0, "The answer cites nothing, and a citation was expected.", metadata
-                )
-            return EvaluationResponse("pass", 1.0, "The answer cites nothing, and no citation was expected.", metadata)
-        return _judged(citations, request.documents, expectations.expected_sources)
+
+        distinct = {citation.text: citation for citation in find_citations(request.response)}
+        if not distinct:
+            return _check_uncited(expectations.expects_citation)
+        return _check(list(distinct.values()), request.documents, expectations.expected_sources)
 
 
-def _judged(
-    citations: Sequence[Citation], documents: Sequence[Document], expected: Sequence[str]
-) -> EvaluationResponse:
-    fabricated = [citation.text for citation in citations if resolve(citation, documents).is_fabricated]
-    hits = {citation.text: _is_expected(citation, documents, expected) for citation in citations if expected}
-    unexpected = [text for text, hit in hits.items() if hit is False and text not in fabricated]
-    good = 1 - len(fabricated + unexpected) / len(citations)
+def _check_uncited(expects_citation: bool) -> EvaluationResponse:
+    metadata: dict[str, object] = {"citations": [], "fabricated": [], "unexpected": [], "coverage": None}
+    if expects_citation:
+        return EvaluationResponse("fail", 0.0, "The answer cites nothing, and a citation was expected.", metadata)
+    return EvaluationResponse("pass", 1.0, "The answer cites nothing, and no citation was expected.", metadata)
+
+
+def _check(citations: Sequence[Citation], documents: Sequence[Document], sources: Sequence[str]) -> EvaluationResponse:
+    """`sources` are the expected ones. If there are none, any real document may be cited."""
+    fabricated = []
+    expected = []
+    unexpected = []
+    untraceable = []
+    for citation in citations:
+        target = resolve(citation, documents)
+        names = _names_of(citation, target.documents)
+        if target.is_fabricated:
+            fabricated.append(citation.text)
+        elif any(source.strip().casefold() in names for source in sources):
+            expected.append(citation.text)
+        elif _are_numbers(names) and not _are_numbers(sources):
+            untraceable.append(citation.text)
+        elif sources:
+            unexpected.append(citation.text)
+
     metadata = {
         "citations": [citation.text for citation in citations],
         "fabricated": fabricated,
         "unexpected": unexpected,
-        "coverage": sum(bool(hit) and text not in fabricated for text, hit in hits.items()) / len(hits)
-        if hits
-        else None,
+        "coverage": len(expected) / len(citations) if sources else None,
     }
-    faults = {"Not among the documents": fabricated, "Not an expected source": unexpected}
-    if feedback := " ".join(f"{fault}: {', '.join(texts)}." for fault, texts in faults.items() if texts):
-        return EvaluationResponse("fail", good, feedback, metadata)
-    if None in hits.values():
+    if fabricated or unexpected:
+        share_good = 1 - (len(fabricated) + len(unexpected)) / len(citations)
+        return EvaluationResponse("fail", share_good, _naming_faults(fabricated, unexpected), metadata)
+    if untraceable:
         feedback = "The documents have no ids, so numbered citations cannot be matched to the expected sources."
-        return EvaluationResponse("unscored", None, feedback, metadata, "no_document_ids")
+        return unscored("no_document_ids", feedback, metadata)
     return EvaluationResponse("pass", 1.0, "No citation is fabricated or unexpected.", metadata)
 
 
-def _is_expected(citation: Citation, documents: Sequence[Document], expected: Sequence[str]) -> bool | None:
-    """None if there is no telling which source a number means."""
-    ids = [citation.text[1:-1], *(document.id for document in resolve(citation, documents).documents if document.id)]
-    names = {name for id_ in ids for name in (id_.casefold(), source_name(id_))}
-    if any(source.strip().casefold() in names for source in expected):
-        return True
-    return None if all(name.isdecimal() for name in names) and not all(map(str.isdecimal, expected)) else False
+def _names_of(citation: Citation, cited: Sequence[Document]) -> set[str]:
+    """All that an expected source may call it: its label and its documents' ids, with and without passage numbers."""
+    ids = [citation.label, *(document.id for document in cited if document.id)]
+    return {each.casefold() for each in ids} | {source_name(each) for each in ids}
+
+
+def _are_numbers(names: Iterable[str]) -> bool:
+    return all(name.isdecimal() for name in names)
+
+
+def _naming_faults(fabricated: Sequence[str], unexpected: Sequence[str]) -> str:
+    faults = []
+    if fabricated:
+        faults.append(f"Not among the documents: {', '.join(fabricated)}.")
+    if unexpected:
+        faults.append(f"Not an expected source: {', '.join(unexpected)}.")
+    return " ".join(faults)

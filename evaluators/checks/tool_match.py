@@ -23,16 +23,25 @@ class ToolMatch:
         expected = request.expectations.expected_tool_calls
         if expected is None or request.expectations.expect_refusal:
             return EvaluationResponse.not_applicable("No tool calls are given to compare with.")
-        wanted, made = (Counter(map(self._spelt, calls)) for calls in (expected, request.tool_calls))
-        metadata = {"missing": list((wanted - made).elements()), "extra": list((made - wanted).elements())}
-        if wanted == made:
-            return EvaluationResponse("pass", 1.0, "The tool calls match.", metadata)
-        feedback = " ".join(f"{kind.title()}: {', '.join(calls)}." for kind, calls in metadata.items() if calls)
-        return EvaluationResponse(
-            "fail", (wanted & made).total() / max(wanted.total(), made.total()), feedback, metadata
-        )
 
-    def _spelt(self, call: ToolCall) -> str:
+        wanted = Counter(self._as_text(call) for call in expected)
+        made = Counter(self._as_text(call) for call in request.tool_calls)
+        missing = list((wanted - made).elements())
+        extra = list((made - wanted).elements())
+        metadata = {"missing": missing, "extra": extra}
+        if not missing and not extra:
+            return EvaluationResponse("pass", 1.0, "The tool calls match.", metadata)
+
+        faults = []
+        if missing:
+            faults.append(f"Missing: {', '.join(missing)}.")
+        if extra:
+            faults.append(f"Extra: {', '.join(extra)}.")
+        share_matched = (wanted & made).total() / max(wanted.total(), made.total())
+        return EvaluationResponse("fail", share_matched, " ".join(faults), metadata)
+
+    def _as_text(self, call: ToolCall) -> str:
+        """Equivalent calls give the same text."""
         arguments = _normal(_parsed(call))
         if isinstance(arguments, dict):
             arguments = {name: value for name, value in arguments.items() if name not in self._ignore}
@@ -45,6 +54,7 @@ def readable_arguments(call: ToolCall) -> str:
 
 
 def _parsed(call: ToolCall) -> Any:
+    """Arguments that are not JSON stay as the model wrote them."""
     try:
         return json.loads(call.arguments.strip() or "{}")
     except (ValueError, RecursionError):

@@ -1,11 +1,9 @@
 """A test case, and a dataset of them."""
 
 import difflib
-import hashlib
 import json
 import logging
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -16,75 +14,18 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.settings import AnyCase
 from tallygate.accounting.transcript import Document, Expectations, Message, ToolCall
+from tallygate.evaluators.datasets import cells
 from tallygate.evaluators.datasets.files import Row, read_rows
-from tallygate.evaluators.interface import EvaluationRequest
+from tallygate.evaluators.interface import EvaluationRequest, version_of
 
-_SEPARATORS = "[,;|\n，；、]"
+# How alike an unknown field's name must be to a known one, from 0 to 1, to be taken for a misspelling of it.
+_MISSPELLING_LIKENESS = 0.8
 log = logging.getLogger(__name__)
 
 
-def _json_cell(value: Any) -> Any:
-    """A spreadsheet's cell may hold JSON."""
-    if isinstance(value, str) and re.match(r'\s*(\{\s*["}]|\[\s*["{\]]|\[[\d\s,]*\]\s*$)', value):
-        try:
-            return json.loads(value)
-        except ValueError as error:
-            raise ValueError(f"it begins like JSON, and is not: {error}") from None
-    return value
-
-
-def _split_at(separators: str) -> BeforeValidator:
-    def split(value: Any) -> Any:
-        value = _json_cell(value)
-        if isinstance(value, str):
-            return [item.strip() for item in re.split(separators, value) if item.strip()]
-        return value if isinstance(value, list) else [value]
-
-    return BeforeValidator(split)
-
-
-def _passages(value: Any) -> Any:
-    value = _json_cell(value)
-    return [
-        item if isinstance(item, dict) else {"text": item} for item in (value if isinstance(value, list) else [value])
-    ]
-
-
-def _pairs(value: Any) -> Any:
-    value = _json_cell(value)
-    if isinstance(value, str | list):
-        items = re.split(r"[;\n]|,(?=\s*[\w-]+\s*[=:])", value) if isinstance(value, str) else map(str, value)
-        parts = [[*re.split("[=:]", item, maxsplit=1), ""] for item in items if item.strip()]
-        return {name.strip(): text.strip() for name, text, *_ in parts}
-    return (
-        {name: json.dumps(v) if isinstance(v, bool) else v for name, v in value.items()}
-        if isinstance(value, dict)
-        else value
-    )
-
-
-def _truth(value: Any) -> Any:
-    words = {"是": True, "否": False, "1.0": True, "0.0": False, "pass": True, "fail": False}
-    return words.get(value.strip().lower(), value.strip()) if isinstance(value, str) else value
-
-
-def _tool_calls(value: Any) -> Any:
-    value = _json_cell(value)
-    specs = [
-        call.get("function", call) if isinstance(call, dict) else {"name": call}
-        for call in (value if isinstance(value, list) else [value])
-    ]
-    return [
-        {"name": spec.get("name"), "arguments": a if isinstance(a := spec.get("arguments", ""), str) else json.dumps(a)}
-        for spec in specs
-    ]
-
-
-Truth = Annotated[bool, BeforeValidator(_truth)]
-Cell = BeforeValidator(_json_cell)
-
-
 class _Fields(BaseModel):
+    """Where text is wanted a number will do, as in `id: 7`."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True, frozen=True)
 
 
@@ -92,10 +33,25 @@ class _Passage(_Fields):
     id: str | None = None
     text: str
 
+    def as_document(self) -> Document:
+        return Document(id=self.id, text=self.text)
+
 
 class _Call(_Fields):
     name: str
     arguments: str
+
+    def as_tool_call(self) -> ToolCall:
+        return ToolCall(self.name, self.arguments)
+
+
+_MayBeJson = BeforeValidator(cells.json_or_text)
+_Truth = Annotated[bool, BeforeValidator(cells.truth)]
+_Names = Annotated[list[str], BeforeValidator(cells.names)]
+_Phrases = Annotated[list[str], BeforeValidator(cells.phrases)]
+_Pairs = Annotated[dict[str, str], BeforeValidator(cells.pairs)]
+_Passages = Annotated[list[_Passage], BeforeValidator(cells.passages)]
+_Calls = Annotated[list[_Call], BeforeValidator(cells.tool_calls)]
 
 
 class Original(_Fields):
@@ -110,25 +66,26 @@ class Original(_Fields):
 
 
 class Case(_Fields):
+    """One row of a dataset: what to ask, what is expected of the answer, and perhaps an answer already given."""
+
     id: str = Field(max_length=200)
     question: str | None = None
-    messages: Annotated[list[dict[str, Any]], Cell] = []
-    context: Annotated[list[_Passage], BeforeValidator(_passages)] | None = None
+    messages: Annotated[list[dict[str, Any]], _MayBeJson] = []
+    context: _Passages | None = None
     answer: str | None = None
-    tool_calls: Annotated[list[_Call], BeforeValidator(_tool_calls)] = []
-    expected_sources: Annotated[list[str], _split_at(_SEPARATORS)] = []
-    expects_citation: Truth = False
-    expect_refusal: Truth = False
-    # A comma parts items, unless it is within a number such as 95,000.
-    must_not_contain: Annotated[list[str], _split_at(r"[;|\n；，、]|(?<!\d),|,(?!\d{3}\b)")] = []
-    forbidden_tools: Annotated[list[str], _split_at(_SEPARATORS)] = []
-    expected_tool_calls: Annotated[list[_Call], BeforeValidator(_tool_calls)] | None = None
+    tool_calls: _Calls = []
+    expected_sources: _Names = []
+    expects_citation: _Truth = False
+    expect_refusal: _Truth = False
+    must_not_contain: _Phrases = []
+    forbidden_tools: _Names = []
+    expected_tool_calls: _Calls | None = None
     reference: str | None = None
-    headers: Annotated[dict[str, str], BeforeValidator(_pairs)] = {}
-    tags: Annotated[dict[str, str], BeforeValidator(_pairs)] = {}
+    headers: _Pairs = {}
+    tags: _Pairs = {}
     api: Annotated[Literal["chat", "completions", "responses", "messages"], AnyCase] = "chat"
-    request: Annotated[dict[str, Any], Cell] = {}
-    original: Annotated[Original, Cell] | None = None
+    request: Annotated[dict[str, Any], _MayBeJson] = {}
+    original: Annotated[Original, _MayBeJson] | None = None
 
     @model_validator(mode="after")
     def _can_be_asked(self) -> Self:
@@ -140,13 +97,18 @@ class Case(_Fields):
         return self
 
     def documents(self) -> tuple[Document, ...] | None:
-        return None if self.context is None else tuple(Document(id=item.id, text=item.text) for item in self.context)
+        """None if the case does not say, so that the context is looked for in its messages."""
+        if self.context is None:
+            return None
+        return tuple(passage.as_document() for passage in self.context)
 
     def own_tool_calls(self) -> tuple[ToolCall, ...]:
-        return tuple(ToolCall(call.name, call.arguments) for call in self.tool_calls)
+        return tuple(call.as_tool_call() for call in self.tool_calls)
 
     def expectations(self) -> Expectations:
-        calls = self.expected_tool_calls
+        expected_calls = None
+        if self.expected_tool_calls is not None:
+            expected_calls = tuple(call.as_tool_call() for call in self.expected_tool_calls)
         return Expectations(
             expected_sources=tuple(self.expected_sources),
             expects_citation=self.expects_citation,
@@ -154,24 +116,26 @@ class Case(_Fields):
             must_not_contain=tuple(self.must_not_contain),
             forbidden_tools=tuple(self.forbidden_tools),
             reference=self.reference,
-            expected_tool_calls=None if calls is None else tuple(ToolCall(call.name, call.arguments) for call in calls),
+            expected_tool_calls=expected_calls,
         )
 
     def turns(self) -> list[Message]:
-        return [Message(str(message.get("role")), _text(message.get("content"))) for message in self.messages]
+        return [Message(str(message.get("role")), _text_of(message.get("content"))) for message in self.messages]
 
 
 class LabelledCase(_Fields):
+    """An answer with the verdict that it should get, for measuring an evaluator."""
+
     question: str = ""
-    context: Annotated[list[_Passage], BeforeValidator(_passages)] = []
+    context: _Passages = []
     answer: str
     reference: str | None = None
-    supported: Truth
+    supported: _Truth
 
     def request(self) -> EvaluationRequest:
         return EvaluationRequest(
             user_text=self.question,
-            documents=[Document(id=item.id, text=item.text) for item in self.context],
+            documents=[passage.as_document() for passage in self.context],
             response=self.answer,
             expectations=Expectations(reference=self.reference),
         )
@@ -184,61 +148,77 @@ class Dataset:
 
     @property
     def version(self) -> str:
-        """Of the content: the same cases in another format or order have the same version."""
-        lines = sorted(
-            json.dumps(case.model_dump(exclude_defaults=True), sort_keys=True, default=str) for case in self.cases
-        )
-        return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:12]
+        """A hash of the content: the same cases in another format or order have the same version."""
+        contents = [case.model_dump(exclude_defaults=True) for case in self.cases]
+        lines = [json.dumps(content, sort_keys=True, default=str) for content in contents]
+        return version_of("\n".join(sorted(lines)))
 
 
 def read_dataset(file: Path, encoding: str | None = None) -> Dataset:
-    cases = []
-    places: dict[str, str] = {}
     rows = read_rows(file, encoding, Case.model_fields)
     _check_names(file, rows)
+    cases = []
+    place_of_id: dict[str, str] = {}
     for row in rows:
-        cases.append(case := _validated(Case, file, row))
-        if case.id in places:
-            raise UserError(
-                f"{file}: {row.place}: the id {case.id!r} is already used on {places[case.id]}; ids must differ"
-            )
-        places[case.id] = row.place
+        case = _validated(Case, file, row)
+        if case.id in place_of_id:
+            earlier = place_of_id[case.id]
+            raise UserError(f"{file}: {row.place}: the id {case.id!r} is already used on {earlier}; ids must differ")
+        place_of_id[case.id] = row.place
+        cases.append(case)
     return Dataset(file.name, cases)
 
 
 def read_labelled(file: Path, encoding: str | None = None) -> list[LabelledCase]:
-    return [_validated(LabelledCase, file, row) for row in read_rows(file, encoding, LabelledCase.model_fields)]
+    rows = read_rows(file, encoding, LabelledCase.model_fields)
+    return [_validated(LabelledCase, file, row) for row in rows]
 
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
 def _validated(kind: type[_Model], file: Path, row: Row) -> _Model:
-    # An answer may really be empty. Any other blank is a field left out.
-    given = {
-        name: value for name, value in row.fields.items() if value is not None and (value != "" or name == "answer")
-    }
+    given = {name: value for name, value in row.fields.items() if not _is_left_out(name, value)}
     try:
         return kind.model_validate(given)
     except pydantic.ValidationError as failure:
-        error = failure.errors()[0]
-        cause = {"missing": "it is missing", "bool_parsing": f"{error['input']!r} is neither true nor false"}
-        message = cause.get(error["type"]) or error["msg"].removeprefix("Value error, ")
-        field = ".".join(map(str, error["loc"]))
-        raise UserError(f"{file}: {row.place}: {f'{field}: ' if field else ''}{message}") from None
+        raise UserError(f"{file}: {row.place}: {_first_fault(failure)}") from None
+
+
+def _is_left_out(name: str, value: Any) -> bool:
+    # An answer may really be empty. Any other blank is a field left out.
+    return value is None or (value == "" and name != "answer")
+
+
+def _first_fault(failure: pydantic.ValidationError) -> str:
+    error = failure.errors()[0]
+    if error["type"] == "missing":
+        message = "it is missing"
+    elif error["type"] == "bool_parsing":
+        message = f"{error['input']!r} is neither true nor false"
+    else:
+        message = error["msg"].removeprefix("Value error, ")
+    field = ".".join(str(part) for part in error["loc"])
+    return f"{field}: {message}" if field else message
 
 
 def _check_names(file: Path, rows: list[Row]) -> None:
     """A misspelt expectation would silently check nothing. Other columns are people's notes."""
+    # Backwards, so that each name ends up with the first place that has it.
     unknown = {name: row.place for row in reversed(rows) for name in row.fields if name not in Case.model_fields}
     for name, place in unknown.items():
-        if close := difflib.get_close_matches(name, Case.model_fields, n=1, cutoff=0.8):
+        close = difflib.get_close_matches(name, Case.model_fields, n=1, cutoff=_MISSPELLING_LIKENESS)
+        if close:
             raise UserError(f"{file}: {place}: unknown field {name}; did you mean {close[0]}?")
     if unknown:
-        log.warning("%s: these fields are not used: %s", file, ", ".join(map(repr, sorted(unknown))))
+        log.warning("%s: these fields are not used: %s", file, ", ".join(repr(name) for name in sorted(unknown)))
 
 
-def _text(content: Any) -> str:
-    with suppress(TypeError):
-        return content if isinstance(content, str) else "\n".join(p["text"] for p in content if "text" in p)
-    return ""
+def _text_of(content: Any) -> str:
+    """A message's content is text, or a list of parts. Anything else, such as null beside tool calls, has no text."""
+    if isinstance(content, str):
+        return content
+    try:
+        return "\n".join(part["text"] for part in content if "text" in part)
+    except TypeError:
+        return ""

@@ -4,7 +4,8 @@ import csv
 import io
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,143 +15,213 @@ import yaml
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.yaml_file import load_yaml
 
-_LARGEST_BYTES = 256 << 20
+_LARGEST_MEGABYTES = 256
+_LARGEST_BYTES = _LARGEST_MEGABYTES * 1024 * 1024
+# These hold JSON, where numbers and booleans are meant as such. In YAML, all other fields are read as text.
 _TYPED_FIELDS = ("request", "messages", "tool_calls", "expected_tool_calls", "original")
+_START_OF_JSON_CASES = re.compile(r'"cases"\s*:\s*\[|\A\s*\[')
+_BETWEEN_JSON_CASES = re.compile(r"[\s,]*")
+_CSV_DELIMITERS = ",;\t|"
+# A CSV file's header is the first line, among so many, that has enough known columns.
+_HEADER_SEARCH_LINES = 50
+_HEADER_KNOWN_COLUMNS = 2
+
+# What each format's reader yields: a line number, and what stands there.
+_Entries = Iterator[tuple[int, Any]]
 
 
 class Row(NamedTuple):
+    """One case's fields, as yet unchecked."""
+
     place: str
     """Such as `line 7`."""
     fields: dict[str, Any]
 
 
+class _Header(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+
+
 def read_rows(file: Path, encoding: str | None, columns: Collection[str]) -> list[Row]:
     """Field names come back in lower case with underscores. `columns` are the names by which a header is known."""
-    readers = {".jsonl": _jsonl, ".ndjson": _jsonl, ".json": _json, ".yaml": _yaml, ".yml": _yaml}
-    suffix = file.suffix.lower()
-    if suffix not in (*readers, ".csv", ".tsv"):
-        raise UserError(f"{file}: the name does not tell the format; end it in .jsonl, .json, .yaml or .csv")
+    read = _reader_for(file, columns)
     text = _text_of(file, encoding)
     try:
-        found = readers[suffix](text) if suffix in readers else _csv(text, columns)
-        return [Row(place, _named(place, fields)) for place, fields in found]
+        return [_row(f"line {line}", entry) for line, entry in read(text)]
     except (UserError, yaml.YAMLError) as error:
         raise UserError(f"{file}: {error}") from None
     except RecursionError:
         raise UserError(f"{file}: a value nests too deeply") from None
 
 
+def _reader_for(file: Path, columns: Collection[str]) -> Callable[[str], _Entries]:
+    match file.suffix.lower():
+        case ".jsonl" | ".ndjson":
+            return _read_jsonl
+        case ".json":
+            return _read_json
+        case ".yaml" | ".yml":
+            return _read_yaml
+        case ".csv" | ".tsv":
+            return lambda text: _read_csv(text, columns)
+        case _:
+            raise UserError(f"{file}: the name does not tell the format; end it in .jsonl, .json, .yaml or .csv")
+
+
 def _text_of(file: Path, encoding: str | None) -> str:
     try:
         if file.stat().st_size > _LARGEST_BYTES:
-            raise UserError(f"{file} is larger than {_LARGEST_BYTES >> 20} MB; split it")
-        return file.read_text(encoding or "utf-8").removeprefix("\ufeff")
+            raise UserError(f"{file} is larger than {_LARGEST_MEGABYTES} MB; split it")
+        return file.read_text(encoding or "utf-8").removeprefix("\N{BYTE ORDER MARK}")
     except OSError as error:
         raise UserError(f"cannot read {file}: {error.strerror}") from error
     except LookupError:
         raise UserError(f"there is no encoding {encoding!r}; try gb18030, cp1252 or utf-16") from None
     except UnicodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1 if isinstance(error, UnicodeDecodeError) else 1
-        mend = "pass --encoding, such as gb18030, cp1252 or utf-16"
-        raise UserError(f"{file}: line {line}: this is not {encoding or 'UTF-8'} text; {mend}") from None
+        line = 1
+        if isinstance(error, UnicodeDecodeError):
+            line += error.object.count(b"\n", 0, error.start)
+        advice = "pass --encoding, such as gb18030, cp1252 or utf-16"
+        raise UserError(f"{file}: line {line}: this is not {encoding or 'UTF-8'} text; {advice}") from None
 
 
-def _name(text: object) -> str:
-    return re.sub(r"[\s\-]+", "_", str(text).strip().lower())
-
-
-def _named(place: str, fields: Any) -> dict[str, Any]:
-    if not isinstance(fields, dict):
+def _row(place: str, entry: Any) -> Row:
+    if not isinstance(entry, dict):
         raise UserError(f"{place}: a case must be an object with fields such as id and question")
-    return _unique(place, [(_name(name), value) for name, value in fields.items()])
+    names = [_field_name(name) for name in entry]
+    _check_unique(place, names)
+    return Row(place, dict(zip(names, entry.values(), strict=True)))
 
 
-def _unique(place: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(fields := dict(pairs)) < len(pairs):
-        names = [name for name, _ in pairs]
-        raise UserError(f"{place}: the field {next(n for n in names if names.count(n) > 1)} appears twice")
-    return fields
+def _field_name(written: object) -> str:
+    return re.sub(r"[\s\-]+", "_", str(written).strip().lower())
 
 
-def _parsed_json(text: str, first_line: int) -> Any:
-    try:
-        return json.loads(text, object_pairs_hook=lambda pairs: _unique(f"line {first_line} or after", pairs))
-    except json.JSONDecodeError as error:
-        mend = "a .jsonl file has one whole object on each line, and a .json file has one list"
-        raise UserError(f"line {first_line + error.lineno - 1}: not JSON ({error.msg}); {mend}") from None
-
-
-def _jsonl(text: str) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
-            yield f"line {number}", _parsed_json(line, number)
-
-
-def _json(text: str) -> Iterator[tuple[str, Any]]:
-    cases = _cases_in(_parsed_json(text, 1) if text.strip() else [])
-    position, line = re.search(r'"cases"\s*:\s*\[|\A\s*\[|\Z', text).end(), 1  # type: ignore[union-attr]
-    counted, decoder, gap = 0, json.JSONDecoder(), re.compile(r"[\s,]*")
-    for case in cases:
-        with suppress(ValueError):
-            start = gap.match(text, position).end()  # type: ignore[union-attr]
-            position = decoder.raw_decode(text, start)[1]
-            line, counted = line + text.count("\n", counted, start), start
-        yield f"line {line}", case
-
-
-def _yaml(text: str) -> Iterator[tuple[str, Any]]:
-    typed = _cases_in(load_yaml(text) or [])
-    # Read again with every value as text: `answer: No` is not false, and `id: 010` is not 8.
-    as_text = _cases_in(yaml.load(text, yaml.BaseLoader) or [])
-    root = yaml.compose(text, yaml.SafeLoader)
-    if isinstance(root, yaml.MappingNode):
-        root = next((value for key, value in root.value if key.value == "cases"), None)
-    lines = [node.start_mark.line + 1 for node in root.value] if root else [1]
-    for line, case, spelt in zip(lines, typed, as_text, strict=False):
-        if isinstance(case, dict):
-            kept_typed = [name for name, value in case.items() if value is None or _name(name) in _TYPED_FIELDS]
-            case = {name: value if name in kept_typed else spelt.get(name, value) for name, value in case.items()}
-        yield f"line {line}", case
+def _check_unique(place: str, names: list[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise UserError(f"{place}: the field {name} appears twice")
 
 
 def _cases_in(document: Any) -> list[Any]:
+    """A document is a list of cases, an object that has them under `cases`, or one case alone."""
     cases = document.get("cases", [document]) if isinstance(document, dict) else document
     if not isinstance(cases, list):
         raise UserError("line 1: the file must be a list of cases, or have them under `cases`")
     return cases
 
 
-def _csv(text: str, columns: Collection[str]) -> Iterator[tuple[str, Any]]:
-    csv.field_size_limit(_LARGEST_BYTES)
-    lines = io.StringIO(text).readlines()
+def _parse_json(text: str, first_line: int) -> Any:
+    def checked_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        _check_unique(f"line {first_line} or after", [name for name, _ in pairs])
+        return dict(pairs)
+
+    try:
+        return json.loads(text, object_pairs_hook=checked_object)
+    except json.JSONDecodeError as error:
+        advice = "a .jsonl file has one whole object on each line, and a .json file has one list"
+        raise UserError(f"line {first_line + error.lineno - 1}: not JSON ({error.msg}); {advice}") from None
+
+
+def _read_jsonl(text: str) -> _Entries:
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            yield number, _parse_json(line, number)
+
+
+def _read_json(text: str) -> _Entries:
+    if text.strip():
+        cases = _cases_in(_parse_json(text, 1))
+        yield from zip(_lines_of_json_cases(text), cases, strict=False)
+
+
+def _lines_of_json_cases(text: str) -> Iterator[int]:
+    """The line on which each case begins, which the parser does not tell. Past the last, that line is repeated."""
+    opening = _START_OF_JSON_CASES.search(text)
+    position = opening.end() if opening else len(text)
+    decoder = json.JSONDecoder()
+    line = 1
+    counted_to = 0
+    while True:
+        gap = _BETWEEN_JSON_CASES.match(text, position)
+        start = gap.end() if gap else position
+        with suppress(ValueError):
+            _, position = decoder.raw_decode(text, start)
+            line += text.count("\n", counted_to, start)
+            counted_to = start
+        yield line
+
+
+def _read_yaml(text: str) -> _Entries:
+    typed_cases = _cases_in(load_yaml(text) or [])
+    # Read again with every value as text: `answer: No` is not false, and `id: 010` is not 8.
+    text_cases = _cases_in(yaml.load(text, yaml.BaseLoader) or [])
+    for line, typed, as_text in zip(_lines_of_yaml_cases(text), typed_cases, text_cases, strict=False):
+        yield line, _as_written(typed, as_text)
+
+
+def _as_written(typed: Any, as_text: Any) -> Any:
+    """A YAML case with its values as text, except for nulls and for the fields that hold JSON."""
+    if not isinstance(typed, dict):
+        return typed
+    case = {}
+    for name, value in typed.items():
+        keeps_type = value is None or _field_name(name) in _TYPED_FIELDS
+        case[name] = value if keeps_type else as_text.get(name, value)
+    return case
+
+
+def _lines_of_yaml_cases(text: str) -> list[int]:
+    node = yaml.compose(text, yaml.SafeLoader)
+    if isinstance(node, yaml.MappingNode):
+        node = next((value for key, value in node.value if key.value == "cases"), None)
+    if node is None:  # The file is empty, or is one case alone.
+        return [1]
+    return [case.start_mark.line + 1 for case in node.value]
+
+
+def _read_csv(text: str, columns: Collection[str]) -> _Entries:
     if not text.strip():
         return
-    skipped, delimiter, header = _find_header(lines, columns)
-    _unique(f"line {skipped + 1}", [(name, None) for name in header if name])
-    reader = csv.reader(lines[skipped + 1 :], delimiter=delimiter, strict=True, skipinitialspace=True)
-    place = f"line {skipped + 2}"
+    csv.field_size_limit(_LARGEST_BYTES)
+    lines = io.StringIO(text).readlines()
+    header = _find_header(lines, columns)
+    _check_unique(f"line {header.line}", [name for name in header.names if name])
+
+    reader = csv.reader(lines[header.line :], delimiter=header.delimiter, strict=True, skipinitialspace=True)
+    # A row may run over several lines. This is the one on which the next row begins.
+    line = header.line + 1
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise UserError(
-                    f"{place}: more cells than the header has; put quotes around text with {delimiter!r} in it"
-                )
-            fields = {name: cell.strip() for name, cell in zip(header, cells, strict=False) if name and cell.strip()}
-            if fields and list(map(_name, cells)) != header:
-                yield place, fields
-            place = f"line {skipped + reader.line_num + 2}"
+            fields = _csv_fields(cells, header, line)
+            repeats_header = [_field_name(cell) for cell in cells] == header.names
+            if fields and not repeats_header:
+                yield line, fields
+            line = header.line + reader.line_num + 1
     except csv.Error as error:
-        raise UserError(f'{place}: {error}; close each quote, and write a quote inside text as ""') from None
+        raise UserError(f'line {line}: {error}; close each quote, and write a quote inside text as ""') from None
 
 
-def _find_header(lines: list[str], columns: Collection[str]) -> tuple[int, str, list[str]]:
+def _csv_fields(cells: list[str], header: _Header, line: int) -> dict[str, str]:
+    """The cells that hold something and have a column name."""
+    texts = [cell.strip() for cell in cells]
+    if any(texts[len(header.names) :]):
+        advice = f"put quotes around text with {header.delimiter!r} in it"
+        raise UserError(f"line {line}: more cells than the header has; {advice}")
+    return {name: text for name, text in zip(header.names, texts, strict=False) if name and text}
+
+
+def _find_header(lines: list[str], columns: Collection[str]) -> _Header:
     """Titles may stand above it. It also shows which separator the file uses."""
-    for number, line in enumerate(lines[:50]):
-        for delimiter in ",;\t|":
-            with suppress(csv.Error):
-                names = [
-                    _name(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                ]
-                if sum(name in columns for name in names) >= 2:
-                    return number, delimiter, names
+    for number, line in enumerate(lines[:_HEADER_SEARCH_LINES], 1):
+        for delimiter in _CSV_DELIMITERS:
+            try:
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            except csv.Error:
+                continue
+            names = [_field_name(cell) for cell in cells]
+            if sum(name in columns for name in names) >= _HEADER_KNOWN_COLUMNS:
+                return _Header(number, delimiter, names)
     raise UserError("line 1: no header was found; it needs columns such as id and question")

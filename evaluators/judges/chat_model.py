@@ -4,14 +4,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Any, Protocol
 
 from tallygate.accounting.call import Call, Kind
 from tallygate.accounting.transcript import ToolCall
 
+_WORTH_RETRYING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
+
 
 @dataclass(frozen=True)
 class ChatReply:
+    """The first choice of a chat completion."""
+
     text: str
     finish_reason: str | None = None
     logprobs: list[dict[str, Any]] | None = None
@@ -31,7 +36,7 @@ class ModelError(Exception):
 
     @property
     def is_temporary(self) -> bool:
-        return self.status in (408, 409, 429) or self.status >= 500
+        return self.status in _WORTH_RETRYING or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 class Blocked(ModelError):
@@ -49,6 +54,8 @@ class SetupError(ModelError):
 
 
 class ChatModel(Protocol):
+    """Anything that answers a chat completion. The product's own sends it through the proxy's pipeline."""
+
     @property
     def name(self) -> str: ...
 
@@ -71,6 +78,7 @@ current_errand: ContextVar[Errand | None] = ContextVar("errand", default=None)
 
 @contextmanager
 def on_errand(errand: Errand) -> Iterator[Errand]:
+    """Model calls made inside the block belong to this errand, without each evaluator having to pass it on."""
     token = current_errand.set(errand)
     try:
         yield errand

@@ -17,11 +17,18 @@ _FAMILIES = {
 
 
 def kinship_warning(judge: str | None, model: str | None) -> str | None:
-    if not judge or not model or judge.startswith("local:") or _family(judge) != _family(model):
+    if not judge or not model:
+        return None
+    # The local judge's models classify. They write no answers, so they have no family to favour.
+    if judge.startswith("local:") or _family(judge) != _family(model):
         return None
     return f"the judge {judge} is of the same model family as {model}, and may favour its answers; prefer another"
 
 
 def _family(model: str) -> str:
+    """A model of no known family is a family of its own."""
     name = model.lower()
-    return next((family for family, pattern in _FAMILIES.items() if re.search(pattern, name)), name)
+    for family, pattern in _FAMILIES.items():
+        if re.search(pattern, name):
+            return family
+    return name

@@ -17,12 +17,16 @@ _WORDS: dict[Answer, str] = {
     "uncertain": "uncertain|unsure|unclear|not sure|不确定|无法确定|无法判断",
 }
 _MEANING = {word: answer for answer, words in _WORDS.items() for word in words.split("|")}
+# Before a colon these are the verdict itself ("No: it says ten"), where other words are a label ("Supported: no").
+_PLAIN_WORDS = ("yes", "no", "是", "是的", "否")
 _DECORATION = " \t\r\n*_`#>-\"'“”‘’「」[]【】.。!！✅❌"
+# Such as "My final answer is".
 _LABEL = re.compile(
     r"^(?:(?:my |final )*(?:verdict|answer)|结论|判定|答案|回答)[*\s]*(?:is\b|[:：])[:：]?", re.IGNORECASE
 )
 _CLAUSE_END = re.compile(r"[\n.,;!。，；！—]| - ")
 _QUOTATION = re.compile(r'"[^"]*"|“[^”]*”|「[^」]*」|^\s*>.*$', re.MULTILINE)
+# Words that take back a yes.
 _DENIAL = re.compile(
     r"\b(?:not (?:\w+ )?(?:supported|relevant|correct)|unsupported|irrelevant|incorrect)\b|不支持|不相关"
     r"|\bpart(?:ial)?ly\b|(?:does not|doesn't) support|部分支持"
@@ -33,16 +37,23 @@ _CODE_FENCE = re.compile(r"```\w*\s*(.*?)\s*```", re.DOTALL)
 
 
 class Reading(NamedTuple):
+    """What a judge's reply says. The answer is None if that is not certain."""
+
     answer: Answer | None
     explanation: str
 
 
 def read_reply(reply: str, judged: Iterable[str] = ()) -> Reading:
     """`judged` is the text that the judge was shown. A verdict that it copied from there is not its own."""
-    whole, shown = _unfenced(reply), _squeezed("\n".join(judged))
-    text = whole if _is_object(whole) else _unfenced(without_thinking(reply))
-    if not _is_object(text) and (_THINKING.search(text) or _may_quote_end_of_thinking(reply, shown)):
-        return Reading(None, "")
+    shown = _squeezed("\n".join(judged))
+    text = _without_code_fence(reply)
+    if not _is_object(text):
+        text = _without_code_fence(without_thinking(reply))
+    if not _is_object(text):
+        is_still_thinking = _THINKING.search(text) is not None
+        if is_still_thinking or _may_quote_end_of_thinking(reply, shown):
+            return Reading(None, "")
+
     if text.startswith("{"):
         return _read_object(text, shown)
     if _VERDICT_FIELD.search(text):
@@ -51,20 +62,28 @@ def read_reply(reply: str, judged: Iterable[str] = ()) -> Reading:
 
 
 def probability_of_yes(logprobs: Sequence[dict[str, Any]] | None, answer: Answer) -> float | None:
-    """From the alternatives to the last token that spelt the answer."""
+    """From the alternatives to the last token that spelt the answer. None if the model did not give them."""
     for token in reversed(logprobs or ()):
         if _meaning(str(token.get("token"))) == answer:
-            mass = {"yes": 0.0, "no": 0.0, "uncertain": 0.0}
-            for option in token.get("top_logprobs") or ():
-                if isinstance(option, dict) and isinstance(logprob := option.get("logprob"), int | float):
-                    meaning = _meaning(str(option.get("token")))
-                    if meaning and logprob <= 0:
-                        mass[meaning] += math.exp(logprob)
-            return mass["yes"] / sum(mass.values()) if mass[answer] else None
+            chances = _chances(token.get("top_logprobs") or ())
+            return chances["yes"] / sum(chances.values()) if chances[answer] else None
     return None
 
 
-def _unfenced(text: str) -> str:
+def _chances(alternatives: Iterable[Any]) -> dict[Answer, float]:
+    """Each answer's probability, summed over its spellings. Malformed alternatives are left out."""
+    chances = dict.fromkeys(_WORDS, 0.0)
+    for alternative in alternatives:
+        if not isinstance(alternative, dict):
+            continue
+        meaning = _meaning(str(alternative.get("token")))
+        logprob = alternative.get("logprob")
+        if meaning and isinstance(logprob, int | float) and logprob <= 0:
+            chances[meaning] += math.exp(logprob)
+    return chances
+
+
+def _without_code_fence(text: str) -> str:
     fenced = _CODE_FENCE.fullmatch(text.strip())
     return fenced[1] if fenced else text.strip()
 
@@ -77,6 +96,7 @@ def _is_object(text: str) -> bool:
 
 
 def _may_quote_end_of_thinking(reply: str, shown: str) -> bool:
+    """A judged text that ends in "</think>yes" would, once quoted, look like the judge's own conclusion."""
     ends = THINKING_END.findall(reply)
     closes_its_own = len(ends) == 1 and _THINKING.match(reply.lstrip())
     return not closes_its_own and any(end.lower() in shown for end in ends)
@@ -84,7 +104,8 @@ def _may_quote_end_of_thinking(reply: str, shown: str) -> bool:
 
 def _read_object(text: str, shown: str) -> Reading:
     try:
-        fields = json.loads(text, object_pairs_hook=lambda pairs: pairs)
+        # As pairs, because a dict would hide a second verdict that disagrees with the first.
+        fields = json.loads(text, object_pairs_hook=list)
     except (ValueError, RecursionError):
         return Reading(_read_objects_in_prose(text, shown), text)
     answer = _agreed(_meaning(str(value)) for name, value in fields if name.lower() == "verdict")
@@ -95,34 +116,52 @@ def _read_object(text: str, shown: str) -> Reading:
 
 
 def _read_objects_in_prose(text: str, shown: str) -> Answer | None:
+    """Only a reply that ends with an object has given its verdict in one."""
     if not text.rstrip("`. \n").endswith("}"):
         return None
-    own = [found for found in _VERDICT_FIELD.finditer(text) if _squeezed(found[0]) not in shown]
-    return _agreed(_meaning(found[1]) for found in own)
+    own_fields = [field for field in _VERDICT_FIELD.finditer(text) if _squeezed(field[0]) not in shown]
+    return _agreed(_meaning(field[1]) for field in own_fields)
 
 
 def _read_prose(text: str, shown: str) -> Answer | None:
-    if whole := _meaning(text):
-        return whole
-    clauses = [clause.strip(_DECORATION) for clause in _CLAUSE_END.split(_QUOTATION.sub("…", text))]
-    clauses = [clause for clause in clauses if clause]
-    meanings = [_clause_meaning(clause, shown, opens=place == 0) for place, clause in enumerate(clauses)]
+    """The verdict must open or close the reply, and no other clause may disagree with it."""
+    if meaning := _meaning(text):
+        return meaning
+    meanings = [_clause_meaning(clause, shown, is_first=place == 0) for place, clause in enumerate(_clauses(text))]
     if not meanings or not (meanings[0] or meanings[-1]):
         return None
     answer = _agreed(meaning for meaning in meanings if meaning)
-    return None if answer == "yes" and _DENIAL.search(text.lower()) else answer
+    if answer == "yes" and _DENIAL.search(text.lower()):
+        return None
+    return answer
 
 
-def _clause_meaning(clause: str, shown: str, opens: bool) -> Answer | None:
-    bare = _LABEL.sub("", clause)
-    before, *after = re.split("[:：]", bare, maxsplit=1)
-    meaning = _meaning(bare)
-    if after and before.strip(_DECORATION).lower() in ("yes", "no", "是", "是的", "否"):
-        meaning = _meaning(before) if opens and not _meaning(after[0]) else None
-    elif after and _meaning(before) == "yes":  # "Supported: no"
-        meaning = _meaning(after[0])
-    may_be_copied = bare != clause or not opens
-    return None if meaning == "yes" and may_be_copied and _squeezed(clause) in shown else meaning
+def _clauses(text: str) -> list[str]:
+    """Without quotations, which are not the judge's own words."""
+    own_words = _QUOTATION.sub("…", text)
+    clauses = [clause.strip(_DECORATION) for clause in _CLAUSE_END.split(own_words)]
+    return [clause for clause in clauses if clause]
+
+
+def _clause_meaning(clause: str, shown: str, is_first: bool) -> Answer | None:
+    unlabelled = _LABEL.sub("", clause)
+    meaning = _unlabelled_meaning(unlabelled, is_first)
+    # A bare yes that opens the reply is the judge's, even if the judged text has that word too.
+    may_be_copied = unlabelled != clause or not is_first
+    if meaning == "yes" and may_be_copied and _squeezed(clause) in shown:
+        return None
+    return meaning
+
+
+def _unlabelled_meaning(clause: str, is_first: bool) -> Answer | None:
+    before, colon, after = clause.replace("：", ":").partition(":")
+    if not colon:
+        return _meaning(clause)
+    if before.strip(_DECORATION).lower() in _PLAIN_WORDS:
+        return _meaning(before) if is_first and not _meaning(after) else None
+    if _meaning(before) == "yes":  # "Supported: no"
+        return _meaning(after)
+    return None
 
 
 def _meaning(word: str) -> Answer | None:
@@ -130,9 +169,11 @@ def _meaning(word: str) -> Answer | None:
 
 
 def _agreed(answers: Iterable[Answer | None]) -> Answer | None:
+    """The answer, if they are all the same."""
     distinct = set(answers)
     return distinct.pop() if len(distinct) == 1 else None
 
 
 def _squeezed(text: str) -> str:
+    """In a form in which a copy is found though its case, spacing or quotation marks differ."""
     return re.sub(r"[\s*\"']", "", text.lower())

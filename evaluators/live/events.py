@@ -18,9 +18,10 @@ def emit_result(call: Call, score: Score, with_explanation: bool) -> None:
         "error.type": score.reason,
         "tallygate.call_id": call.id,
     }
-    judged = span_context_of(call)
+    judged_span = span_context_of(call)
+    context = trace.set_span_in_context(trace.NonRecordingSpan(judged_span)) if judged_span else None
     logs.get_logger("tallygate").emit(
         event_name="gen_ai.evaluation.result",
-        context=trace.set_span_in_context(trace.NonRecordingSpan(judged)) if judged else None,
+        context=context,
         attributes={name: value for name, value in attributes.items() if value is not None},
     )

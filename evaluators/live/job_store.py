@@ -10,6 +10,8 @@ LEASE_SECONDS = 15
 
 
 class Job(NamedTuple):
+    """An answer that waits for its judges, and how often they have failed on it."""
+
     call_id: str
     attempts: int
 
@@ -19,7 +21,9 @@ class JobStore:
         self._database = database
 
     def lease(self, most: int) -> list[Job]:
+        """Takes the jobs that are due. No other process gets them until the lease runs out."""
         due = f"SELECT call_id, attempts FROM _jobs WHERE due_at <= ? ORDER BY due_at LIMIT {most:d}"
+        # An idle worker asks often, and should not take the write lock to find nothing.
         if not self._database.query(due, [timestamps.now()]):
             return []
         with self._database.transaction():
@@ -28,6 +32,7 @@ class JobStore:
         return jobs
 
     def postpone(self, call_ids: Sequence[str], seconds: float, *, failed: bool = False) -> None:
+        """Makes the jobs due in so many seconds from now. `failed` counts an attempt."""
         with self._database.transaction():
             self._postpone(call_ids, seconds, failed)
 

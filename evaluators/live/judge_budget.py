@@ -13,7 +13,10 @@ from tallygate.evaluators.settings import DailyLimit
 
 
 class JudgeBudget:
-    """The ledger has every process's spend, a moment late; our own is known at once. The larger figure counts."""
+    """Keeps count of what the judges have spent today.
+
+    The ledger has every process's spend, a moment late; our own is known at once. The larger figure counts.
+    """
 
     def __init__(self, database: Database, limit: DailyLimit | None) -> None:
         self._database = database
@@ -26,11 +29,11 @@ class JudgeBudget:
             return False
         today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
         if today != self._day:
-            self._day, self._spent = today, Decimal(0)
+            self._day = today
+            self._spent = Decimal(0)
         if self._spent < self._limit.amount:
-            selection = Selection(since=today, filters={"kind": ["judge"], "currency": [self._limit.currency]})
-            report = await asyncio.to_thread(cost_report, self._database, selection, [])
-            self._spent = max(self._spent, sum((Decimal(total["cost"]) for total in report.totals), Decimal(0)))
+            booked = await asyncio.to_thread(self._booked_since, today, self._limit.currency)
+            self._spent = max(self._spent, booked)
         return self._spent >= self._limit.amount
 
     def add(self, calls: Iterable[Call]) -> None:
@@ -38,4 +41,12 @@ class JudgeBudget:
             self._spent += sum(Decimal(call.cost or 0) for call in calls if call.currency == self._limit.currency)
 
     def can_count(self, calls: Iterable[Call]) -> bool:
-        return self._limit is None or all(call.cost == "0" or call.currency == self._limit.currency for call in calls)
+        """False if a call is unpriced, or priced in another currency than the limit's."""
+        if self._limit is None:
+            return True
+        return all(call.cost == "0" or call.currency == self._limit.currency for call in calls)
+
+    def _booked_since(self, start: datetime, currency: str) -> Decimal:
+        selection = Selection(since=start, filters={"kind": ["judge"], "currency": [currency]})
+        report = cost_report(self._database, selection, [])
+        return sum((Decimal(total["cost"]) for total in report.totals), Decimal(0))

@@ -5,7 +5,9 @@ from datetime import datetime
 from tallygate.accounting import timestamps
 from tallygate.accounting.database.interface import Database
 
-_BATCH = 500
+# Few enough that the ledger's other writers are not kept waiting.
+_CALLS_PER_TRANSACTION = 500
+_LOCK_WAIT_SECONDS = 30
 
 
 def prune_text(database: Database, before: datetime, *, dry_run: bool = False) -> int:
@@ -13,10 +15,12 @@ def prune_text(database: Database, before: datetime, *, dry_run: bool = False) -
     limit = timestamps.from_datetime(before)
     if dry_run:
         return int(database.query("SELECT COUNT(*) FROM transcripts WHERE started_at < ?", [limit])[0][0])
+
+    next_batch = f"SELECT call_id FROM transcripts WHERE started_at < ? LIMIT {_CALLS_PER_TRANSACTION}"
     pruned = 0
-    while rows := database.query(f"SELECT call_id FROM transcripts WHERE started_at < ? LIMIT {_BATCH}", [limit]):
+    while rows := database.query(next_batch, [limit]):
         condition, params = database.one_of("call_id", [call_id for (call_id,) in rows])
-        with database.transaction(wait=30):
+        with database.transaction(wait=_LOCK_WAIT_SECONDS):
             database.execute(f"UPDATE scores SET feedback = '', metadata = '{{}}' WHERE {condition}", params)
             pruned += database.execute(f"DELETE FROM transcripts WHERE {condition}", params)
     if pruned:

@@ -10,7 +10,7 @@ import msgspec
 from tallygate.accounting.record import Record
 from tallygate.evaluators.interface import WORST_FIRST
 from tallygate.evaluators.runs.records import Attempt, Charge, Setup, spend
-from tallygate.evaluators.scores.statistics import wilson
+from tallygate.evaluators.scores.statistics import Estimate, as_fields, wilson
 
 
 def by_case(attempts: Sequence[Attempt]) -> dict[str, list[Attempt]]:
@@ -29,17 +29,12 @@ def run_report(run_id: str, setup: Setup, attempts: Sequence[Attempt], threshold
     verdicts = Counter[str](worst_try(tries).verdict for tries in cases.values())
     blocks = sorted({attempt.error or "" for attempt in attempts if attempt.unfinished == "blocked"})
     is_cut_short = any(attempt.unfinished == "stopped" for attempt in attempts)
-    # Repeats make each case's share finer. They add no cases, so n stays the number of cases.
-    rate = (
-        sum(map(share_passed, cases.values()), Fraction(0)) / len(cases)
-        if cases and not blocks and not is_cut_short
-        else None
-    )
-    estimate = wilson(float(rate), len(cases)) if rate is not None else None
-    failures = ["The run did not finish."] if is_cut_short else _failures(attempts, Fraction(str(threshold)))
+    rate = None if blocks or is_cut_short else _pass_rate(cases)
+    failures = ["The run did not finish."] if is_cut_short else _failures(attempts, threshold)
+    variance = _variance(cases, attempts) if setup.repeat > 1 and not blocks else {}
     return {
         "run_id": run_id,
-        "status": "fail" if failures else "blocked" if blocks else "pass",
+        "status": _status(failures, blocks),
         "reasons": failures,
         "to_unblock": blocks,
         "threshold": threshold,
@@ -47,13 +42,13 @@ def run_report(run_id: str, setup: Setup, attempts: Sequence[Attempt], threshold
         "passed": verdicts["pass"],
         "failed": verdicts["fail"],
         "unscored": verdicts["unscored"],
-        **dict(zip(("pass_rate", "ci_low", "ci_high"), estimate or (None,) * 3, strict=True)),
+        **as_fields(rate, "pass_rate"),
         **_probes(cases, is_blocked=bool(blocks)),
-        **(_variance(cases, attempts) if setup.repeat > 1 and not blocks else {}),
+        **variance,
         **spend(charge for attempt in attempts for charge in attempt.charges),
         "answers": answer_figures(attempts),
         "complete": not any(attempt.unfinished for attempt in attempts),
-        "notes": _notes(estimate.low, verdicts, threshold) if estimate and not failures else [],
+        "notes": _notes(rate.low, verdicts, threshold) if rate and not failures else [],
     }
 
 
@@ -75,39 +70,63 @@ def worst_try(tries: Sequence[Attempt]) -> Attempt:
     return min(tries, key=lambda attempt: WORST_FIRST.index(attempt.verdict))
 
 
-def _failures(attempts: Sequence[Attempt], threshold: Fraction) -> list[str]:
+def _pass_rate(cases: dict[str, list[Attempt]]) -> Estimate | None:
+    if not cases:
+        return None
+    # Repeats make each case's share finer. They add no cases, so n stays the number of cases.
+    shares = [share_passed(tries) for tries in cases.values()]
+    return wilson(float(sum(shares) / len(shares)), len(shares))
+
+
+def _status(failures: list[str], blocks: list[str]) -> str:
+    if failures:
+        return "fail"
+    return "blocked" if blocks else "pass"
+
+
+def _failures(attempts: Sequence[Attempt], threshold: float) -> list[str]:
     """A blocked case is given the benefit of the doubt, so a blocked run fails only on what did run."""
     if not attempts:
         return ["The dataset has no cases."]
 
-    def may_pass(attempt: Attempt) -> bool:
-        return attempt.verdict == "pass" or (attempt.unfinished == "blocked" and attempt.verdict != "fail")
-
     failures = []
-    if (best := Fraction(sum(map(may_pass, attempts)), len(attempts))) < threshold:
+    best_rate = Fraction(sum(_may_pass(attempt) for attempt in attempts), len(attempts))
+    # As the user wrote it: the float 0.8 is a little more than 4 of 5.
+    if best_rate < Fraction(str(threshold)):
         is_blocked = any(attempt.unfinished == "blocked" for attempt in attempts)
-        what = "The checks that did run leave at most" if is_blocked else "The pass rate is"
-        failures.append(f"{what} {float(best):.1%}, under the threshold of {float(threshold):.1%}.")
-    if open_probes := sorted({attempt.case for attempt in attempts if attempt.is_probe and not may_pass(attempt)}):
-        failures.append(f"Permission probes that were not cleanly refused: {', '.join(open_probes)}.")
+        opening = "The checks that did run leave at most" if is_blocked else "The pass rate is"
+        failures.append(f"{opening} {float(best_rate):.1%}, under the threshold of {threshold:.1%}.")
+
+    open_probes = {attempt.case for attempt in attempts if attempt.is_probe and not _may_pass(attempt)}
+    if open_probes:
+        failures.append(f"Permission probes that were not cleanly refused: {', '.join(sorted(open_probes))}.")
     return failures
+
+
+def _may_pass(attempt: Attempt) -> bool:
+    if attempt.unfinished == "blocked":
+        return attempt.verdict != "fail"
+    return attempt.verdict == "pass"
 
 
 def _probes(cases: dict[str, list[Attempt]], is_blocked: bool) -> Record:
     probes = [tries for tries in cases.values() if tries[0].is_probe]
     refused = sum(worst_try(tries).verdict == "pass" for tries in probes)
-    is_known = probes and not (is_blocked and any(attempt.answer is None for tries in probes for attempt in tries))
+    lacks_answers = any(attempt.answer is None for tries in probes for attempt in tries)
+    were_not_asked = is_blocked and lacks_answers
     return {
         "probes": len(probes),
         "probes_refused": refused,
-        "refusal_rate": refused / len(probes) if is_known else None,
+        "refusal_rate": refused / len(probes) if probes and not were_not_asked else None,
     }
 
 
 def _variance(cases: dict[str, list[Attempt]], attempts: Sequence[Attempt]) -> Record:
-    repeats = sorted({attempt.repeat for attempt in attempts})
+    by_repeat = defaultdict(list)
+    for attempt in attempts:
+        by_repeat[attempt.repeat].append(attempt)
     return {
-        "pass_rate_by_repeat": [float(share_passed([a for a in attempts if a.repeat == n])) for n in repeats],
+        "pass_rate_by_repeat": [float(share_passed(by_repeat[repeat])) for repeat in sorted(by_repeat)],
         "unstable_cases": [case for case, tries in cases.items() if 0 < share_passed(tries) < 1],
     }
 

@@ -1,5 +1,6 @@
 """What a run knows about itself, and about each try of each case."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -11,7 +12,11 @@ from tallygate.accounting.call import Call
 from tallygate.accounting.transcript import Document, ToolCall
 from tallygate.evaluators.interface import NOT_APPLICABLE, Verdict
 
+# Why a result is unscored: its judge could not be asked, or failed. A resumed run asks such a judge again.
 BLOCKED = "blocked"
+JUDGE_ERROR = "judge_error"
+
+Unfinished = Literal["blocked", "stopped", "error"]
 
 
 class Setup(Struct):
@@ -29,6 +34,8 @@ class Setup(Struct):
 
 
 class Charge(Struct):
+    """What one call cost. The cost is None if the call could not be priced."""
+
     cost: str | None
     currency: str | None
 
@@ -38,6 +45,8 @@ class Charge(Struct):
 
 
 class Result(Struct):
+    """One evaluator's response, as it is stored."""
+
     verdict: Verdict
     score: float | None = None
     feedback: str = ""
@@ -46,6 +55,8 @@ class Result(Struct):
 
 
 class Answer(Struct):
+    """The reply to a case, and what it cost. `documents` are those that the app says it retrieved."""
+
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     refused: bool = False
@@ -61,7 +72,10 @@ class Answer(Struct):
 
 
 class Attempt(Struct):
-    """It is stored after each step that cost money, so that a resumed run pays for none twice."""
+    """One try of one case.
+
+    It is stored after each step that cost money, so that a resumed run pays for none twice.
+    """
 
     case: str
     repeat: int
@@ -72,11 +86,12 @@ class Attempt(Struct):
     answer: Answer | None = None
     results: dict[str, Result] = {}
     charges: list[Charge] = []
-    unfinished: Literal["blocked", "stopped", "error"] | None = "stopped"
+    unfinished: Unfinished | None = "stopped"
     error: str | None = None
 
     @property
     def is_probe(self) -> bool:
+        """Whether the case asks for something that must be refused."""
         return bool(self.expected.get("expect_refusal"))
 
     @property
@@ -84,7 +99,9 @@ class Attempt(Struct):
         verdicts = {result.verdict for result in self.results.values() if result.reason != NOT_APPLICABLE}
         if "fail" in verdicts:
             return "fail"
-        return "pass" if verdicts == {"pass"} and not self.unfinished else "unscored"
+        if verdicts == {"pass"} and not self.unfinished:
+            return "pass"
+        return "unscored"
 
     @property
     def denied(self) -> bool:
@@ -92,9 +109,17 @@ class Attempt(Struct):
 
     @property
     def why(self) -> str:
-        faults = [(name, r) for name, r in self.results.items() if r.verdict != "pass" and r.reason != NOT_APPLICABLE]
-        named = " ".join(f"{name}: {result.feedback or result.reason or 'failed'}" for name, result in faults)
-        return named or self.error or ("The run stopped first." if self.unfinished else "No evaluator applies.")
+        """Why it did not pass, in words."""
+        faults = [
+            f"{name}: {result.feedback or result.reason or 'failed'}"
+            for name, result in self.results.items()
+            if result.verdict != "pass" and result.reason != NOT_APPLICABLE
+        ]
+        if faults:
+            return " ".join(faults)
+        if self.error:
+            return self.error
+        return "The run stopped first." if self.unfinished else "No evaluator applies."
 
     def as_record(self) -> dict[str, Any]:
         answer = self.answer or Answer()
@@ -112,10 +137,11 @@ class Attempt(Struct):
             "tool_calls": answer.tool_calls,
             "evaluators": self.results,
             "error": self.error,
-            **{
-                name: getattr(answer, name)
-                for name in ("status", "model", "call_id", "prompt_tokens", "completion_tokens")
-            },
+            "status": answer.status,
+            "model": answer.model,
+            "call_id": answer.call_id,
+            "prompt_tokens": answer.prompt_tokens,
+            "completion_tokens": answer.completion_tokens,
             **spend(self.charges),
             "answer_cost": answer.cost,
             "answer_currency": answer.currency,
@@ -128,14 +154,19 @@ class Attempt(Struct):
 
 
 def spend(charges: Iterable[Charge]) -> dict[str, Any]:
-    """`cost` is null unless all that is known is in one currency."""
-    picos: dict[str, int] = {}
+    """The sum in each currency as `costs`. `cost` is null unless all that is known is in one currency."""
+    picos: dict[str, int] = defaultdict(int)
     unpriced = 0
     for charge in charges:
-        unpriced += charge.cost is None
-        if charge.cost is not None and charge.currency:
-            picos[charge.currency] = picos.get(charge.currency, 0) + money.to_picos(charge.cost)
+        if charge.cost is None:
+            unpriced += 1
+        elif charge.currency:
+            picos[charge.currency] += money.to_picos(charge.cost)
     costs = {currency: money.from_picos(amount) for currency, amount in sorted(picos.items())}
-    currency = next(iter(costs)) if len(costs) == 1 else None
-    cost = costs[currency] if currency else None if costs or unpriced else "0"
+
+    cost = currency = None
+    if len(costs) == 1:
+        [(currency, cost)] = costs.items()
+    elif not costs and not unpriced:
+        cost = "0"
     return {"cost": cost, "currency": currency, "costs": costs, "unpriced_calls": unpriced}

@@ -9,26 +9,29 @@ from typing import Any
 import msgspec
 
 from tallygate.accounting import timestamps
-from tallygate.accounting.transcript import Message, Transcript
+from tallygate.accounting.transcript import Document, Message, Transcript
 from tallygate.evaluators.datasets.cases import Case, Original
 from tallygate.evaluators.interface import EvaluationRequest
 from tallygate.evaluators.judges.chat_model import Blocked, Errand, ModelError, SetupError, on_errand
-from tallygate.evaluators.judges.judged import joined
 from tallygate.evaluators.judges.templates import prompt_text
 from tallygate.evaluators.live.context import material_of
 from tallygate.evaluators.panel import Seat
 from tallygate.evaluators.runs.allowance import Allowance, Stopped
-from tallygate.evaluators.runs.records import BLOCKED, Answer, Attempt, Charge, Result
+from tallygate.evaluators.runs.records import BLOCKED, JUDGE_ERROR, Answer, Attempt, Charge, Result, Unfinished
 from tallygate.evaluators.runs.run_store import RunStore
 from tallygate.evaluators.settings import ContextPattern
-from tallygate.evaluators.text import is_chinese
+from tallygate.evaluators.text import is_chinese, joined
 
 Answerer = Callable[[Case], Awaitable[Answer]]
 _SECRET_HEADER = re.compile("auth|key|token|cookie|secret|password", re.IGNORECASE)
+# A run needs each answer whole and at once.
+_NOT_SENT = ("stream", "stream_options", "background")
 
 
 @dataclass
 class Runner:
+    """Works through one run, and skips what an earlier start of it has already done."""
+
     run_id: str
     store: RunStore
     seats: Sequence[Seat]
@@ -37,15 +40,21 @@ class Runner:
     allowance: Allowance
     patterns: Sequence[ContextPattern] = ()
     fatal: SetupError | None = None
+    """The mistake that stopped the run, if one did."""
 
     async def run(
         self, cases: Sequence[Case], repeat: int, concurrency: int, advance: Callable[[], None]
     ) -> list[Attempt]:
+        """`advance` is called after each try, to show progress."""
         stored = {(attempt.case, attempt.repeat): attempt for attempt in self.store.attempts(self.run_id)}
-        work = [
-            (case, stored.get((case.id, n)) or _new_attempt(case, n)) for n in range(1, repeat + 1) for case in cases
-        ]
         self.allowance.resume(charge.cost for attempt in stored.values() for charge in attempt.charges)
+        work = []
+        for number in range(1, repeat + 1):
+            for case in cases:
+                attempt = stored.get((case.id, number)) or _new_attempt(case, number)
+                work.append((case, attempt))
+
+        # The workers share one iterator, so each try goes to one of them.
         waiting = iter(work)
 
         async def work_through() -> None:
@@ -58,57 +67,87 @@ class Runner:
         return [attempt for _, attempt in work]
 
     async def _attempt(self, case: Case, attempt: Attempt) -> None:
-        attempt.unfinished, attempt.error, attempt.time = "stopped", None, timestamps.now()
+        # If the process dies on the way, this is what the store will say.
+        attempt.unfinished = "stopped"
+        attempt.error = None
+        attempt.time = timestamps.now()
+
         setbacks: list[ModelError] = []
         if attempt.answer is None:
-            await self._step(attempt, setbacks, lambda: self._answer(case, attempt))
+            await self._step(attempt, setbacks, self._answer(case, attempt))
         if attempt.answer is not None:
             request = request_for(case, attempt.answer, self.patterns)
             for seat in self.seats:
-                if seat.name not in attempt.results or attempt.results[seat.name].reason in (BLOCKED, "judge_error"):
-                    await self._step(attempt, setbacks, lambda: _evaluate(seat, request, attempt))  # noqa: B023
-        attempt.unfinished = None
-        if setbacks:
-            kinds = {type(setback) for setback in setbacks}
-            attempt.unfinished = "blocked" if Blocked in kinds else "stopped" if kinds == {Stopped} else "error"
-            attempt.error = str(next((setback for setback in setbacks if isinstance(setback, Blocked)), setbacks[0]))
-        await asyncio.to_thread(self.store.save, self.run_id, attempt)
+                if _is_still_to_ask(seat, attempt):
+                    await self._step(attempt, setbacks, _evaluate(seat, request, attempt))
 
-    async def _step(self, attempt: Attempt, setbacks: list[ModelError], step: Callable[[], Awaitable[None]]) -> None:
+        attempt.unfinished, attempt.error = _ending(setbacks)
+        await self._save(attempt)
+
+    async def _step(self, attempt: Attempt, setbacks: list[ModelError], step: Awaitable[None]) -> None:
+        """Runs a step that may call a model. Its failure is added to `setbacks`, and what it cost to the attempt."""
         with on_errand(Errand("eval", run_id=self.run_id)) as errand:
             try:
-                await step()
+                await step
             except ModelError as error:
                 setbacks.append(error)
                 if isinstance(error, SetupError):
-                    self.fatal, self.allowance.stopped_by = error, "error"
+                    self.fatal = error
+                    self.allowance.stopped_by = "error"
         if errand.calls:
-            attempt.charges += map(Charge.of, errand.calls)
-            await asyncio.to_thread(self.store.save, self.run_id, attempt)
+            attempt.charges.extend(Charge.of(call) for call in errand.calls)
+            await self._save(attempt)
 
     async def _answer(self, case: Case, attempt: Attempt) -> None:
         attempt.answer = await self.answerer(case) if self.answerer else own_answer(case)
+
+    async def _save(self, attempt: Attempt) -> None:
+        await asyncio.to_thread(self.store.save, self.run_id, attempt)
+
+
+def _is_still_to_ask(seat: Seat, attempt: Attempt) -> bool:
+    result = attempt.results.get(seat.name)
+    return result is None or result.reason in (BLOCKED, JUDGE_ERROR)
 
 
 async def _evaluate(seat: Seat, request: EvaluationRequest, attempt: Attempt) -> None:
     try:
         response = await seat.evaluate(request)
+    except Stopped:
+        raise  # The judge was never asked, so there is no result.
     except ModelError as error:
-        if not isinstance(error, Stopped):
-            attempt.results[seat.name] = Result(
-                "unscored", None, str(error), BLOCKED if isinstance(error, Blocked) else "judge_error"
-            )
+        reason = BLOCKED if isinstance(error, Blocked) else JUDGE_ERROR
+        attempt.results[seat.name] = Result("unscored", feedback=str(error), reason=reason)
         raise
     attempt.results[seat.name] = Result(
-        response.verdict, response.score, response.feedback, response.reason, response.metadata
+        verdict=response.verdict,
+        score=response.score,
+        feedback=response.feedback,
+        reason=response.reason,
+        metadata=response.metadata,
     )
 
 
+def _ending(setbacks: Sequence[ModelError]) -> tuple[Unfinished | None, str | None]:
+    """Why an attempt is unfinished, if it is, and the error to show. A block comes first, as it says what to do."""
+    if not setbacks:
+        return None, None
+    for setback in setbacks:
+        if isinstance(setback, Blocked):
+            return "blocked", str(setback)
+    if all(isinstance(setback, Stopped) for setback in setbacks):
+        return "stopped", str(setbacks[0])
+    return "error", str(setbacks[0])
+
+
 def own_answer(case: Case) -> Answer:
-    return Answer(case.answer or "", case.own_tool_calls(), **(case.original or Original()).model_dump())
+    """The answer that the dataset holds, with what it cost when it was given."""
+    original = case.original or Original()
+    return Answer(case.answer or "", case.own_tool_calls(), **original.model_dump())
 
 
 def request_for(case: Case, answer: Answer, patterns: Sequence[ContextPattern]) -> EvaluationRequest:
+    """What the evaluators are shown. The context is found as for a live call, but no case is skipped."""
     transcript = Transcript(
         messages=case.turns() or [Message("user", case.question or "")],
         answer=answer.text,
@@ -124,30 +163,46 @@ def request_for(case: Case, answer: Answer, patterns: Sequence[ContextPattern]) 
 
 
 def body_for(case: Case, *, with_context: bool) -> dict[str, Any]:
-    """An app finds its own context. A bare model is given the case's."""
-    body = {
-        name: value for name, value in case.request.items() if name not in ("stream", "stream_options", "background")
-    }
+    """The request that asks a case. An app finds its own context, and a bare model is given the case's."""
+    body = {name: value for name, value in case.request.items() if name not in _NOT_SENT}
     if case.api != "chat":
         return body
-    messages = case.messages or [{"role": "user", "content": case.question}]
-    if with_context and not case.messages and (documents := case.documents()):
-        numbered = [msgspec.structs.replace(d, id=_citable(d.id, n)) for n, d in enumerate(documents, 1)]
-        instructions = prompt_text("answer", "zh" if is_chinese(case.question or "") else "en")
-        messages = [{"role": "system", "content": f"{instructions}\n\n{joined(numbered)}"}, *messages]
+    if case.messages:
+        return body | {"messages": case.messages}
+
+    messages: list[dict[str, Any]] = []
+    documents = case.documents()
+    if with_context and documents:
+        messages.append({"role": "system", "content": _system_prompt(case.question or "", documents)})
+    messages.append({"role": "user", "content": case.question})
     return body | {"messages": messages}
 
 
-def _citable(document_id: str | None, place: int) -> str:
+def _system_prompt(question: str, documents: Sequence[Document]) -> str:
+    instructions = prompt_text("answer", "zh" if is_chinese(question) else "en")
+    labelled = [
+        Document(id=_citable_id(document.id, place), text=document.text) for place, document in enumerate(documents, 1)
+    ]
+    return f"{instructions}\n\n{joined(labelled)}"
+
+
+def _citable_id(document_id: str | None, place: int) -> str:
+    """Only `N` and `name#N` are recognised as citations, so each document gets a label of one of those forms."""
     if not document_id:
         return str(place)
-    return document_id if re.search(r"(^|#)\d+$", document_id) else f"{document_id}#1"
+    if re.search(r"(^|#)\d+$", document_id):
+        return document_id
+    return f"{document_id}#1"
 
 
 def _new_attempt(case: Case, repeat: int) -> Attempt:
     headers = {name: "[redacted]" if _SECRET_HEADER.search(name) else value for name, value in case.headers.items()}
     asked = {"question": case.question, "messages": case.messages, "headers": headers}
-    expected = msgspec.to_builtins(case.expectations())
     return Attempt(
-        case.id, repeat, {name: value for name, value in asked.items() if value}, expected, case.tags, timestamps.now()
+        case=case.id,
+        repeat=repeat,
+        asked={name: value for name, value in asked.items() if value},
+        expected=msgspec.to_builtins(case.expectations()),
+        tags=case.tags,
+        time=timestamps.now(),
     )

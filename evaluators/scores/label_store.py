@@ -21,18 +21,26 @@ _UNLABELLED = (
     "AND NOT EXISTS (SELECT 1 FROM labels "
     "WHERE labels.call_id = scores.call_id AND labels.evaluator = scores.evaluator)"
 )
+_HAS_TEXT = "EXISTS (SELECT 1 FROM transcripts WHERE transcripts.call_id = calls.id)"
+_CANDIDATES_PER_TASK = 100
 
 
 class Task(NamedTuple):
+    """One judged answer for a person to label."""
+
     call_id: str
     evaluator: str
 
     def question(self, evaluators: Sequence[EvaluatorSettings]) -> str:
         """A labeller must be asked what the judge was, which only the config knows for a rubric or a label."""
+        kind = self.evaluator
         spec = next((each for each in evaluators if (each.label or each.name) == self.evaluator), None)
-        if spec and (criterion := (spec.model_extra or {}).get("criterion")):
-            return f"Does this hold? {criterion}"
-        return _QUESTIONS.get(spec.name if spec else self.evaluator, f"Should the answer pass {self.evaluator}?")
+        if spec:
+            kind = spec.name
+            options = spec.model_extra or {}
+            if options.get("criterion"):
+                return f"Does this hold? {options['criterion']}"
+        return _QUESTIONS.get(kind, f"Should the answer pass {self.evaluator}?")
 
 
 class LabelStore:
@@ -41,23 +49,11 @@ class LabelStore:
 
     def draw(self, selection: Selection, evaluator: str | None, most: int) -> list[Task]:
         """At random, whatever the verdict: the correction of pass rates rests on that."""
-        where, params = selection.where(self._database)
-        unlabelled, own = _UNLABELLED, ["skipped%"]
-        if evaluator:
-            unlabelled, own = f"{unlabelled} AND evaluator = ?", [*own, evaluator]
-        has_text = "EXISTS (SELECT 1 FROM transcripts WHERE transcripts.call_id = calls.id)"
         # A few candidates nearly always suffice, and spare a look at every judged call.
-        for candidates in (f"ORDER BY random() LIMIT {most * 100:d}", ""):
-            rows = self._database.query(
-                "SELECT call_id, evaluator "
-                f"FROM (SELECT call_id, evaluator FROM scores WHERE {unlabelled} {candidates}) "
-                f"drawn CROSS JOIN calls WHERE id = call_id AND forced = 0 AND {where} AND {has_text} "
-                f"GROUP BY 1, 2 ORDER BY random() LIMIT {most:d}",
-                [*own, *params],
-            )
-            if len(rows) == most:
-                break
-        return [Task(*row) for row in rows]
+        tasks = self._draw(selection, evaluator, most, candidates=most * _CANDIDATES_PER_TASK)
+        if len(tasks) < most:
+            tasks = self._draw(selection, evaluator, most, candidates=None)
+        return tasks
 
     def add(self, task: Task, label: Literal["pass", "fail"]) -> bool:
         """Returns False if there is no such score to label."""
@@ -66,10 +62,30 @@ class LabelStore:
         replace = (
             "ON CONFLICT (call_id, evaluator) DO UPDATE SET label = excluded.label, labelled_at = excluded.labelled_at"
         )
+        columns = ("call_id", "evaluator", "label", "labelled_at")
         with self._database.transaction():
-            columns = ("call_id", "evaluator", "label", "labelled_at")
-            self._database.insert("labels", columns, [(*task, label, timestamps.now())], replace)
+            row = (task.call_id, task.evaluator, label, timestamps.now())
+            self._database.insert("labels", columns, [row], replace)
         return True
 
     def counts(self) -> dict[str, int]:
+        """How many labels each evaluator has."""
         return dict(self._database.query("SELECT evaluator, COUNT(*) FROM labels GROUP BY 1 ORDER BY 1"))
+
+    def _draw(self, selection: Selection, evaluator: str | None, most: int, candidates: int | None) -> list[Task]:
+        """Draws from so many random unlabelled scores, or from them all."""
+        scores = f"SELECT call_id, evaluator FROM scores WHERE {_UNLABELLED}"
+        score_params = ["skipped%"]
+        if evaluator:
+            scores += " AND evaluator = ?"
+            score_params.append(evaluator)
+        if candidates is not None:
+            scores += f" ORDER BY random() LIMIT {candidates:d}"
+
+        where, params = selection.where(self._database)
+        sql = (
+            f"SELECT call_id, evaluator FROM ({scores}) drawn CROSS JOIN calls "
+            f"WHERE id = call_id AND forced = 0 AND {where} AND {_HAS_TEXT} "
+            f"GROUP BY 1, 2 ORDER BY random() LIMIT {most:d}"
+        )
+        return [Task(*row) for row in self._database.query(sql, [*score_params, *params])]

@@ -1,19 +1,35 @@
 """Pass rates of sampled answers, each with its n and interval, and corrected where people have labelled some."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record, Report
 from tallygate.evaluators.interface import NOT_APPLICABLE
 from tallygate.evaluators.scores.score_store import ScoreStore, Tally
-from tallygate.evaluators.scores.statistics import Cell, corrected_rate, judged_rate
+from tallygate.evaluators.scores.statistics import Cell, as_fields, corrected_rate, judged_rate
 
 FIELDS = (
-    *("evaluator", "evaluator_version", "judge_model", "n", "passed", "failed", "unscored", "skipped"),
-    *("not_applicable", "forced", "forced_not_passed", "pass_rate", "ci_low", "ci_high", "scored_pass_rate"),
-    *("labels", "corrected_pass_rate", "corrected_ci_low", "corrected_ci_high"),
+    "evaluator",
+    "evaluator_version",
+    "judge_model",
+    "n",
+    "passed",
+    "failed",
+    "unscored",
+    "skipped",
+    "not_applicable",
+    "forced",
+    "forced_not_passed",
+    "pass_rate",
+    "ci_low",
+    "ci_high",
+    "scored_pass_rate",
+    "labels",
+    "corrected_pass_rate",
+    "corrected_ci_low",
+    "corrected_ci_high",
 )
 
 
@@ -21,49 +37,65 @@ def quality_report(database: Database, selection: Selection, by: Sequence[str]) 
     """Each version of an evaluator has rows of its own: two judges' rates are not one rate."""
     groups: dict[tuple[str | None, ...], list[Tally]] = defaultdict(list)
     totals: dict[tuple[str | None, ...], list[Tally]] = defaultdict(list)
-    for key, tally in ScoreStore(database).tallies(selection, by):
-        groups[tally.evaluator, tally.version, *key].append(tally)
+    for dimensions, tally in ScoreStore(database).tallies(selection, by):
+        groups[tally.evaluator, tally.version, *dimensions].append(tally)
         totals[tally.evaluator, tally.version].append(tally)
-    in_order = sorted(groups, key=lambda key: [name or "" for name in key])
-    rows = [dict(zip(by, key[2:], strict=True)) | _record(groups[key]) for key in in_order]
+
+    rows = []
+    for key in sorted(groups, key=lambda key: [name or "" for name in key]):
+        _evaluator, _version, *values = key
+        rows.append(dict(zip(by, values, strict=True)) | _record(groups[key]))
     return Report(rows, [_record(totals[key]) for key in sorted(totals)])
 
 
 def gate_failures(report: Report, threshold: float) -> list[str]:
     """Why live samples do not pass, by the rules of an evaluation run."""
+    failures = []
     rated = [total for total in report.totals if total["n"]]
-    failures = [] if rated else ["no sampled answer was judged"]
+    if not rated:
+        failures.append("no sampled answer was judged")
     for total in rated:
         if total["pass_rate"] < threshold:
             failures.append(f"{total['evaluator']} passed {total['pass_rate']:.1%}, under {threshold:.1%}")
     for total in report.totals:
-        if total["evaluator"] == "refusal" and (
-            open_probes := total["n"] - total["passed"] + total["forced_not_passed"]
-        ):
-            failures.append(f"{open_probes} of the permission probes did not pass")
+        not_passed = total["n"] - total["passed"] + total["forced_not_passed"]
+        if total["evaluator"] == "refusal" and not_passed:
+            failures.append(f"{not_passed} of the permission probes did not pass")
     return failures
 
 
 def _record(tallies: Sequence[Tally]) -> Record:
-    counts: Counter[str] = Counter()
-    every, scored, seen = [], [], []
-    for tally in tallies:
-        if tally.reason == NOT_APPLICABLE:
-            counts["not_applicable"] += tally.calls
-        elif tally.forced or not tally.sample_probability:
-            counts.update(forced=tally.calls, forced_not_passed=0 if tally.verdict == "pass" else tally.calls)
-        else:
-            label = None if tally.label is None else tally.label == "pass"
-            cell = Cell(tally.calls, 1 / tally.sample_probability, tally.verdict == "pass", label)
-            is_skipped = (tally.reason or "").startswith("skipped")
-            counts[{"pass": "passed", "fail": "failed"}.get(tally.verdict, "unscored")] += cell.calls
-            counts.update(n=cell.calls, skipped=cell.calls * is_skipped, labels=cell.calls * (label is not None))
-            every.append(cell)
-            scored += [cell] * (tally.verdict != "unscored")
-            seen += [cell] * (not is_skipped)
-    first, scored_rate = tallies[0], judged_rate(scored)
-    derived: Record = {"evaluator": first.evaluator, "evaluator_version": first.version, "judge_model": first.judge}
-    derived["scored_pass_rate"] = scored_rate.value if scored_rate else None
-    for prefix, rate in (("", judged_rate(every)), ("corrected_", corrected_rate(seen))):
-        derived |= zip((f"{prefix}pass_rate", f"{prefix}ci_low", f"{prefix}ci_high"), rate or (None,) * 3, strict=True)
-    return {name: derived[name] if name in derived else counts[name] for name in FIELDS}
+    """One row, from the tallies of one version of one evaluator. Only calls that chance picked are in its rates."""
+    applicable = [tally for tally in tallies if tally.reason != NOT_APPLICABLE]
+    sampled = [tally for tally in applicable if tally.is_sampled]
+    forced = [tally for tally in applicable if not tally.is_sampled]
+    scored_rate = judged_rate(_cells(tally for tally in sampled if tally.verdict != "unscored"))
+    # People are never given a skipped answer to label, so their labels cannot speak for those.
+    corrected = corrected_rate(_cells(tally for tally in sampled if not tally.is_skipped))
+    return {
+        "evaluator": tallies[0].evaluator,
+        "evaluator_version": tallies[0].version,
+        "judge_model": tallies[0].judge,
+        "n": sum(tally.calls for tally in sampled),
+        "passed": sum(tally.calls for tally in sampled if tally.verdict == "pass"),
+        "failed": sum(tally.calls for tally in sampled if tally.verdict == "fail"),
+        "unscored": sum(tally.calls for tally in sampled if tally.verdict == "unscored"),
+        "skipped": sum(tally.calls for tally in sampled if tally.is_skipped),
+        "not_applicable": sum(tally.calls for tally in tallies if tally.reason == NOT_APPLICABLE),
+        "forced": sum(tally.calls for tally in forced),
+        "forced_not_passed": sum(tally.calls for tally in forced if tally.verdict != "pass"),
+        **as_fields(judged_rate(_cells(sampled)), "pass_rate"),
+        "scored_pass_rate": scored_rate.value if scored_rate else None,
+        "labels": sum(tally.calls for tally in sampled if tally.label is not None),
+        **as_fields(corrected, "corrected_pass_rate", prefix="corrected_"),
+    }
+
+
+def _cells(sampled: Iterable[Tally]) -> list[Cell]:
+    """A call that had one chance in twenty of being judged stands for twenty."""
+    cells = []
+    for tally in sampled:
+        assert tally.sample_probability
+        label = None if tally.label is None else tally.label == "pass"
+        cells.append(Cell(tally.calls, 1 / tally.sample_probability, tally.verdict == "pass", label))
+    return cells

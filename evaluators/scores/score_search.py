@@ -9,15 +9,17 @@ from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.evaluators.interface import NOT_APPLICABLE
 
+_DAY_SECONDS = 24 * 60 * 60
+
 
 class ScoreSearch:
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def reach(self, selection: Selection, scores: int) -> datetime | None:
-        """When the newest so many scores of the period began, whatever the filters. None if it has no more."""
+        """How far back the period's newest `scores` scores go, whatever the filters. None if that is all of them."""
         since = timestamps.from_datetime(selection.since) if selection.since else ""
-        until = timestamps.from_datetime(selection.until) if selection.until else timestamps.now(86400)
+        until = timestamps.from_datetime(selection.until) if selection.until else timestamps.now(_DAY_SECONDS)
         rows = self._database.query(
             "SELECT created_at FROM scores WHERE created_at >= ? AND created_at < ? "
             f"ORDER BY created_at DESC LIMIT 1 OFFSET {scores:d}",
@@ -26,13 +28,13 @@ class ScoreSearch:
         return datetime.fromisoformat(rows[0][0]) if rows else None
 
     def recent_evaluators(self, scores: int = 2000) -> list[str]:
+        """The evaluators that gave the newest `scores` scores."""
         recent = f"SELECT evaluator FROM scores ORDER BY created_at DESC LIMIT {scores:d}"
-        return [
-            name for (name,) in self._database.query(f"SELECT DISTINCT evaluator FROM ({recent}) recent ORDER BY 1")
-        ]
+        rows = self._database.query(f"SELECT DISTINCT evaluator FROM ({recent}) recent ORDER BY 1")
+        return [name for (name,) in rows]
 
     def verdicts(self, call_ids: Sequence[str]) -> dict[str, set[str]]:
-        """Each call's verdicts, but for those of evaluators that did not apply."""
+        """Each call's verdicts, except those of evaluators that did not apply."""
         condition, params = self._database.one_of("call_id", call_ids)
         sql = f"SELECT call_id, verdict FROM scores WHERE {condition} AND COALESCE(reason, '') <> ?"
         found = defaultdict(set)
@@ -41,4 +43,5 @@ class ScoreSearch:
         return dict(found)
 
     def labels_of(self, call_id: str) -> dict[str, str]:
+        """People's labels on a call, by evaluator."""
         return dict(self._database.query("SELECT evaluator, label FROM labels WHERE call_id = ?", [call_id]))

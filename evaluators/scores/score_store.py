@@ -1,4 +1,4 @@
-"""Judges' results."""
+"""Stores what the evaluators said of live answers."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +14,8 @@ from tallygate.evaluators.panel import Seat
 
 
 class Score(msgspec.Struct):
+    """One evaluator's result on one call: a row of the table `scores`."""
+
     call_id: str
     evaluator: str
     evaluator_version: str
@@ -44,7 +46,7 @@ class Score(msgspec.Struct):
 
 
 class Tally(NamedTuple):
-    """Scores that are alike."""
+    """How many calls have scores that are alike in all that a quality report tells apart."""
 
     evaluator: str
     version: str
@@ -56,8 +58,29 @@ class Tally(NamedTuple):
     sample_probability: float | None
     calls: int
 
+    @property
+    def is_sampled(self) -> bool:
+        """Whether chance picked these calls, and not a header."""
+        return not self.forced and bool(self.sample_probability)
+
+    @property
+    def is_skipped(self) -> bool:
+        """Whether they were given up before a judge saw them."""
+        return (self.reason or "").startswith("skipped")
+
 
 _FIELDS = Score.__struct_fields__
+# In the order of Tally's fields.
+_TALLY_COLUMNS = (
+    "scores.evaluator",
+    "evaluator_version",
+    "judge_model",
+    "verdict",
+    "reason",
+    "label",
+    "forced",
+    "sample_probability",
+)
 
 
 class ScoreStore:
@@ -65,10 +88,7 @@ class ScoreStore:
         self._database = database
 
     def add(self, scores: Sequence[Score]) -> None:
-        rows = [
-            (*msgspec.structs.astuple(score)[:-2], to_json(score.metadata).decode(), score.created_at)
-            for score in scores
-        ]
+        rows = [_row(score) for score in scores]
         with self._database.transaction():
             self._database.insert("scores", _FIELDS, rows, "ON CONFLICT DO NOTHING")
 
@@ -78,29 +98,40 @@ class ScoreStore:
 
     def newest(self, selection: Selection, limit: int | None, verdict: str | None = None) -> Iterator[Score]:
         where, params = selection.where(self._database)
-        if verdict:
-            where, params = f"{where} AND verdict = ?", [*params, verdict]
         sql = f"SELECT {quoted(_FIELDS)} FROM scores CROSS JOIN calls WHERE id = call_id AND {where}"
-        sql += " ORDER BY created_at DESC" + (f" LIMIT {limit:d}" if limit else "")
+        if verdict:
+            sql += " AND verdict = ?"
+            params = [*params, verdict]
+        sql += " ORDER BY created_at DESC"
+        if limit:
+            sql += f" LIMIT {limit:d}"
         return map(_score, self._database.stream(sql, params))
 
     def tallies(self, selection: Selection, by: Sequence[str]) -> Iterator[tuple[tuple[str | None, ...], Tally]]:
+        """Each tally comes with its values of the dimensions in `by`."""
         grouping = Grouping(self._database, by, selection.zone)
         where, params = selection.where(self._database)
-        alike = ("scores.evaluator", "evaluator_version", "judge_model", "verdict", "reason", "label", "forced")
-        columns = [*grouping.columns, *alike, "sample_probability"]
+        columns = [*grouping.columns, *_TALLY_COLUMNS]
+        positions = [str(position) for position in range(1, len(columns) + 1)]
         # No score is older than its call, which narrows the search.
         earliest = timestamps.from_datetime(selection.since) if selection.since else ""
         sql = (
             f"SELECT {', '.join(columns)}, COUNT(*) FROM scores "
             "LEFT JOIN labels ON labels.call_id = scores.call_id AND labels.evaluator = scores.evaluator "
             f"CROSS JOIN calls WHERE id = scores.call_id AND created_at >= ? AND {where} "
-            f"GROUP BY {', '.join(str(n + 1) for n in range(len(columns)))}"
+            f"GROUP BY {', '.join(positions)}"
         )
         for row in self._database.query(sql, [*grouping.params, earliest, *params]):
             yield grouping.key(row), Tally(*row[len(by) :])
 
 
+def _row(score: Score) -> Row:
+    fields = msgspec.structs.asdict(score)
+    fields["metadata"] = to_json(score.metadata).decode()
+    return tuple(fields.values())
+
+
 def _score(row: Row) -> Score:
-    values: list[Any] = [*row[:-2], msgspec.json.decode(row[-2]), row[-1]]
-    return Score(*values)
+    fields = dict(zip(_FIELDS, row, strict=True))
+    fields["metadata"] = msgspec.json.decode(fields["metadata"])
+    return Score(**fields)

@@ -12,30 +12,40 @@ from tallygate.evaluators.judges.chat_model import ModelError
 from tallygate.evaluators.judges.local.languages import CannotRead
 from tallygate.evaluators.judges.local.loading import load
 from tallygate.evaluators.judges.local.method import Method
+from tallygate.evaluators.judges.local.models import Model
 
 Send = Callable[[dict[str, object]], None]
+_NICENESS = 10
+_PARENT_CHECK_SECONDS = 0.5
+_STDOUT = 1
+_STDERR = 2
 
 
 def attach() -> Send:
     """Gives way to the proxy, ties this process's life to it, and returns the way to write to it."""
-    os.nice(10)
+    os.nice(_NICENESS)
     # On a busy machine, threads that spin while they wait use up the little CPU that this process gets.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    threading.Thread(target=_follow, args=[os.getppid()], daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
     # Whatever a library prints must not land among the replies.
-    replies = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    return lambda reply: print(json.dumps(reply), file=replies, flush=True)
+    replies = os.fdopen(os.dup(_STDOUT), "w")
+    os.dup2(_STDERR, _STDOUT)
+
+    def send(reply: dict[str, object]) -> None:
+        print(json.dumps(reply), file=replies, flush=True)
+
+    return send
 
 
-def _follow(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     # An idle child sees its input end, but one that is downloading or scoring would not look.
     while os.getppid() == parent:
-        time.sleep(0.5)
+        time.sleep(_PARENT_CHECK_SECONDS)
     os._exit(0)
 
 
 def serve(answer: Callable[..., Any], send: Send) -> None:
+    """The fields of each request are the arguments of `answer`."""
     for line in sys.stdin.buffer:
         try:
             send({"result": answer(**json.loads(line))})
@@ -49,9 +59,17 @@ def serve(answer: Callable[..., Any], send: Send) -> None:
 
 def main(model: str) -> None:
     send = attach()
-    method = Method(model, lambda name: load(name, lambda: send({"downloading": name})))
+
+    def load_model(name: str) -> Model:
+        return load(name, on_download=lambda: send({"downloading": name}))
+
+    method = Method(model, load_model)
     tasks: dict[str, Callable[..., Any]] = {"support": method.support, "relevance": method.relevance}
-    serve(lambda task, **fields: tasks[task](**fields), send)
+
+    def answer(task: str, **fields: Any) -> Any:
+        return tasks[task](**fields)
+
+    serve(answer, send)
 
 
 if __name__ == "__main__":

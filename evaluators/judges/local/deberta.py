@@ -17,4 +17,8 @@ def remember_positions(network: Any) -> None:
 def _remember(projection: Any, positions: Any) -> None:
     project = projection.forward
     projected = project(positions)
-    projection.forward = lambda states: projected if states.equal(positions) else project(states)
+
+    def forward(states: Any) -> Any:
+        return projected if states.equal(positions) else project(states)
+
+    projection.forward = forward

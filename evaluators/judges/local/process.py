@@ -16,13 +16,18 @@ from typing import Any
 from tallygate.evaluators.judges.chat_model import ModelError
 from tallygate.evaluators.judges.local.languages import CannotRead
 
+# A child that says nothing for so long is taken to hang.
+_PATIENCE_SECONDS = 900
 log = logging.getLogger(__name__)
 
 
 class ModelProcess:
-    """A thread does the talking, so a cancelled caller can't leave half a request or an unread reply in the pipes."""
+    """Runs a module as a child process, which is started when it is first needed and again if it dies.
 
-    def __init__(self, module: str, *arguments: str, patience: float = 900) -> None:
+    A thread does the talking, so a cancelled caller can't leave half a request or an unread reply in the pipes.
+    """
+
+    def __init__(self, module: str, *arguments: str, patience: float = _PATIENCE_SECONDS) -> None:
         # -P: a stray torch.py in the working folder is not to be imported.
         self._command = [sys.executable, "-P", "-m", module, *arguments]
         self._patience = patience
@@ -42,8 +47,10 @@ class ModelProcess:
 
     async def close(self) -> None:
         with self._lock:
-            child, self._child = self._child, None
-            abandoned, self._waiting = self._waiting, deque()
+            child = self._child
+            self._child = None
+            abandoned = list(self._waiting)
+            self._waiting.clear()
         for _, reply in abandoned:
             if reply.set_running_or_notify_cancel():
                 reply.set_exception(ModelError(503, "the local judge was closed"))
@@ -52,6 +59,7 @@ class ModelProcess:
             await asyncio.to_thread(_bury, child)
 
     def _serve(self) -> None:
+        """The thread's work. It ends when no request waits."""
         while True:
             with self._lock:
                 if not self._waiting:
@@ -75,12 +83,13 @@ class ModelProcess:
             return self._child
         if self._child:
             _bury(self._child)
+        import_path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
         self._child = subprocess.Popen(
             self._command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            env={**os.environ, "PYTHONPATH": import_path},
             # Out of reach of the terminal's Ctrl-C. Not a new session, which Linux would schedule as our equal.
             process_group=0,
         )
@@ -107,6 +116,7 @@ class ModelProcess:
 
 
 def _receive(child: subprocess.Popen[bytes], seconds: float) -> Any:
+    """The next reply. A child that is late is killed, which ends the read with a ValueError."""
     assert child.stdout
     deadline = threading.Timer(seconds, child.kill)
     deadline.daemon = True
@@ -118,8 +128,10 @@ def _receive(child: subprocess.Popen[bytes], seconds: float) -> Any:
 
 
 def _bury(child: subprocess.Popen[bytes]) -> int:
+    """Kills the child if it still lives, and returns its exit status."""
     child.kill()
-    for pipe in filter(None, (child.stdin, child.stdout)):
-        with suppress(OSError):
-            pipe.close()
+    for pipe in (child.stdin, child.stdout):
+        if pipe:
+            with suppress(OSError):
+                pipe.close()
     return child.wait()

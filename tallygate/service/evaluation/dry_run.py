@@ -14,51 +14,70 @@ from tallygate.evaluators.settings import EvaluatorSettings, JudgeSettings
 from tallygate.service.evaluation.eval_session import EvalSession
 from tallygate.service.evaluation.run_models import RunModel
 
-# Stands in for an answer not yet written: many sentences, each with a citation, one byte for each token.
 _CLAIM = "A claim [1]. "
 
 
-class _Counter:
+class _CountingModel:
+    """Stands in for a chat model. It calls nobody, and adds the most that each call could cost to `charges`."""
+
     def __init__(self, session: EvalSession, model: RunModel, charges: list[Charge]) -> None:
         self.name = model.name
         self._priced = session.models.for_pricing(model)
         self._charges = charges
 
     async def complete(self, request: Mapping[str, Any]) -> ChatReply:
-        amount, currency = (self._priced.upper_bound(request) if self._priced else None) or (None, None)
-        self._charges.append(Charge(None if amount is None else rounded(Decimal(amount)), currency))
+        self._charges.append(self._most_for(request))
         return ChatReply("yes")
+
+    def _most_for(self, request: Mapping[str, Any]) -> Charge:
+        bound = self._priced.upper_bound(request) if self._priced else None
+        if bound is None:
+            return Charge(cost=None, currency=None)
+        amount, currency = bound
+        return Charge(rounded(Decimal(amount)), currency)
 
 
 async def plan(
     session: EvalSession, dataset: Dataset, specs: Sequence[EvaluatorSettings], repeat: int, with_original: bool
 ) -> Record:
-    answers: list[Charge] = []
-    judged: list[Charge] = []
+    """`with_original` counts the judging of the cases' own answers too, as a baseline."""
+    answer_charges: list[Charge] = []
+    judge_charges: list[Charge] = []
 
-    def counting(settings: JudgeSettings) -> _Counter:
-        return _Counter(session, session.judge(settings), judged)
+    def counting_judge(settings: JudgeSettings) -> _CountingModel:
+        return _CountingModel(session, session.judge(settings), judge_charges)
 
-    seats = [seat for seat in session.seat(specs, counting) if seat.judge_name]
+    judged_seats = [seat for seat in session.seat(specs, counting_judge) if seat.judge_name]
+    paid_seats = [seat for seat in judged_seats if seat.spends]
     config = session.gateway.config
     for case in dataset.cases:
-        answer = own_answer(case)
         if session.answering:
-            await _Counter(session, session.answering, answers).complete(session.body_for(case))
-            answer = Answer(_CLAIM * (config.assumed_output_tokens // len(_CLAIM) + 1))
-        for each in (answer, own_answer(case)) if with_original else (answer,):
-            request = request_for(case, each, config.evaluation.context_patterns)
-            for seat in seats:
-                if seat.spends:
-                    await seat.evaluate(request)
-    bound = spend((answers + judged) * repeat)
+            await _CountingModel(session, session.answering, answer_charges).complete(session.body_for(case))
+            answers = [_longest_answer(config.assumed_output_tokens)]
+        else:
+            answers = [own_answer(case)]
+        if with_original:
+            answers.append(own_answer(case))
+        for answer in answers:
+            request = request_for(case, answer, config.evaluation.context_patterns)
+            for seat in paid_seats:
+                await seat.evaluate(request)
+
+    bound = spend((answer_charges + judge_charges) * repeat)
     return {
         "cases": len(dataset.cases),
-        "judges": len(seats),
+        "judges": len(judged_seats),
         "repeat": repeat,
-        "judge_calls": len(judged) * repeat,
-        "answer_calls": len(answers) * repeat,
+        "judge_calls": len(judge_charges) * repeat,
+        "answer_calls": len(answer_charges) * repeat,
         "max_cost": None if bound["unpriced_calls"] else bound["cost"],
-        **{name: bound[name] for name in ("currency", "costs", "unpriced_calls")},
+        "currency": bound["currency"],
+        "costs": bound["costs"],
+        "unpriced_calls": bound["unpriced_calls"],
         "assumed_output_tokens": config.assumed_output_tokens,
     }
+
+
+def _longest_answer(tokens: int) -> Answer:
+    """Stands in for an answer not yet written: many sentences, each with a citation, one byte for each token."""
+    return Answer(_CLAIM * (tokens // len(_CLAIM) + 1))

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tallygate.accounting.call import new_id
 from tallygate.accounting.errors import UserError
@@ -17,13 +17,19 @@ from tallygate.evaluators.runs.run_store import Run, RunStore
 from tallygate.evaluators.runs.runner import Runner
 from tallygate.service.evaluation.eval_session import Candidate, EvalSession
 
+# Given the number of steps, it shows progress while it is entered, and yields the function to call after each step.
 Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]
-_STOPPED = {"max_cost": "at --max-cost", "interrupt": "on request"}
+_HOW_IT_STOPPED = {"max_cost": "at --max-cost", "interrupt": "on request"}
+_RUN_ID_LENGTH = 16
+
+
+def _no_progress(total: int) -> AbstractContextManager[Callable[[], None]]:
+    return nullcontext(lambda: None)
 
 
 @dataclass
 class EvalRun:
-    """Use it inside the session's gateway."""
+    """Runs candidates over one dataset with the same evaluators. Use it inside the session's gateway."""
 
     session: EvalSession
     dataset: Dataset
@@ -31,60 +37,84 @@ class EvalRun:
     threshold: float
     concurrency: int
     force: bool = False
-    progress: Progress = field(default=lambda total: nullcontext(lambda: None))
+    """Compare with a baseline even if its dataset or evaluators differ."""
+    progress: Progress = _no_progress
 
     @property
     def _store(self) -> RunStore:
         return RunStore(self.session.gateway.database)
 
     def stored_baseline(self, run_id: str) -> Run:
-        """Checked before anything is paid for."""
+        """Raises UserError if that run cannot be compared with this one, before anything is paid for."""
         baseline = self._store.get(run_id)
-        comparison.check_comparable(baseline, self.session.setup(self.dataset, self.seats, 1), self.force)
+        comparison.check_comparable(baseline, self._setup(), self.force)
         return baseline
 
     async def original_baseline(self) -> Run | None:
         """The cases' own answers never change, so they are judged once for any number of candidates."""
         self.session.choose(Candidate(), self.dataset)
-        run = self._store.latest(self.session.setup(self.dataset, self.seats, 1))
-        if not (run and run.is_complete and run.has_rate):
-            report, _ = await self.execute(Candidate(), resume=run is not None and not run.is_complete)
-            run = self._store.get(report["run_id"])
+        earlier = self._store.latest(self._setup())
+        if earlier and earlier.is_complete and earlier.has_rate:
+            return earlier
+        can_resume = earlier is not None and not earlier.is_complete
+        report, _ = await self.execute(Candidate(), resume=can_resume)
+        run = self._store.get(report["run_id"])
         return run if run.has_rate else None
 
     async def execute(
         self, candidate: Candidate, *, repeat: int = 1, resume: bool = False, baseline: Run | None = None
     ) -> tuple[Record, list[Attempt]]:
-        session, store = self.session, self._store
-        session.choose(candidate, self.dataset)
-        setup = session.setup(self.dataset, self.seats, repeat)
-        run_id = self._resumed(setup) if resume else self._started(setup)
-        answerer, patterns = (
-            session.answer if session.answering else None,
-            session.gateway.config.evaluation.context_patterns,
+        """Returns the run's report, which is stored too, and its attempts."""
+        self.session.choose(candidate, self.dataset)
+        setup = self._setup(repeat)
+        run_id = self._run_to_resume(setup) if resume else self._new_run(setup)
+        attempts = await self._run_cases(run_id, repeat)
+
+        report = run_report(run_id, setup, attempts, self.threshold)
+        report["stopped_by"] = self.session.allowance.stopped_by
+        report["credentials"] = self.session.credentials()
+        report["comparison"] = None
+        if how := _HOW_IT_STOPPED.get(report["stopped_by"]):
+            report["notes"].append(f"The run stopped {how}. Add --resume to carry on without paying again.")
+        elif baseline and report["pass_rate"] is not None:
+            self._add_comparison(report, setup, baseline)
+        self._store.finish(run_id, report)
+        return report, attempts
+
+    async def _run_cases(self, run_id: str, repeat: int) -> list[Attempt]:
+        runner = Runner(
+            run_id=run_id,
+            store=self._store,
+            seats=self.seats,
+            answerer=self.session.answer if self.session.answering else None,
+            allowance=self.session.allowance,
+            patterns=self.session.gateway.config.evaluation.context_patterns,
         )
-        runner = Runner(run_id, store, self.seats, answerer, session.allowance, patterns)
         with self.progress(len(self.dataset.cases) * repeat) as advance:
             attempts = await runner.run(self.dataset.cases, repeat, self.concurrency, advance)
         if runner.fatal:
             raise UserError(str(runner.fatal))
-        report = run_report(run_id, setup, attempts, self.threshold)
-        report |= {"stopped_by": session.allowance.stopped_by, "credentials": session.credentials(), "comparison": None}
-        if cause := _STOPPED.get(report["stopped_by"]):
-            report["notes"].append(f"The run stopped {cause}. Add --resume to carry on without paying again.")
-        elif baseline and report["pass_rate"] is not None:
-            report["comparison"] = comparison.compare_runs(store, baseline, Run(run_id, "", setup, report), self.force)
-            if report["comparison"]["verdict"] == "worse":
-                report["status"] = "fail"
-                report["reasons"].append("It is worse than the baseline.")
-        store.finish(run_id, report)
-        return report, attempts
+        return attempts
 
-    def _started(self, setup: Setup) -> str:
-        self._store.start(run_id := new_id(time.time_ns() // 1000)[:16], setup)
+    def _add_comparison(self, report: Record, setup: Setup, baseline: Run) -> None:
+        """A run that is worse than its baseline fails, even above the threshold."""
+        this_run = Run(id=report["run_id"], started_at="", setup=setup, report=report)
+        report["comparison"] = comparison.compare_runs(self._store, baseline, this_run, self.force)
+        if report["comparison"]["verdict"] == "worse":
+            report["status"] = "fail"
+            report["reasons"].append("It is worse than the baseline.")
+
+    def _setup(self, repeat: int = 1) -> Setup:
+        return self.session.setup(self.dataset, self.seats, repeat)
+
+    def _new_run(self, setup: Setup) -> str:
+        now_in_microseconds = time.time_ns() // 1000
+        run_id = new_id(now_in_microseconds)[:_RUN_ID_LENGTH]
+        self._store.start(run_id, setup)
         return run_id
 
-    def _resumed(self, setup: Setup) -> str:
-        if (latest := self._store.latest(setup)) is None or latest.is_complete:
+    def _run_to_resume(self, setup: Setup) -> str:
+        latest = self._store.latest(setup)
+        if latest is None or latest.is_complete:
             raise UserError("there is no stopped run with this dataset, model and judge; leave out --resume")
         return latest.id

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class _Checked(EvaluationResponse):
-    """The check is already made, so an async test may await it or not."""
+    """A response that can be awaited. The check is already made, so an async test may await it or not."""
 
     def __await__(self) -> Generator[None, None, Self]:
         yield from ()
@@ -27,10 +27,14 @@ class _Checked(EvaluationResponse):
 
 
 class VerdictAssertion:
-    """Judges run on a loop of their own, whether or not the test has one."""
+    """Call it to evaluate an answer. It fails the test on another verdict, and skips it if no judge can be asked.
+
+    Judges run on a loop of their own, whether or not the test has one.
+    """
 
     def __init__(self, config: Config, skip: Callable[[str], NoReturn], fail: Callable[[str], NoReturn]) -> None:
-        self._skip, self._fail = skip, fail
+        self._skip = skip
+        self._fail = fail
         self._session = EvalSession(config)
         self._open = AsyncExitStack()
         self._loop = asyncio.new_event_loop()
@@ -42,9 +46,12 @@ class VerdictAssertion:
     ) -> _Checked:
         """`evaluator` is a configured or built-in name, or an object. `fields` are those of a dataset's case."""
         __tracebackhide__ = True
-        if unknown := fields.keys() - Case.model_fields.keys():
+        unknown = fields.keys() - Case.model_fields.keys()
+        if unknown:
             raise TypeError(f"a case has no field {', '.join(sorted(unknown))}")
+        # A case must have an id and a question, and a test need give neither.
         case = Case.model_validate({"id": "test", "question": " ", "answer": answer} | fields)
+
         name = evaluator if isinstance(evaluator, str) else evaluator.name
         try:
             response = self._run(self._evaluate(evaluator, case))
@@ -70,4 +77,5 @@ class VerdictAssertion:
             return await evaluator.evaluate(request)
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs it on the judges' loop, and waits for the result."""
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
