@@ -11,7 +11,14 @@ Params = Sequence[Any]
 
 
 class DatabaseUnavailable(Exception):
-    """Locked, full, stopped or out of reach: the same work may succeed later."""
+    """Locked, full, stopped, out of reach, read-only or not permitted: the same work may succeed later."""
+
+
+class StatementRefused(Exception):
+    """The database will never take this statement: bad syntax, a missing table or column, a wrong type.
+
+    It is a fault in Tallygate or a ledger whose tables were changed, so waiting does not help.
+    """
 
 
 class RowRefused(Exception):
