@@ -1,4 +1,4 @@
 """SQLite and PostgreSQL behind one `interface`, so that SQL is written once.
 
-`connect` opens either one, and `migrations` holds the schema.
+`connect` opens either one, `migrations` makes the tables, and `schema` says what they are.
 """

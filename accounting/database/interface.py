@@ -2,12 +2,16 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 Row = tuple[Any, ...]
 Params = Sequence[Any]
+
+# Seconds to wait for the write lock. A command or a migration can afford to be patient.
+USUAL_WAIT = 5
+PATIENT_WAIT = 60
 
 
 class DatabaseUnavailable(Exception):
@@ -25,12 +29,22 @@ class RowRefused(Exception):
     """The database will never take this data."""
 
 
+def explain_refusal(error: StatementRefused | RowRefused) -> str:
+    """One line for a user: the cause, a semicolon, and the mend."""
+    refused = "a value" if isinstance(error, RowRefused) else "a statement"
+    return (
+        f"the database refused {refused}: {error}; if `tallygate doctor` finds that the ledger's tables were changed, "
+        "restore them, and otherwise report this as a fault in Tallygate"
+    )
+
+
 class Database(ABC):
     """Each thread gets its own connection. Write transactions run one at a time, across all processes."""
 
     name: str
     """For messages; it holds no password."""
     column_types: dict[str, str]
+    """This database's spelling of each `{type}` in the migrations."""
 
     def __init__(self) -> None:
         self._thread = threading.local()
@@ -39,7 +53,7 @@ class Database(ABC):
     def query(self, sql: str, params: Params = ()) -> list[Row]: ...
 
     @abstractmethod
-    def stream(self, sql: str, params: Params = ()) -> Iterator[Row]:
+    def stream(self, sql: str, params: Params = ()) -> Generator[Row, None, None]:
         """The rows of a large result, in flat memory."""
 
     @abstractmethod
@@ -47,11 +61,16 @@ class Database(ABC):
         """Returns the number of rows changed."""
 
     @abstractmethod
-    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> None: ...
+    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> None:
+        """Adds many rows at once. `on_conflict` is a whole ON CONFLICT clause."""
 
     @abstractmethod
-    def transaction(self, wait: float = 5) -> AbstractContextManager[None]:
+    def transaction(self, wait: float = USUAL_WAIT) -> AbstractContextManager[None]:
         """Holds the write lock, waiting for it at most `wait` seconds."""
+
+    @abstractmethod
+    def snapshot(self) -> AbstractContextManager[None]:
+        """Makes every read inside see the books as the first one did. Writers are not held up."""
 
     @abstractmethod
     def has_table(self, table: str) -> bool: ...
@@ -70,9 +89,24 @@ class Database(ABC):
 
     def close(self) -> None:
         """Closes this thread's connection."""
-        if connection := self._thread.__dict__.pop("connection", None):
+        connection = getattr(self._thread, "connection", None)
+        self._thread.connection = None
+        if connection is not None:
             connection.close()
 
 
-def quoted(columns: Sequence[str]) -> str:
+def quoted(columns: Iterable[str]) -> str:
+    """Column names for a SELECT or an INSERT. Some of them, such as `user`, are reserved words."""
     return ", ".join(f'"{column}"' for column in columns)
+
+
+def group_by_first(count: int) -> str:
+    """A clause that groups by the first `count` selected columns; nothing if there are none."""
+    if count == 0:
+        return ""
+    return "GROUP BY " + ", ".join(str(position) for position in range(1, count + 1))
+
+
+def at_most(limit: int | None) -> str:
+    """A LIMIT clause; nothing for None or 0, which mean all."""
+    return f"LIMIT {limit:d}" if limit else ""

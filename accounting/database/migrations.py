@@ -1,7 +1,7 @@
 """The schema, as an append-only list of migrations. Never edit one that has been released: add another."""
 
 from tallygate.accounting import timestamps
-from tallygate.accounting.database.interface import Database
+from tallygate.accounting.database.interface import PATIENT_WAIT, Database
 from tallygate.accounting.errors import UserError
 
 _CALLS = """
@@ -71,12 +71,16 @@ CREATE TABLE %s (
     digest {text}, PRIMARY KEY (started_at, digest)
 ) {clustered}
 """
+# Each table, with the column that it has beyond the shared ones.
 _ROLLUPS = ";".join(
-    _ROLLUP % (table, f', "{extra}" {{text}}' if extra else "")
-    for table, extra in (
-        *(("_days", ""), ("_quarters", ""), ("_tag_days", "tags"), ("_tag_quarters", "tags")),
-        *(("_user_days", "user"), ("_prompt_days", "prompt_hash")),
-    )
+    [
+        _ROLLUP % ("_days", ""),
+        _ROLLUP % ("_quarters", ""),
+        _ROLLUP % ("_tag_days", ', "tags" {text}'),
+        _ROLLUP % ("_tag_quarters", ', "tags" {text}'),
+        _ROLLUP % ("_user_days", ', "user" {text}'),
+        _ROLLUP % ("_prompt_days", ', "prompt_hash" {text}'),
+    ]
 )
 
 _ACCESS = """
@@ -103,7 +107,7 @@ def migrate(database: Database) -> None:
     """Applies what is missing, under the write lock, so that processes may start together."""
     if not _pending(database):
         return
-    with database.transaction(wait=60):
+    with database.transaction(wait=PATIENT_WAIT):
         database.execute("CREATE TABLE IF NOT EXISTS _migrations (name TEXT PRIMARY KEY, applied_at TEXT NOT NULL)")
         for name in _pending(database):
             for statement in MIGRATIONS[name].format_map(database.column_types).split(";"):

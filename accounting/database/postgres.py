@@ -1,7 +1,7 @@
 """The PostgreSQL database."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,32 +9,62 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.string import TextLoader
 
-from tallygate.accounting.database.interface import Database, DatabaseUnavailable, Params, Row, RowRefused, quoted
+from tallygate.accounting.database.interface import (
+    USUAL_WAIT,
+    Database,
+    DatabaseUnavailable,
+    Params,
+    Row,
+    RowRefused,
+    StatementRefused,
+    quoted,
+)
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.storable import to_json
 
 # One advisory lock stands for SQLite's write lock, so that the stores reason alike on both.
 _WRITE_LOCK = 0x7A11_6A7E
-_CONNECTION_DEFAULTS = {
+_CONNECTION_DEFAULTS: dict[str, Any] = {
     "connect_timeout": 3,
     "tcp_user_timeout": 10_000,
     "keepalives_idle": 10,
     "application_name": "tallygate",
 }
-_PROGRAM_LIMIT_EXCEEDED = "54"
+_ROWS_PER_FETCH = 2000
+# After this long, the server frees the write lock from a replica that froze while it held it.
+_FROZEN_WRITER_MS = 60_000
+# SQLSTATEs, or the classes that they begin with. Every other one is about the statement.
+_UNAVAILABLE_STATES = (
+    "08",  # the connection failed
+    "25",  # the transaction is read-only, or was ended
+    "28",  # the role may not log in
+    "3D",  # there is no such database
+    "40",  # a deadlock or a conflict rolled the transaction back
+    "42501",  # the role lacks a right
+    "53",  # out of disk, memory or connections
+    "55",  # a lock was not had in time
+    "57",  # cancelled, or the server is stopping
+    "58",  # an I/O error on the server
+    "72",  # the snapshot is too old
+    "F0",  # the server's configuration is wrong
+    "XX",  # the server's files are damaged
+)
+_REFUSED_ROW_STATES = (
+    "22",  # a value is not valid
+    "23",  # a constraint is broken
+    "54000",  # a value is too large, as for an index
+)
 
 
 class Postgres(Database):
+    """A server that any number of proxies, on any number of machines, can share."""
+
     def __init__(self, url: str) -> None:
         super().__init__()
-        try:
-            self._options: dict[str, Any] = _CONNECTION_DEFAULTS | conninfo_to_dict(url)
-        except psycopg.Error:
-            raise UserError("the database URL cannot be read; write postgresql://USER:PASSWORD@HOST/NAME") from None
-        if "@" in url.partition("?")[0].partition("@")[2]:
-            raise UserError("the database URL has a second @; write an @ in the password as %40")
+        self._options = _CONNECTION_DEFAULTS | _options_of(url)
+        host = self._options.get("host", "")
         port = f":{self._options['port']}" if "port" in self._options else ""
-        self.name = f"postgresql://{self._options.get('host', '')}{port}/{self._options.get('dbname', '')}"
+        self.name = f"postgresql://{host}{port}/{self._options.get('dbname', '')}"
         self.column_types = {
             "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
             # Ids and timestamps must sort byte by byte, whatever the server's locale.
@@ -50,12 +80,11 @@ class Postgres(Database):
         with self._connected() as connection:
             return connection.execute(_marked(sql), list(params)).fetchall()
 
-    def stream(self, sql: str, params: Params = ()) -> Iterator[Row]:
-        with (
-            self._connected() as connection,
-            connection.cursor(f"rows_{secrets.token_hex(6)}", withhold=True) as cursor,
-        ):
-            cursor.itersize = 2000
+    def stream(self, sql: str, params: Params = ()) -> Generator[Row, None, None]:
+        # A cursor with a name stays on the server, and `withhold` lets it live outside a transaction.
+        name = f"rows_{secrets.token_hex(6)}"
+        with self._connected() as connection, connection.cursor(name, withhold=True) as cursor:
+            cursor.itersize = _ROWS_PER_FETCH
             yield from cursor.execute(_marked(sql), list(params))
 
     def execute(self, sql: str, params: Params = ()) -> int:
@@ -65,29 +94,27 @@ class Postgres(Database):
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> None:
         if not rows:
             return
-        target = f"{table} ({quoted(columns)})"
-        with self._connected() as connection, connection.cursor() as cursor:
-            if not on_conflict:
-                with cursor.copy(f"COPY {target} FROM STDIN") as copy:
-                    for row in rows:
-                        copy.write_row(row)
-                return
-            # One value for all the rows is far quicker to send than one for each cell.
-            records = to_json([dict(zip(columns, row, strict=True)) for row in rows]).decode()
-            as_text = ", ".join(f'"{column}" text' for column in columns)
-            types = self._types_of(connection, table)
-            values = ", ".join(f'CAST("{column}" AS {types[column]})' for column in columns)
-            source = f"SELECT {values} FROM json_to_recordset(CAST(%s AS JSON)) AS given ({as_text})"
-            cursor.execute(f"INSERT INTO {target} {source} {on_conflict}", [records])
+        if on_conflict:
+            self._insert_from_json(table, columns, rows, on_conflict)
+        else:
+            self._copy_in(table, columns, rows)
 
     @contextmanager
-    def transaction(self, wait: float = 5) -> Iterator[None]:
+    def transaction(self, wait: float = USUAL_WAIT) -> Iterator[None]:
+        # To the server, a timeout of 0 means none.
+        wait_ms = max(1, int(wait * 1000))
         with self._connected() as connection, connection.transaction():
-            # The second timeout frees the lock from a replica that froze while it held it.
             connection.execute(
-                f"SET LOCAL lock_timeout = {max(1, int(wait * 1000))}; "
-                f"SET LOCAL idle_in_transaction_session_timeout = 60000; SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
+                f"SET LOCAL lock_timeout = {wait_ms}; "
+                f"SET LOCAL idle_in_transaction_session_timeout = {_FROZEN_WRITER_MS}; "
+                f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
             )
+            yield
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        with self._connected() as connection, connection.transaction():
+            connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
             yield
 
     def erase_deleted(self) -> None:
@@ -103,34 +130,95 @@ class Postgres(Database):
     def one_of(self, column: str, values: Sequence[str]) -> tuple[str, Params]:
         return f"{column} = ANY(CAST(? AS TEXT[]))", [list(values)]
 
-    def _types_of(self, connection: psycopg.Connection[Row], table: str) -> dict[str, str]:
-        known: dict[str, dict[str, str]] = self._thread.types
-        if table not in known:
-            sql = "SELECT attname, format_type(atttypid, NULL) FROM pg_attribute WHERE attrelid = CAST(%s AS regclass)"
-            known[table] = dict(connection.execute(sql, [table]).fetchall())
-        return known[table]
+    def _copy_in(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        """The quickest way in, which cannot handle conflicts."""
+        sql = f"COPY {table} ({quoted(columns)}) FROM STDIN"
+        with self._connected() as connection, connection.cursor() as cursor, cursor.copy(sql) as copy:
+            for row in rows:
+                copy.write_row(row)
+
+    def _insert_from_json(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str) -> None:
+        """One value for all the rows is far quicker to send than one for each cell."""
+        records = to_json([dict(zip(columns, row, strict=True)) for row in rows]).decode()
+        with self._connected() as connection:
+            types = self._types_of(connection, table, columns)
+            as_text = ", ".join(f'"{column}" text' for column in columns)
+            as_typed = ", ".join(f'CAST("{column}" AS {types[column]})' for column in columns)
+            source = f"SELECT {as_typed} FROM json_to_recordset(CAST(%s AS JSON)) AS given ({as_text})"
+            connection.execute(f"INSERT INTO {table} ({quoted(columns)}) {source} {on_conflict}", [records])
+
+    def _types_of(self, connection: psycopg.Connection[Row], table: str, columns: Sequence[str]) -> dict[str, str]:
+        """The types of a table's columns. They are kept, and looked up again if one of `columns` is not among them."""
+        types: dict[str, str] = self._thread.types_by_table.get(table, {})
+        if types.keys() >= set(columns):
+            return types
+        sql = "SELECT attname, format_type(atttypid, NULL) FROM pg_attribute WHERE attrelid = CAST(%s AS regclass)"
+        types = dict(connection.execute(sql, [table]).fetchall())
+        for column in columns:
+            if column not in types:
+                raise StatementRefused(f'column "{column}" of relation "{table}" does not exist')
+        self._thread.types_by_table[table] = types
+        return types
 
     @contextmanager
     def _connected(self) -> Iterator[psycopg.Connection[Row]]:
+        """This thread's connection. Inside, the interface's errors are raised in place of the driver's."""
+        connection: psycopg.Connection[Row] | None = getattr(self._thread, "connection", None)
+        if connection is None or connection.closed:
+            connection = self._connect()
+            self._thread.connection = connection
+            self._thread.types_by_table = {}
         try:
-            connection: psycopg.Connection[Row] | None = getattr(self._thread, "connection", None)
-            if connection is None or connection.closed:
-                # Nothing is prepared: a plan made while a table was empty would be kept when it is large.
-                connection = psycopg.connect(
-                    **self._options, autocommit=True, prepare_threshold=None, client_encoding="utf8"
-                )
-                connection.adapters.register_loader("json", TextLoader)
-                self._thread.connection, self._thread.types = connection, {}
             yield connection
         except psycopg.Error as error:
-            cause = str(error).partition("\n")[0]
-            is_about_data = isinstance(error, psycopg.DataError | psycopg.IntegrityError)
-            if is_about_data or (error.sqlstate or "").startswith(_PROGRAM_LIMIT_EXCEEDED):
-                raise RowRefused(cause) from error
-            if isinstance(error, psycopg.errors.InsufficientPrivilege):
-                cause += " (grant this role the right)"
-            raise DatabaseUnavailable(cause) from error
+            raise _translated(error) from error
+        except UnicodeEncodeError as error:
+            raise RowRefused(str(error)) from error
+
+    def _connect(self) -> psycopg.Connection[Row]:
+        try:
+            # Nothing is prepared: a plan made while a table was empty would be kept when it is large.
+            connection = psycopg.connect(
+                **self._options, autocommit=True, prepare_threshold=None, client_encoding="utf8"
+            )
+        except psycopg.Error as error:
+            raise DatabaseUnavailable(_first_line(error)) from error
+        # JSON comes back as text, as it does from SQLite.
+        connection.adapters.register_loader("json", TextLoader)
+        return connection
+
+
+def _options_of(url: str) -> dict[str, Any]:
+    try:
+        options = conninfo_to_dict(url)
+    except psycopg.Error:
+        raise UserError("the database URL cannot be read; write postgresql://USER:PASSWORD@HOST/NAME") from None
+    without_query = url.partition("?")[0]
+    if without_query.count("@") > 1:
+        raise UserError("the database URL has a second @; write an @ in the password as %40")
+    return options
+
+
+def _translated(error: psycopg.Error) -> Exception:
+    cause = _first_line(error)
+    if error.sqlstate is None:
+        # The driver found this by itself, so only its class says what kind of fault it is.
+        is_about_row = isinstance(error, psycopg.DataError)
+        may_pass = isinstance(error, psycopg.OperationalError | psycopg.InterfaceError)
+    else:
+        is_about_row = error.sqlstate.startswith(_REFUSED_ROW_STATES)
+        may_pass = error.sqlstate.startswith(_UNAVAILABLE_STATES)
+    if is_about_row:
+        return RowRefused(cause)
+    if isinstance(error, psycopg.errors.InsufficientPrivilege):
+        return DatabaseUnavailable(f"{cause} (grant this role the right)")
+    return DatabaseUnavailable(cause) if may_pass else StatementRefused(cause)
+
+
+def _first_line(error: psycopg.Error) -> str:
+    return str(error).partition("\n")[0]
 
 
 def _marked(sql: str) -> str:
+    """With the driver's marks for parameters in place of ours."""
     return sql.replace("%", "%%").replace("?", "%s")

@@ -1,34 +1,58 @@
 """The SQLite database."""
 
+import re
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
 import msgspec
 
-from tallygate.accounting.database.interface import Database, DatabaseUnavailable, Params, Row, RowRefused, quoted
+from tallygate.accounting.database.interface import (
+    USUAL_WAIT,
+    Database,
+    DatabaseUnavailable,
+    Params,
+    Row,
+    RowRefused,
+    StatementRefused,
+    quoted,
+)
 
 # Many rows go in one statement, because each statement hands the GIL back and forth with the event loop.
 # A few fixed sizes keep the prepared statements cached.
 _ROWS_PER_STATEMENT = (256, 64, 16, 4, 1)
-
-
-@contextmanager
-def _translated_errors() -> Iterator[None]:
-    try:
-        yield
-    except (sqlite3.IntegrityError, sqlite3.DataError, OverflowError, UnicodeEncodeError) as error:
-        raise RowRefused(str(error)) from error
-    except sqlite3.ProgrammingError:
-        raise
-    except sqlite3.DatabaseError as error:
-        raise DatabaseUnavailable(str(error)) from error
+_SECONDS_BETWEEN_TRIES = 0.002
+# The low byte of an extended result code is its primary code.
+_PRIMARY_CODE_MASK = 0xFF
+# Results that say something of the file, the disk or another writer. Every other one is about the statement.
+_UNAVAILABLE_CODES = frozenset(
+    {
+        sqlite3.SQLITE_ABORT,
+        sqlite3.SQLITE_BUSY,
+        sqlite3.SQLITE_CANTOPEN,
+        sqlite3.SQLITE_CORRUPT,
+        sqlite3.SQLITE_FULL,
+        sqlite3.SQLITE_INTERRUPT,
+        sqlite3.SQLITE_IOERR,
+        sqlite3.SQLITE_LOCKED,
+        sqlite3.SQLITE_NOLFS,
+        sqlite3.SQLITE_NOTADB,
+        sqlite3.SQLITE_PERM,
+        sqlite3.SQLITE_PROTOCOL,
+        sqlite3.SQLITE_READONLY,
+        sqlite3.SQLITE_SCHEMA,
+    }
+)
+_STRING_OR_QUOTED_NAME = re.compile(r""" '[^']*' | "(?P<name>\w+)" """, re.VERBOSE)
 
 
 class SQLite(Database):
+    """One file in WAL mode, which readers and a writer can use at the same time."""
+
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
@@ -45,28 +69,30 @@ class SQLite(Database):
 
     def query(self, sql: str, params: Params = ()) -> list[Row]:
         with _translated_errors():
-            return _when_unlocked(self._connection(), sql, params).fetchall()
+            return self._run(sql, params).fetchall()
 
-    def stream(self, sql: str, params: Params = ()) -> Iterator[Row]:
+    def stream(self, sql: str, params: Params = ()) -> Generator[Row, None, None]:
         with _translated_errors():
-            yield from _when_unlocked(self._connection(), sql, params)
+            yield from self._run(sql, params)
 
     def execute(self, sql: str, params: Params = ()) -> int:
         with _translated_errors():
-            return _when_unlocked(self._connection(), sql, params).rowcount
+            return self._run(sql, params).rowcount
 
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> None:
-        head = f"INSERT INTO {table} ({quoted(columns)}) VALUES "
-        marks = f"({','.join('?' * len(columns))})"
+        head = f"INSERT INTO {table} ({quoted(columns)})"
+        marks_of_row = "(" + ",".join("?" * len(columns)) + ")"
         done = 0
         for size in _ROWS_PER_STATEMENT:
             while len(rows) - done >= size:
+                marks = ",".join([marks_of_row] * size)
                 values = list(chain.from_iterable(rows[done : done + size]))
-                self.execute(f"{head}{','.join([marks] * size)} {on_conflict}", values)
+                with _translated_errors():
+                    _when_unlocked(self._connection(), f"{head} VALUES {marks} {on_conflict}", values)
                 done += size
 
     @contextmanager
-    def transaction(self, wait: float = 5) -> Iterator[None]:
+    def transaction(self, wait: float = USUAL_WAIT) -> Iterator[None]:
         with _translated_errors():
             connection = self._connection()
             _when_unlocked(connection, "BEGIN IMMEDIATE", wait=wait)
@@ -75,6 +101,15 @@ class SQLite(Database):
                 connection.commit()
             finally:
                 connection.rollback()
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        # Errors of the body are not translated: they may come from another SQLite file that it writes.
+        self.execute("BEGIN DEFERRED")
+        try:
+            yield
+        finally:
+            self._connection().rollback()
 
     def erase_deleted(self) -> None:
         self.query("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -91,6 +126,9 @@ class SQLite(Database):
     def one_of(self, column: str, values: Sequence[str]) -> tuple[str, Params]:
         return f"{column} IN (SELECT value FROM json_each(?))", [msgspec.json.encode(values).decode()]
 
+    def _run(self, sql: str, params: Params) -> sqlite3.Cursor:
+        return _when_unlocked(self._connection(), _with_strict_names(sql), params)
+
     def _connection(self) -> sqlite3.Connection:
         connection: sqlite3.Connection | None = getattr(self._thread, "connection", None)
         if connection is None:
@@ -103,13 +141,40 @@ class SQLite(Database):
         return connection
 
 
-def _when_unlocked(connection: sqlite3.Connection, sql: str, params: Params = (), wait: float = 5) -> sqlite3.Cursor:
+@lru_cache(maxsize=256)
+def _with_strict_names(sql: str) -> str:
+    """SQLite reads "user" as the text 'user' if there is no such column. In backticks, a missing name is an error."""
+    return _STRING_OR_QUOTED_NAME.sub(lambda found: f"`{found['name']}`" if found["name"] else found[0], sql)
+
+
+def _when_unlocked(
+    connection: sqlite3.Connection, sql: str, params: Params = (), wait: float = USUAL_WAIT
+) -> sqlite3.Cursor:
     """SQLite's own wait backs off to 100 ms between tries, which starves a writer that has a short deadline."""
     deadline = time.monotonic() + wait
     while True:
         try:
             return connection.execute(sql, params)
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+            if _primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
                 raise
-            time.sleep(0.002)
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+
+
+@contextmanager
+def _translated_errors() -> Iterator[None]:
+    """Raises the interface's errors in place of the driver's."""
+    try:
+        yield
+    except (sqlite3.IntegrityError, sqlite3.DataError, OverflowError, UnicodeEncodeError) as error:
+        raise RowRefused(str(error)) from error
+    except sqlite3.Error as error:
+        if _primary_code(error) in _UNAVAILABLE_CODES:
+            raise DatabaseUnavailable(str(error)) from error
+        raise StatementRefused(str(error)) from error
+
+
+def _primary_code(error: sqlite3.Error) -> int:
+    # What the driver finds by itself, such as a wrong number of parameters, has no code.
+    extended_code: int = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+    return extended_code & _PRIMARY_CODE_MASK

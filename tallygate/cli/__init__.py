@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from tallygate.accounting.database.interface import DatabaseUnavailable
+from tallygate.accounting.database.interface import DatabaseUnavailable, RowRefused, StatementRefused, explain_refusal
 from tallygate.accounting.errors import UserError
 
 COMMANDS = {
@@ -29,8 +29,14 @@ COMMANDS = {
     "doctor": "Check the installation.",
 }
 
+# Exit statuses. The second is the one that shells give for Ctrl-C.
+_MISTAKE = 2
+_INTERRUPTED = 130
+
 
 class _LazyGroup(click.Group):
+    """Lists its commands from `COMMANDS`, and imports only the one that is run."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -39,9 +45,10 @@ class _LazyGroup(click.Group):
             return None
         # Imports make many objects and no garbage, so collecting among them only slows the start and the exit.
         gc.disable()
-        command: click.Command = importlib.import_module(f"tallygate.cli.{cmd_name.replace('-', '_')}").command
+        module = importlib.import_module(f"tallygate.cli.{cmd_name.replace('-', '_')}")
         gc.freeze()
         gc.enable()
+        command: click.Command = module.command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -66,19 +73,24 @@ def main() -> None:
         status = 0
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
-        status = _fail(f"{error.format_message()} See `{context.command_path if context else 'tallygate'} --help`.")
+        command_path = context.command_path if context else "tallygate"
+        status = _fail(f"{error.format_message()} See `{command_path} --help`.")
     except UserError as error:
         status = _fail(str(error))
     except DatabaseUnavailable as error:
         status = _fail(f"the database is not available: {error}; try again, or run `tallygate doctor`")
+    except (StatementRefused, RowRefused) as error:
+        status = _fail(explain_refusal(error))
     except click.Abort:
-        status = 130
-    except BrokenPipeError:  # as after `| head`
+        status = _INTERRUPTED
+    except BrokenPipeError:
+        # The reader left, as `| head` does. Python flushes stdout at exit, which must not fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0
     sys.exit(status)
 
 
 def _fail(message: str) -> int:
-    click.echo(f"tallygate: {' '.join(message.split())}", err=True)
-    return 2
+    one_line = " ".join(message.split())
+    click.echo(f"tallygate: {one_line}", err=True)
+    return _MISTAKE

@@ -3,12 +3,19 @@
 import io
 import logging
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import Any
 
 import jinja2
 
-from tallygate.accounting.database.connect import open_database
-from tallygate.accounting.database.interface import Database, DatabaseUnavailable
+from tallygate.accounting.database.connect import LedgerOutOfReach, open_database
+from tallygate.accounting.database.interface import (
+    Database,
+    DatabaseUnavailable,
+    RowRefused,
+    StatementRefused,
+    explain_refusal,
+)
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.reports import figures
 from tallygate.accounting.reports.spreadsheet import write_csv
@@ -28,10 +35,17 @@ _PAGES: dict[str, Callable[[Visit], Page]] = {
     "/ui/runs": runs.listing,
     "/ui/runs/compare": runs.side_by_side,
 }
+# These take the last part of the path, which is an id.
 _PAGES_OF_ONE: dict[str, Callable[[Visit, str], Page]] = {"/ui/calls": call.page, "/ui/runs": runs.one}
 
 
+class _UnusableLedger(Exception):
+    """The database answers, and this Tallygate cannot read its books there. Neither waiting nor another URL helps."""
+
+
 class Site:
+    """All the pages, over one ledger. Whatever goes wrong becomes a page that says why."""
+
     def __init__(self, config: Config, banner: str | None) -> None:
         self._config = config
         self._database: Database | None = None
@@ -50,48 +64,65 @@ class Site:
         try:
             return self._answer(Visit(self._config, self._opened(), address), ask.form)
         except NotFound as error:
-            return self._problem(404, address, "Not found", str(error))
+            return self._problem(HTTPStatus.NOT_FOUND, address, "Not found", str(error))
+        except (DatabaseUnavailable, LedgerOutOfReach) as error:
+            self._disconnect()
+            return self._problem(HTTPStatus.SERVICE_UNAVAILABLE, address, "The database is away", str(error))
         except UserError as error:
-            return self._problem(400, address, "That cannot be shown", str(error))
-        except DatabaseUnavailable as error:
-            if self._database:
-                self._database.close()
-            self._database = None
-            return self._problem(503, address, "The database is away", str(error))
+            return self._problem(HTTPStatus.BAD_REQUEST, address, "That cannot be shown", str(error))
+        except _UnusableLedger as error:
+            return self._fault(address, "The ledger cannot be used", str(error))
+        except (StatementRefused, RowRefused) as error:
+            return self._fault(address, "The ledger cannot be used", explain_refusal(error))
         except Exception:
             _log.exception("the dashboard could not draw %r", ask.path)
-            return self._problem(500, address, "This page broke", "the fault is Tallygate's, and its log says more")
+            return self._fault(address, "This page broke", "the fault is Tallygate's, and its log says more")
 
     def _answer(self, visit: Visit, form: bytes | None) -> Reply:
-        address = visit.address
         if form is not None:
-            return Reply(303, {"Location": review.store_label(visit, Address.parse("", form.decode(errors="replace")))})
-        folder, _, name = address.path.rpartition("/")
-        if address.path in _PAGES:
-            page = _PAGES[address.path](visit)
-        elif folder in _PAGES_OF_ONE and name.isprintable():
-            page = _PAGES_OF_ONE[folder](visit, name)
-        else:
-            raise NotFound("there is no such page")
-        if wanted := address.get("csv"):
-            return _csv(page, wanted)
-        return self._html(200, page.template, page.values | {"address": address, "visit": visit})
+            fields = Address.parse("", form.decode(errors="replace"))
+            return Reply(HTTPStatus.SEE_OTHER, {"Location": review.store_label(visit, fields)})
+        page = _page(visit)
+        if table_name := visit.address.get("csv"):
+            return _csv(page, table_name)
+        return self._html(HTTPStatus.OK, page.template, page.values | {"address": visit.address, "visit": visit})
 
     def _opened(self) -> Database:
         if self._database is None:
             try:
                 self._database = open_database(self._config.database_location)
+            except LedgerOutOfReach:
+                raise
             except UserError as error:
-                raise DatabaseUnavailable(str(error)) from error
+                raise _UnusableLedger(str(error)) from error
         return self._database
 
+    def _disconnect(self) -> None:
+        if self._database:
+            self._database.close()
+        self._database = None
+
+    def _fault(self, address: Address, title: str, message: str) -> Reply:
+        return self._problem(HTTPStatus.INTERNAL_SERVER_ERROR, address, title, message)
+
     def _problem(self, status: int, address: Address, title: str, message: str) -> Reply:
-        values = {"address": address, "title": title, "message": message, "status": status}
-        return self._html(status, "problem.html", values | {"back": address.path if address.path in _PAGES else "/ui"})
+        back = address.path if address.path in _PAGES else "/ui"
+        values = {"address": address, "title": title, "message": message, "status": status, "back": back}
+        return self._html(status, "problem.html", values)
 
     def _html(self, status: int, template: str, values: dict[str, Any]) -> Reply:
         body = self._templates.get_template(template).render(values).encode(errors="replace")
         return Reply(status, {"Content-Type": "text/html; charset=utf-8"}, body)
+
+
+def _page(visit: Visit) -> Page:
+    path = visit.address.path
+    if path in _PAGES:
+        return _PAGES[path](visit)
+    folder, _, name = path.rpartition("/")
+    if folder in _PAGES_OF_ONE and name.isprintable():
+        return _PAGES_OF_ONE[folder](visit, name)
+    raise NotFound("there is no such page")
 
 
 def _csv(page: Page, name: str) -> Reply:
@@ -105,4 +136,4 @@ def _csv(page: Page, name: str) -> Reply:
         "Content-Disposition": f'attachment; filename="tallygate-{name}.csv"',
     }
     # Without the byte-order mark, Excel garbles Chinese.
-    return Reply(200, headers, text.getvalue().encode("utf-8-sig", errors="replace"))
+    return Reply(HTTPStatus.OK, headers, text.getvalue().encode("utf-8-sig", errors="replace"))

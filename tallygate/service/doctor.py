@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple
 
 import aiohttp
 
+from tallygate.accounting.database import schema
 from tallygate.accounting.database.connect import open_database
-from tallygate.accounting.database.interface import DatabaseUnavailable
+from tallygate.accounting.database.interface import DatabaseUnavailable, StatementRefused, explain_refusal
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal.writer import segments_of, try_lock
 from tallygate.accounting.transcript import Document, Expectations
@@ -75,12 +76,20 @@ def _database(config: Config) -> Finding:
         return Finding("database", "failed", f"{folder} is no folder that can be written", "set `database`")
     try:
         database = open_database(location)
+        if damaged := schema.damage(database):
+            detail = f"tables of {database.name} were changed or dropped: {', '.join(damaged)}"
+            return Finding("database", "failed", detail, "undo the change, or restore the ledger from a backup")
         with database.transaction():
-            return Finding("database", "ok", f"{database.name} can be written")
+            # It adds no row, and is still refused where the database is read-only.
+            database.execute("INSERT INTO calls (id) SELECT id FROM calls WHERE 1 = 0")
+        return Finding("database", "ok", f"{database.name} can be written")
     except UserError as error:
         return _failure("database", error)
     except DatabaseUnavailable as error:
-        return Finding("database", "failed", str(error), "stop the program that holds it, or free some disk space")
+        mend = "stop the program that holds it, free some disk space, or allow writing to it"
+        return Finding("database", "failed", str(error), mend)
+    except StatementRefused as error:
+        return _failure("database", UserError(explain_refusal(error)))
 
 
 def _journal(config: Config) -> Iterator[Finding]:
@@ -143,6 +152,8 @@ async def _judges(gateway: Gateway) -> list[Finding]:
             return [await _judge(seat) for seat in seats.values()]
     except UserError as error:
         return [_failure("judge", error)]
+    except StatementRefused as error:
+        return [_failure("judge", UserError(explain_refusal(error)))]
 
 
 async def _judge(seat: Seat) -> Finding:
