@@ -6,6 +6,7 @@
 - `database`: SQLite and PostgreSQL behind one interface, and the schema.
 - `ledger`: books the journal's calls, keeps their running sums, and finds them again.
 - `reports`: sums them up for people.
+- `export`: writes them to a file for other programs.
 
 All of it is internal. The tables are public, and are described in docs/reports.md.
 """

@@ -12,6 +12,7 @@ Params = Sequence[Any]
 # Seconds to wait for the write lock. A command or a migration can afford to be patient.
 USUAL_WAIT = 5
 PATIENT_WAIT = 60
+ROWS_AT_ONCE = 2000
 
 
 class DatabaseUnavailable(Exception):
@@ -53,8 +54,8 @@ class Database(ABC):
     def query(self, sql: str, params: Params = ()) -> list[Row]: ...
 
     @abstractmethod
-    def stream(self, sql: str, params: Params = ()) -> Generator[Row, None, None]:
-        """The rows of a large result, in flat memory."""
+    def stream(self, sql: str, params: Params = (), *, rows_at_once: int = ROWS_AT_ONCE) -> Generator[Row, None, None]:
+        """The rows of a large result, of which at most `rows_at_once` are in memory."""
 
     @abstractmethod
     def execute(self, sql: str, params: Params = ()) -> int:

@@ -10,6 +10,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.string import TextLoader
 
 from tallygate.accounting.database.interface import (
+    ROWS_AT_ONCE,
     USUAL_WAIT,
     Database,
     DatabaseUnavailable,
@@ -30,7 +31,6 @@ _CONNECTION_DEFAULTS: dict[str, Any] = {
     "keepalives_idle": 10,
     "application_name": "tallygate",
 }
-_ROWS_PER_FETCH = 2000
 # After this long, the server frees the write lock from a replica that froze while it held it.
 _FROZEN_WRITER_MS = 60_000
 # SQLSTATEs, or the classes that they begin with. Every other one is about the statement.
@@ -80,11 +80,11 @@ class Postgres(Database):
         with self._connected() as connection:
             return connection.execute(_marked(sql), list(params)).fetchall()
 
-    def stream(self, sql: str, params: Params = ()) -> Generator[Row, None, None]:
+    def stream(self, sql: str, params: Params = (), *, rows_at_once: int = ROWS_AT_ONCE) -> Generator[Row, None, None]:
         # A cursor with a name stays on the server, and `withhold` lets it live outside a transaction.
         name = f"rows_{secrets.token_hex(6)}"
         with self._connected() as connection, connection.cursor(name, withhold=True) as cursor:
-            cursor.itersize = _ROWS_PER_FETCH
+            cursor.itersize = rows_at_once
             yield from cursor.execute(_marked(sql), list(params))
 
     def execute(self, sql: str, params: Params = ()) -> int:

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from tallygate.accounting.database.interface import (
+    ROWS_AT_ONCE,
     USUAL_WAIT,
     Database,
     DatabaseUnavailable,
@@ -71,7 +72,7 @@ class SQLite(Database):
         with _translated_errors():
             return self._run(sql, params).fetchall()
 
-    def stream(self, sql: str, params: Params = ()) -> Generator[Row, None, None]:
+    def stream(self, sql: str, params: Params = (), *, rows_at_once: int = ROWS_AT_ONCE) -> Generator[Row, None, None]:
         with _translated_errors():
             yield from self._run(sql, params)
 

@@ -18,6 +18,7 @@ COMMANDS = {
     "calls": "List calls, or explain one.",
     "report": "Report on cost, latency, context or quality.",
     "scores": "List the judges' results.",
+    "export": "Write a snapshot of the books, for Datasette.",
     "eval": "Run datasets, compare runs, calibrate and review judges.",
     "keys": "Make, list and revoke the proxy's own keys.",
     "caps": "Show how full the spend caps are.",
