@@ -21,7 +21,8 @@ from tallygate.evaluators.judges.chat_model import ModelError
 from tallygate.evaluators.panel import Seat
 from tallygate.proxy.context import vocabulary
 from tallygate.proxy.upstream.client import why_unreachable
-from tallygate.proxy.upstream.upstreams import Upstream, read_key
+from tallygate.proxy.upstream.credentials import read_key
+from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.service import credentials
 from tallygate.service.evaluation.judges import seat_evaluators
 from tallygate.service.gateway import Gateway
@@ -45,9 +46,9 @@ class Finding(NamedTuple):
 async def examine(config: Config) -> list[Finding]:
     gateway = Gateway(config, require_keys=False)
     findings = [_config(gateway), _database(config), *_journal(config), _vocabulary(), _price_table(gateway)]
-    findings += await asyncio.gather(*map(_upstream, gateway.upstreams.by_name.values()))
+    findings += await asyncio.gather(*map(_upstream, gateway.runtime.upstreams.by_name.values()))
     findings += await _judges(gateway)
-    await gateway.upstreams.close()
+    await gateway.runtime.upstreams.close()
     keys = credentials.keys_set()
     named = [", ".join(name for name in keys if keys[name] is state) or "none" for state in (True, False)]
     servers = await credentials.local_servers(config.local_servers)
@@ -61,7 +62,7 @@ async def examine(config: Config) -> list[Finding]:
 
 
 def _config(gateway: Gateway) -> Finding:
-    if unknown := gateway.prices.unknown_aliases(gateway.config):
+    if unknown := gateway.runtime.prices.unknown_aliases(gateway.config):
         detail = f"same_as names {', '.join(unknown)}, with no price or window"
         return Finding("config", "warning", detail, "check its spelling, and the upstream's `provider`")
     return Finding("config", "ok", str(gateway.config.file or "built-in defaults"))
@@ -112,7 +113,7 @@ def _vocabulary() -> Finding:
 
 
 def _price_table(gateway: Gateway) -> Finding:
-    table = gateway.prices.table
+    table = gateway.runtime.prices.table
     days = (datetime.now(UTC) - table.obtained_at).days
     detail = f"{table.version}, obtained {days} days ago"
     if days > _OLD_TABLE_DAYS:
