@@ -8,5 +8,7 @@ Record = dict[str, Any]
 
 @dataclass
 class Report:
+    """A row for each group, and totals that are kept apart where they cannot be added, as for currencies."""
+
     rows: list[Record]
     totals: list[Record]

@@ -9,8 +9,16 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from tallygate.accounting import money, timestamps
 
+_YEAR_FIRST_DATE = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
+_HOUR_RANGE = re.compile(r"\s*(\d\d?)(?::([0-5]\d))?\s*[-–]\s*(\d\d?)(?::([0-5]\d))?\s*")
+_LAST_HOUR = 24
+_SPELT_WHOLE_NUMBER = re.compile(r"\d{1,3}(,\d{3})+|\d+[eE]\+?\d")
+_PERCENTAGE = re.compile(r"(\d+(?:\.\d+)?) ?%")
+
 
 class Settings(BaseModel):
+    """A section of the config. It cannot be changed, and an unknown key in it is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
 
     @model_validator(mode="before")
@@ -42,7 +50,7 @@ def _currency(code: str) -> str:
 def _moment(value: Any) -> str:
     if isinstance(value, str):
         try:
-            value = datetime.fromisoformat(re.sub(r"^(\d{4})[/.](\d\d)[/.](\d\d)", r"\1-\2-\3", value.strip()))
+            value = datetime.fromisoformat(_YEAR_FIRST_DATE.sub(r"\1-\2-\3", value.strip()))
         except ValueError:
             value = None
     if isinstance(value, datetime):
@@ -53,34 +61,39 @@ def _moment(value: Any) -> str:
 
 
 def _hour_ranges(value: Any) -> list[tuple[str, str]]:
-    if isinstance(value, list) and len(value) == 2 and all(type(hour) is int for hour in value):
-        value = [value]
-    ranges = []
-    for item in _comma_list(value):
-        text = "-".join(map(str, item)) if isinstance(item, list) else str(item)
-        found = re.fullmatch(r"\s*(\d\d?)(?::([0-5]\d))?\s*[-–]\s*(\d\d?)(?::([0-5]\d))?\s*", text)
-        if not found or max(int(found[1]), int(found[3])) > 24:
-            raise ValueError('write hours as a range, such as "16:30-00:30", or as a list of ranges')
-        ranges.append((f"{found[1]:0>2}:{found[2] or '00'}", f"{found[3]:0>2}:{found[4] or '00'}"))
-    return ranges
+    is_pair_of_hours = isinstance(value, list) and len(value) == 2 and all(type(hour) is int for hour in value)
+    ranges = [value] if is_pair_of_hours else _comma_list(value)
+    return [_hour_range(each) for each in ranges]
+
+
+def _hour_range(value: Any) -> tuple[str, str]:
+    """`[8, 17]` and `8-17:00` both become `("08:00", "17:00")`."""
+    text = "-".join(map(str, value)) if isinstance(value, list) else str(value)
+    if found := _HOUR_RANGE.fullmatch(text):
+        start_hour, start_minute, end_hour, end_minute = found.groups(default="00")
+        if max(int(start_hour), int(end_hour)) <= _LAST_HOUR:
+            return f"{start_hour:0>2}:{start_minute}", f"{end_hour:0>2}:{end_minute}"
+    raise ValueError('write hours as a range, such as "16:30-00:30", or as a list of ranges')
 
 
 def _whole_number(value: Any) -> Any:
     """YAML reads 1e6 and 128,000 as text."""
-    if isinstance(value, str) and re.fullmatch(r"\d{1,3}(,\d{3})+|\d+[eE]\+?\d", value.strip()):
+    if isinstance(value, str) and _SPELT_WHOLE_NUMBER.fullmatch(value.strip()):
         return int(Decimal(value.replace(",", "")))
     return value
 
 
 def _percentage(value: Any) -> Any:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?%", value.strip()) if isinstance(value, str) else None
-    return float(Decimal(found[1]) / 100) if found else value
+    if isinstance(value, str) and (found := _PERCENTAGE.fullmatch(value.strip())):
+        return float(Decimal(found[1]) / 100)
+    return value
 
 
 def _comma_list(value: Any) -> Any:
     return value.split(",") if isinstance(value, str) else _as_list(value)
 
 
+# Types for settings, which take a value in the ways that people write it.
 Count = Annotated[int, BeforeValidator(_whole_number)]
 Names = Annotated[list[str], BeforeValidator(_comma_list)]
 OneOrMore = BeforeValidator(_as_list)
@@ -92,6 +105,8 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class PriceRule(Settings):
+    """A model's rates, and the conditions under which they apply."""
+
     currency: Currency | None = Field(None, description="Default: the upstream's currency, else USD.")
     per: Count = Field(1_000_000, gt=0, description="How many tokens the token rates are for.")
     input: Amount | None = Field(None, description="Rate for prompt tokens.")
@@ -113,7 +128,7 @@ class PriceRule(Settings):
 
     @model_validator(mode="after")
     def _names_a_rate(self) -> Self:
-        if self.input is self.output is self.per_call is self.per_tool_call is None:
+        if all(rate is None for rate in (self.input, self.output, self.per_call, self.per_tool_call)):
             raise ValueError("a price needs input, output, per_call or per_tool_call")
         return self
 
@@ -130,10 +145,13 @@ def _cap_dimension(per: str) -> str:
     found = re.fullmatch(r"(all|key|user)|tag:(.+)", per, re.IGNORECASE)
     if not found:
         raise ValueError("use all, key, user or tag:NAME")
-    return found[1].lower() if found[1] else f"tag:{found[2].strip()}"
+    dimension, tag = found.groups()
+    return dimension.lower() if dimension else f"tag:{tag.strip()}"
 
 
 class Cap(Settings):
+    """A limit on spend, for everyone together or for each key, user or value of a tag."""
+
     amount: Amount = Field(description="The most that may be spent in a period.")
     currency: Currency = Field("USD", description="Models priced in another currency are refused.")
     period: Annotated[Literal["day", "month", "total"], AnyCase] = Field(
@@ -153,9 +171,12 @@ class Cap(Settings):
 
     @property
     def scope(self) -> str:
+        """What it counts, such as `month tag:team`. Caps with the same scope share their accounts."""
         return f"{self.period} {self.per}"
 
     @property
     def words(self) -> str:
+        """For people, such as `10 USD a month per user`."""
         period = "in total" if self.period == "total" else f"a {self.period}"
-        return f"{money.spell(self.amount)} {self.currency} {period}" + f" per {self.per}" * (self.per != "all")
+        words = f"{money.spell(self.amount)} {self.currency} {period}"
+        return words if self.per == "all" else f"{words} per {self.per}"

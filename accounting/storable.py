@@ -35,6 +35,7 @@ def map_text(value: Any, change: Callable[[str], str], *, keys: bool = False) ->
 
 
 def to_json(value: Any) -> bytes:
+    """Storable JSON. Almost every value is storable as it is, so it is cleaned only once it proves not to be."""
     try:
         encoded = _encode(value)
         if encoded.find(b"\\u0000") < 0:

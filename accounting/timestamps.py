@@ -4,6 +4,8 @@ import time
 from datetime import UTC, datetime
 from functools import lru_cache
 
+_MICROS_PER_SECOND = 1_000_000
+
 
 @lru_cache(maxsize=8)
 def _second(epoch: int) -> str:
@@ -11,7 +13,9 @@ def _second(epoch: int) -> str:
 
 
 def from_micros(epoch_micros: int) -> str:
-    return f"{_second(epoch_micros // 1_000_000)}.{str(1_000_000 + epoch_micros % 1_000_000)[1:]}Z"
+    # This runs several times for each call, and zfill is quicker than a format specification.
+    fraction = str(epoch_micros % _MICROS_PER_SECOND).zfill(6)
+    return f"{_second(epoch_micros // _MICROS_PER_SECOND)}.{fraction}Z"
 
 
 def from_datetime(moment: datetime) -> str:
@@ -19,4 +23,4 @@ def from_datetime(moment: datetime) -> str:
 
 
 def now(offset_seconds: float = 0) -> str:
-    return from_micros(time.time_ns() // 1000 + int(offset_seconds * 1_000_000))
+    return from_micros(time.time_ns() // 1000 + int(offset_seconds * _MICROS_PER_SECOND))

@@ -6,14 +6,17 @@ import yaml
 
 
 class _Loader(yaml.SafeLoader):
+    """Refuses a key that appears twice, of which PyYAML would keep only the last."""
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    problem = f"the key {key.value} appears twice; join the two"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
+            if not isinstance(key, yaml.ScalarNode):
+                continue
+            if key.value in seen:
+                problem = f"the key {key.value} appears twice; join the two"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value)
         return super().construct_mapping(node, deep)
 
 
@@ -35,4 +38,6 @@ def _hint(error: yaml.MarkedYAMLError) -> str:
         return "; indent with spaces, not tabs"
     if "alias" in said:
         return '; put a name that starts with * in quotes, as "*-mini"'
-    return "" if "twice" in said else "; check the indentation, and that each key ends in a plain colon and a space"
+    if "twice" in said:
+        return ""
+    return "; check the indentation, and that each key ends in a plain colon and a space"

@@ -18,6 +18,8 @@ class NewerJournal(Exception):
 
 
 class _Versioned(msgspec.Struct):
+    """The one field that the entries of every version have."""
+
     version: int
 
 
@@ -45,13 +47,19 @@ def _is_newer(line: bytes) -> bool:
 
 
 class JournalReader:
+    """Follows the segments of one journal, which is named by its lock file."""
+
     def __init__(self, lock_path: Path) -> None:
         self._lock_path = lock_path
         self._offsets: dict[Path, int] = {}
+        # Each call that began and has not ended, by its id, with the segment that says so.
         self._open: dict[str, tuple[Call, Path]] = {}
 
     def drain(self, book: Callable[[list[Entry]], None], growing: Callable[[], Path | None]) -> None:
-        """Books all that is new, then deletes the segments that are done. If `book` raises, the place is kept."""
+        """Books all that is new, then deletes the segments that are done. If `book` raises, the place is kept.
+
+        `growing` gives the segment that is still being written, if there is one.
+        """
         segments = segments_of(self._lock_path)
         # Asked after the listing and before the reading, so that a segment counted as complete is read whole.
         current = growing()
@@ -72,15 +80,18 @@ class JournalReader:
             self._open.pop(call_id, None)
 
     def _drain_segment(self, segment: Path, book: Callable[[list[Entry]], None]) -> None:
-        # One large read: each system call hands the GIL back and forth with the event loop.
+        offset = self._offsets.get(segment, 0)
+        size = _BATCH_BYTES
         with segment.open("rb", buffering=0) as file:
-            size = _BATCH_BYTES
-            while data := os.pread(file.fileno(), size, self._offsets.get(segment, 0)):
-                *lines, torn = data.split(b"\n")
+            # Large reads, because each system call hands the GIL back and forth with the event loop.
+            while data := os.pread(file.fileno(), size, offset):
+                *lines, unfinished = data.split(b"\n")
                 self._take(parse(lines), segment, book)
-                self._offsets[segment] = self._offsets.get(segment, 0) + len(data) - len(torn)
+                offset += len(data) - len(unfinished)
+                self._offsets[segment] = offset
                 if len(data) < size:
                     return
+                # With no whole line in it, the read was shorter than one entry.
                 size = _BATCH_BYTES if lines else size * 2
 
     def _take(self, entries: list[Entry], segment: Path, book: Callable[[list[Entry]], None]) -> None:

@@ -19,7 +19,9 @@ from tallygate.accounting.transcript import Transcript
 
 VERSION = 1
 _SEGMENT_BYTES = 4 << 20
-_UNWRITTEN_BYTES = 16 << 20
+_MOST_UNWRITTEN_BYTES = 16 << 20
+# Empty lines, which readers skip. A whole block of them, as a full disk may still have room in the file's last one.
+_PROBE = b"\n" * 4096
 log = logging.getLogger(__name__)
 
 
@@ -33,6 +35,7 @@ class Entry(Struct, omit_defaults=True, gc=False):
 
 
 def segments_of(lock_path: Path) -> list[Path]:
+    """A journal is a lock file, and numbered files of entries beside it. These are the latter, oldest first."""
     return sorted(lock_path.parent.glob(f"{lock_path.stem}.*.jsonl"))
 
 
@@ -47,6 +50,18 @@ def try_lock(lock_path: Path) -> int | None:
     except BlockingIOError:
         os.close(descriptor)
         return None
+    return descriptor
+
+
+def _make_lock(lock_path: Path, ledger_id: str) -> int:
+    """Makes the lock file of a new journal, which names its ledger. Returns the descriptor that holds the lock."""
+    # Locked before it has its name, so that nobody can adopt it in between.
+    unnamed = lock_path.with_suffix(".new")
+    descriptor = os.open(unnamed, os.O_RDWR | os.O_CREAT, 0o600)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    with suppress(OSError):  # a full disk must not keep the proxy from starting
+        os.write(descriptor, ledger_id.encode())
+    unnamed.rename(lock_path)
     return descriptor
 
 
@@ -66,13 +81,7 @@ class Journal:
         self._segment_bytes = 0
         try:
             directory.mkdir(parents=True, exist_ok=True, mode=0o700)
-            # Locked before it has its name, so that nobody can adopt it in between.
-            unnamed = self.lock_path.with_suffix(".new")
-            self._lock = os.open(unnamed, os.O_RDWR | os.O_CREAT, 0o600)
-            fcntl.flock(self._lock, fcntl.LOCK_EX)
-            with suppress(OSError):  # a full disk must not keep the proxy from starting
-                os.write(self._lock, ledger_id.encode())
-            unnamed.rename(self.lock_path)
+            self._lock = _make_lock(self.lock_path, ledger_id)
         except OSError as error:
             raise UserError(f"cannot write the journal in {directory}: {error.strerror}; set `journal_dir`") from error
 
@@ -87,6 +96,7 @@ class Journal:
 
     @property
     def unwritten(self) -> int:
+        """How many entries wait in memory."""
         return len(self._unwritten)
 
     def current_segment(self) -> Path | None:
@@ -106,7 +116,7 @@ class Journal:
     def probe(self) -> None:
         """Finds out whether a failed disk takes writes again, without waiting for a call."""
         if self.error:
-            self._write(b"\n" * 4096)
+            self._write(_PROBE)
 
     def end_segment(self) -> None:
         with self._mutex:
@@ -121,16 +131,20 @@ class Journal:
 
     def _append(self, entry: Entry) -> None:
         line = to_json(entry) + b"\n"
-        if self._write(line) or entry.event == "began":
+        if self._write(line):
+            return
+        if entry.event == "began":
+            # It is of use only after a crash, which memory would not survive.
             return
         with self._mutex:
-            if self._unwritten_bytes + len(line) > _UNWRITTEN_BYTES:
+            if self._unwritten_bytes + len(line) > _MOST_UNWRITTEN_BYTES:
                 self.lost_calls += 1
             else:
                 self._unwritten.append(line)
                 self._unwritten_bytes += len(line)
 
     def _write(self, line: bytes) -> bool:
+        """Returns whether the disk took it."""
         with self._mutex:
             try:
                 if self._segment is None:
@@ -139,7 +153,8 @@ class Journal:
                     self._segment = os.open(self._path(self._segment_number), flags, 0o600)
                 # After a failure the file may end in half a line, which must not swallow this one.
                 rest = b"\n" + line if self.error else line
-                while (written := os.write(self._segment, rest)) < len(rest):
+                while rest:
+                    written = os.write(self._segment, rest)
                     rest = rest[written:]
             except OSError as error:
                 if not self.error:
@@ -157,7 +172,8 @@ class Journal:
     def _close_segment(self) -> None:
         if self._segment is not None:
             os.close(self._segment)
-            self._segment, self._segment_bytes = None, 0
+            self._segment = None
+            self._segment_bytes = 0
 
     def _path(self, number: int) -> Path:
         return self.lock_path.with_suffix(f".{number:010d}.jsonl")

@@ -9,18 +9,37 @@ from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.journal.writer import Entry
 from tallygate.accounting.ledger import call_rows, cap_store, rollups
+from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.prices.pricing import Pricer
 from tallygate.accounting.storable import to_json
+from tallygate.accounting.transcript import Transcript
 
 _SETTLEMENT_KEPT_SECONDS = 7 * 86400
+# A short wait for the write lock, as the calls are safe in the journal and the bookkeeper comes back for them.
+_BOOKING_WAIT = 1
+# What a pending call takes over from its result.
 _RESULT_FIELDS = (
-    *("outcome", "error_code", "finish_reason", "service_tier", "tool_calls", "tool_names"),
-    *("prompt_tokens", "completion_tokens", "total_tokens", "cache_read_tokens", "cache_write_tokens"),
-    *("reasoning_tokens", "native_usage", "usage_source", "extra_units", "provider_charge", "provider_currency"),
+    "outcome",
+    "error_code",
+    "finish_reason",
+    "service_tier",
+    "tool_calls",
+    "tool_names",
+    *rollups.TOKEN_SUMS,
+    "native_usage",
+    "usage_source",
+    "extra_units",
+    "provider_charge",
+    "provider_currency",
 )
 
 
 class Ledger:
+    """The one way in which calls are written, so that the roll-ups and the caps' accounts always agree with them.
+
+    A background call is booked as `pending`. It is settled when both it and its result have come in, in either order.
+    """
+
     def __init__(self, database: Database, pricer: Pricer) -> None:
         self.database = database
         self._pricer = pricer
@@ -28,41 +47,45 @@ class Ledger:
     def book(self, entries: Sequence[Entry]) -> None:
         ended = {entry.call.id: entry for entry in entries if entry.event == "ended"}
         results = [entry.call for entry in entries if entry.event == "settled"]
-        with self.database.transaction(wait=1):
-            condition, params = self.database.one_of("id", list(ended))
-            for (booked,) in self.database.query(f"SELECT id FROM calls WHERE {condition}", params):
-                del ended[booked]
+        with self.database.transaction(wait=_BOOKING_WAIT):
+            for call_id in CallStore(self.database).already_booked(list(ended)):
+                del ended[call_id]
             calls = [entry.call for entry in ended.values()]
             self._insert(calls)
-            self._store_text([entry for entry in ended.values() if entry.transcript])
+            self._store_text([(entry.call, entry.transcript) for entry in ended.values() if entry.transcript])
             if results:
                 self._store_results(results)
-            for call in [*results, *(call for call in calls if call.outcome == "pending")]:
+            pending = [call for call in calls if call.outcome == "pending"]
+            for call in results + pending:
                 self._settle(call.upstream, call.response_id)
 
     def replace(self, changed: Sequence[Call]) -> None:
         """Puts new versions of booked calls in place of the old. Call it inside a transaction."""
-        condition, params = self.database.one_of("id", [call.id for call in changed])
-        spends = rollups.apply(self.database, condition, params, sign=-1)
+        is_changed, params = self.database.one_of("id", [call.id for call in changed])
+        taken_out = rollups.apply(self.database, is_changed, params, sign=-1)
         updates = ", ".join(f'"{name}" = excluded."{name}"' for name in call_rows.COLUMNS if name != "id")
         self._write(changed, f"ON CONFLICT (id) DO UPDATE SET {updates}")
-        cap_store.charge(self.database, spends + rollups.apply(self.database, condition, params))
+        put_in = rollups.apply(self.database, is_changed, params)
+        cap_store.charge(self.database, taken_out + put_in)
         cap_store.release(self.database, changed)
 
     def _insert(self, calls: Sequence[Call]) -> None:
-        [(last,)] = self.database.query("SELECT COALESCE(MAX(seq), 0) FROM calls")
+        last = call_rows.last_seq(self.database)
         self._write(calls)
-        cap_store.charge(self.database, rollups.apply(self.database, "seq > ?", [last]))
+        spends = rollups.apply(self.database, "seq > ?", [last])
+        cap_store.charge(self.database, spends)
         cap_store.release(self.database, calls)
 
     def _write(self, calls: Sequence[Call], on_conflict: str = "") -> None:
         columns = call_rows.to_columns(calls)
-        self.database.insert("calls", list(columns), list(zip(*columns.values(), strict=True)), on_conflict)
+        rows = list(zip(*columns.values(), strict=True))
+        self.database.insert("calls", list(columns), rows, on_conflict)
 
-    def _store_text(self, entries: Sequence[Entry]) -> None:
-        texts = [(entry.call.id, entry.call.started_at, to_json(entry.transcript).decode()) for entry in entries]
+    def _store_text(self, with_text: Sequence[tuple[Call, Transcript]]) -> None:
+        """Also queues the sampled calls for the judges."""
+        texts = [(call.id, call.started_at, to_json(transcript).decode()) for call, transcript in with_text]
         self.database.insert("transcripts", ("call_id", "started_at", "transcript"), texts)
-        jobs = [(entry.call.id, entry.call.started_at) for entry in entries if entry.transcript.to_judge]  # type: ignore[union-attr]
+        jobs = [(call.id, call.started_at) for call, transcript in with_text if transcript.to_judge]
         self.database.insert("_jobs", ("call_id", "due_at"), jobs)
 
     def _store_results(self, results: Sequence[Call]) -> None:
@@ -73,18 +96,20 @@ class Ledger:
         self.database.execute("DELETE FROM _settlements WHERE seen_at < ?", [timestamps.now(-_SETTLEMENT_KEPT_SECONDS)])
 
     def _settle(self, upstream: str | None, response_id: str | None) -> None:
-        where = "upstream = ? AND response_id = ?"
-        for (stored,) in self.database.query(f"SELECT result FROM _settlements WHERE {where}", [upstream, response_id]):
-            result = msgspec.json.decode(stored, type=Call)
-            pending = self.database.query(
-                f"SELECT {call_rows.SELECT_FIELDS} FROM calls "
-                f"WHERE api = 'responses' AND outcome = 'pending' AND {where}",
-                [upstream, response_id],
-            )
-            self.replace([self._settled(call_rows.from_row(row), result) for row in pending])
+        """Gives a response's pending calls their result, if it has been seen."""
+        is_this_response = "upstream = ? AND response_id = ?"
+        params = [upstream, response_id]
+        stored = self.database.query(f"SELECT result FROM _settlements WHERE {is_this_response}", params)
+        if not stored:
+            return
+        result = msgspec.json.decode(stored[0][0], type=Call)
+        is_pending = f"api = 'responses' AND outcome = 'pending' AND {is_this_response}"
+        pending = CallStore(self.database).matching(is_pending, params)
+        self.replace([self._settled(call, result) for call in pending])
 
     def _settled(self, pending: Call, result: Call) -> Call:
-        call = msgspec.structs.replace(pending, **{name: getattr(result, name) for name in _RESULT_FIELDS})
+        from_result = {name: getattr(result, name) for name in _RESULT_FIELDS}
+        call = msgspec.structs.replace(pending, **from_result)
         call.model = result.model or pending.model
         for flag in ("background", *result.flags):
             call.flag(flag)

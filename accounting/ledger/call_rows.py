@@ -8,7 +8,7 @@ import msgspec
 
 from tallygate.accounting import money
 from tallygate.accounting.call import Call
-from tallygate.accounting.database.interface import Row, quoted
+from tallygate.accounting.database.interface import Database, Row, quoted
 
 FIELDS = Call.__struct_fields__
 SELECT_FIELDS = quoted(FIELDS)
@@ -16,38 +16,60 @@ COLUMNS = (*FIELDS, "cost_micros", "cost_picos", "savings_micros", "savings_pico
 Columns = dict[str, Sequence[Any]]
 
 _JSON_FIELDS = ("flags", "tool_names", "native_usage", "extra_units", "other_models", "cost_lines", "trimmed", "tags")
-_JSON_AT = [FIELDS.index(name) for name in _JSON_FIELDS]
-_MONEY_AT = [FIELDS.index(name) for name in ("cost", "cache_savings", "provider_charge")]
+_BOOLEAN_FIELDS = ("stream", "billable", "forced")
+_MONEY_FIELDS = ("cost", "cache_savings", "provider_charge")
+# The amounts that are summed, and the two integer columns in which each is also stored.
+_INTEGER_COLUMNS = {"cost": ("cost_micros", "cost_picos"), "cache_savings": ("savings_micros", "savings_picos")}
 _encode_lines = msgspec.json.Encoder(order="deterministic").encode_lines
+
+
+def last_seq(database: Database) -> int:
+    """The `seq` of the call that was booked last, or 0. Every call booked later gets a higher one."""
+    [(last,)] = database.query("SELECT COALESCE(MAX(seq), 0) FROM calls")
+    return int(last)
 
 
 def to_columns(calls: Sequence[Call]) -> Columns:
     """Column by column, so that the loops run in C. A column that is null throughout is left out."""
-    transposed = zip(FIELDS, zip(*map(msgspec.structs.astuple, calls), strict=True), strict=False)
-    columns: Columns = {name: values for name, values in transposed if values.count(None) < len(values)}
+    rows = map(msgspec.structs.astuple, calls)
+    columns: Columns = {}
+    for name, values in zip(FIELDS, zip(*rows, strict=True), strict=False):
+        if values.count(None) < len(values):
+            columns[name] = values
     for name in columns.keys() & _JSON_FIELDS:
-        texts = _encode_lines(columns[name]).decode().split("\n")[:-1]
-        columns[name] = [None if text == "null" else text for text in texts] if "null" in texts else texts
-    for name in columns.keys() & ("stream", "billable", "forced"):
+        columns[name] = _as_json(columns[name])
+    for name in columns.keys() & _BOOLEAN_FIELDS:
         columns[name] = list(map(int, columns[name]))
-    for name, prefix in (("cost", "cost"), ("cache_savings", "savings")):
+    for name, (micros, picos) in _INTEGER_COLUMNS.items():
         if name in columns:
-            parts = [
-                (None, None) if amount is None else money.split(money.to_picos(amount)) for amount in columns[name]
-            ]
-            columns[f"{prefix}_micros"], columns[f"{prefix}_picos"] = zip(*parts, strict=True)
+            columns[micros], columns[picos] = _as_integers(columns[name])
     return columns
 
 
+def _as_json(values: Sequence[Any]) -> Sequence[str | None]:
+    """Encodes them all in one go, a value to a line. None stays None, rather than becoming JSON's null."""
+    texts = _encode_lines(values).decode().split("\n")[:-1]
+    if "null" not in texts:
+        return texts
+    return [None if text == "null" else text for text in texts]
+
+
+def _as_integers(amounts: Sequence[str | None]) -> tuple[Sequence[int | None], Sequence[int | None]]:
+    pairs = [(None, None) if amount is None else money.split(money.to_picos(amount)) for amount in amounts]
+    micros, picos = zip(*pairs, strict=True)
+    return micros, picos
+
+
 def from_row(row: Row) -> Call:
-    values: list[Any] = list(row[: len(FIELDS)])
-    for at in _JSON_AT:
-        if values[at] is not None:
-            values[at] = msgspec.json.decode(values[at])
-    for at in _MONEY_AT:
-        if isinstance(values[at], Decimal):
-            values[at] = money.spell(values[at])
-    return msgspec.convert(dict(zip(FIELDS, values, strict=True)), Call, strict=False)
+    """Reads a row that begins with `SELECT_FIELDS`."""
+    values = dict(zip(FIELDS, row, strict=False))
+    for name in _JSON_FIELDS:
+        if values[name] is not None:
+            values[name] = msgspec.json.decode(values[name])
+    for name in _MONEY_FIELDS:
+        if isinstance(values[name], Decimal):  # as it is from PostgreSQL
+            values[name] = money.spell(values[name])
+    return msgspec.convert(values, Call, strict=False)
 
 
 def to_record(call: Call) -> dict[str, Any]:

@@ -9,8 +9,9 @@ import msgspec
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger import call_rows
-from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.ledger.selection import Selection, Sql
 
+# The kinds of call to which a page can be narrowed, each with its condition.
 SORTS_OF_CALL = {
     "errors": "outcome IN ('upstream_error', 'timeout')",
     "estimated": "usage_source = 'estimated'",
@@ -27,37 +28,42 @@ class Place(NamedTuple):
 
 
 class Found(NamedTuple):
+    """One page of calls."""
+
     calls: list[Call]
     older: Place | None
     """Where to go on from; None at the start of the period."""
 
 
 class CallSearch:
+    """The dashboard's questions about calls, none of which takes longer as the ledger grows."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def page(self, selection: Selection, only: str | None, before: Place | None, size: int, stretch: int) -> Found:
         """The newest matches among the `stretch` calls before a place."""
         if before:
-            # One upper bound, not two: SQLite would walk the index from whichever it met first.
+            # The search ends at the place or at the end of the period, whichever is earlier.
             moment = datetime.fromisoformat(before.started_at)
             if selection.until and selection.until <= moment:
                 before = None
             else:
                 selection = replace(selection, until=moment)
-        floor = self._nth_newest(selection, stretch)
-        searched = replace(selection, since=datetime.fromisoformat(floor)) if floor else selection
-        where, params = (replace(searched, until=None) if before else searched).where(self._database)
-        if before:
-            where += " AND started_at <= ? AND (started_at < ? OR id < ?)"
-            params += [before.started_at, *before]
-        if only:
-            where += f" AND {SORTS_OF_CALL[only]}"
-        sql = f"SELECT {call_rows.SELECT_FIELDS} FROM calls WHERE {where} ORDER BY started_at DESC, id DESC"
-        calls = [call_rows.from_row(row) for row in self._database.query(f"{sql} LIMIT {size + 1:d}", params)]
+        stretch_start = self._nth_newest(selection, stretch)
+        if stretch_start:
+            selection = replace(selection, since=datetime.fromisoformat(stretch_start))
+        where, params = self._where(selection, only, before)
+        # One call more than a page, to learn whether another page follows.
+        sql = (
+            f"SELECT {call_rows.SELECT_FIELDS} FROM calls WHERE {where} "
+            f"ORDER BY started_at DESC, id DESC LIMIT {size + 1:d}"
+        )
+        calls = [call_rows.from_row(row) for row in self._database.query(sql, params)]
         if len(calls) > size:
-            return Found(calls[:size], Place(calls[size - 1].started_at, calls[size - 1].id))
-        return Found(calls, Place(floor) if floor else None)
+            last_shown = calls[size - 1]
+            return Found(calls[:size], Place(last_shown.started_at, last_shown.id))
+        return Found(calls, Place(stretch_start) if stretch_start else None)
 
     def reach(self, selection: Selection, calls: int) -> datetime | None:
         """When the newest so many calls of the period began, whatever the filters. None if it has no more."""
@@ -70,9 +76,25 @@ class CallSearch:
 
     def recent_tag_names(self, calls: int = 1000) -> list[str]:
         rows = self._database.query(f"SELECT tags FROM calls ORDER BY started_at DESC LIMIT {calls:d}")
-        return sorted({name for tags in {row[0] for row in rows} for name in msgspec.json.decode(tags)})
+        names: set[str] = set()
+        for (tags,) in set(rows):
+            names.update(msgspec.json.decode(tags))
+        return sorted(names)
+
+    def _where(self, selection: Selection, only: str | None, before: Place | None) -> Sql:
+        if before:
+            # One upper bound, not two: SQLite would walk the index from whichever it met first.
+            where, params = replace(selection, until=None).where(self._database)
+            where += " AND started_at <= ? AND (started_at < ? OR id < ?)"
+            params += [before.started_at, before.started_at, before.id]
+        else:
+            where, params = selection.where(self._database)
+        if only:
+            where += f" AND {SORTS_OF_CALL[only]}"
+        return where, params
 
     def _nth_newest(self, selection: Selection, number: int) -> str | None:
+        """When the call began that has so many newer ones in the period, whatever the filters."""
         where, params = replace(selection, filters={}).where(self._database)
         sql = f"SELECT started_at FROM calls WHERE {where} ORDER BY started_at DESC LIMIT 1 OFFSET {number:d}"
         rows = self._database.query(sql, params)

@@ -1,22 +1,28 @@
 """Reads calls, and their text, from the books."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
 
 from tallygate.accounting.call import Call
-from tallygate.accounting.database.interface import Database
+from tallygate.accounting.database.interface import Database, Params, at_most
 from tallygate.accounting.ledger import call_rows
 from tallygate.accounting.ledger.selection import Selection, Sql
 from tallygate.accounting.transcript import Transcript
 
+# The call filled 90% of its context window or more.
 NEAR_WINDOW = "(api <> 'embeddings' AND total_tokens * 10 >= context_window * 9)"
 _SELECT = f"SELECT {call_rows.SELECT_FIELDS} FROM calls"
+# It sorts after every character that an id can have.
+_AFTER_ANY_ID = "~"
+_FOLLOW_SECONDS = 0.2
 
 
 class Only(NamedTuple):
+    """Narrows a listing by what is not a dimension, and so cannot be part of a `Selection`."""
+
     flag: str | None = None
     near_window: bool = False
 
@@ -29,13 +35,21 @@ class CallStore:
         self._database = database
 
     def get(self, call_id: str) -> Call | None:
-        rows = self._database.query(f"{_SELECT} WHERE id = ?", [call_id])
-        return call_rows.from_row(rows[0]) if rows else None
+        calls = self.matching("id = ?", [call_id])
+        return calls[0] if calls else None
 
     def starting_with(self, prefix: str) -> Call | None:
         """The one call whose id begins so."""
-        rows = self._database.query(f"{_SELECT} WHERE id >= ? AND id < ? LIMIT 2", [prefix, prefix + "~"])
-        return call_rows.from_row(rows[0]) if len(rows) == 1 else None
+        calls = self._fetch(f"{_SELECT} WHERE id >= ? AND id < ? LIMIT 2", [prefix, prefix + _AFTER_ANY_ID])
+        return calls[0] if len(calls) == 1 else None
+
+    def matching(self, condition: str, params: Params = ()) -> list[Call]:
+        """The calls for which an SQL condition holds, in no order and all in memory."""
+        return self._fetch(f"{_SELECT} WHERE {condition}", params)
+
+    def already_booked(self, call_ids: Sequence[str]) -> set[str]:
+        is_among, params = self._database.one_of("id", call_ids)
+        return {call_id for (call_id,) in self._database.query(f"SELECT id FROM calls WHERE {is_among}", params)}
 
     def newest(self, selection: Selection, limit: int | None, only: Only = _EVERY) -> Iterator[Call]:
         return self._listed(selection, only, "started_at DESC", limit)
@@ -47,40 +61,23 @@ class CallStore:
     def in_batches(self, selection: Selection, size: int) -> Iterator[list[Call]]:
         """In the order of booking, with no read left open between batches."""
         where, params = selection.where(self._database)
-        first, last = self._database.query(f"SELECT MIN(seq), MAX(seq) FROM calls WHERE {where}", params)[0]
-        for start in range(first - 1, last, size) if last else ():
-            yield self._between(start, start + size, selection, _EVERY)
+        [(first, last)] = self._database.query(f"SELECT MIN(seq), MAX(seq) FROM calls WHERE {where}", params)
+        if last is None:
+            return
+        for after in range(first - 1, last, size):
+            yield self._between(after, after + size, selection, _EVERY)
 
     def follow(self, selection: Selection, only: Only, backlog: int) -> Iterator[Call]:
         """The last few calls, then each new one as it is booked, without end."""
-        seen = self._last_booked()
+        seen = call_rows.last_seq(self._database)
         where, params = self._where(selection, only)
-        sql = f"{_SELECT} WHERE {where} AND seq <= ? ORDER BY seq DESC" + (f" LIMIT {backlog:d}" if backlog else "")
-        yield from map(call_rows.from_row, reversed(self._database.query(sql, [*params, seen])))
+        sql = f"{_SELECT} WHERE {where} AND seq <= ? ORDER BY seq DESC {at_most(backlog)}"
+        yield from reversed(self._fetch(sql, [*params, seen]))
         while True:
-            time.sleep(0.2)
-            last = self._last_booked()
+            time.sleep(_FOLLOW_SECONDS)
+            last = call_rows.last_seq(self._database)
             yield from self._between(seen, last, selection, only)
             seen = last
-
-    def _listed(self, selection: Selection, only: Only, order: str, limit: int | None) -> Iterator[Call]:
-        where, params = self._where(selection, only)
-        sql = f"{_SELECT} WHERE {where} ORDER BY {order}" + (f" LIMIT {limit:d}" if limit else "")
-        return map(call_rows.from_row, self._database.stream(sql, params))
-
-    def _between(self, after: int, last: int, selection: Selection, only: Only) -> list[Call]:
-        where, params = self._where(selection, only)
-        sql = f"{_SELECT} WHERE seq > ? AND seq <= ? AND {where} ORDER BY seq"
-        return [call_rows.from_row(row) for row in self._database.query(sql, [after, last, *params])]
-
-    def _last_booked(self) -> int:
-        return int(self._database.query("SELECT COALESCE(MAX(seq), 0) FROM calls")[0][0])
-
-    def _where(self, selection: Selection, only: Only) -> Sql:
-        where, params = selection.where(self._database)
-        if only.flag:
-            where, params = f"{where} AND CAST(flags AS TEXT) LIKE ?", [*params, f'%"{only.flag}"%']
-        return f"{where} AND {NEAR_WINDOW}" if only.near_window else where, params
 
     def transcript(self, call_id: str) -> Transcript | None:
         rows = self._database.query("SELECT transcript FROM transcripts WHERE call_id = ?", [call_id])
@@ -89,14 +86,37 @@ class CallStore:
     def with_text(self, selection: Selection) -> Iterator[tuple[Call, Transcript]]:
         """The newest first."""
         where, params = selection.where(self._database)
-        texts = "(SELECT call_id, transcript FROM transcripts) texts"
+        # The subquery hides the transcripts' own started_at. CROSS JOIN makes SQLite begin with them, as they are few.
         sql = (
-            f"SELECT {call_rows.SELECT_FIELDS}, transcript FROM {texts} CROSS JOIN calls WHERE id = call_id AND {where}"
+            f"SELECT {call_rows.SELECT_FIELDS}, transcript "
+            "FROM (SELECT call_id, transcript FROM transcripts) texts CROSS JOIN calls "
+            f"WHERE id = call_id AND {where} ORDER BY call_id DESC"
         )
-        for row in self._database.stream(f"{sql} ORDER BY call_id DESC", params):
+        for row in self._database.stream(sql, params):
             yield call_rows.from_row(row), msgspec.json.decode(row[-1], type=Transcript)
 
     def upstream_of_response(self, response_id: str) -> str | None:
         sql = "SELECT upstream FROM calls WHERE api = 'responses' AND response_id = ? ORDER BY id DESC LIMIT 1"
         rows = self._database.query(sql, [response_id])
         return rows[0][0] if rows else None
+
+    def _fetch(self, sql: str, params: Params) -> list[Call]:
+        return [call_rows.from_row(row) for row in self._database.query(sql, params)]
+
+    def _listed(self, selection: Selection, only: Only, order: str, limit: int | None) -> Iterator[Call]:
+        where, params = self._where(selection, only)
+        sql = f"{_SELECT} WHERE {where} ORDER BY {order} {at_most(limit)}"
+        return map(call_rows.from_row, self._database.stream(sql, params))
+
+    def _between(self, after: int, last: int, selection: Selection, only: Only) -> list[Call]:
+        where, params = self._where(selection, only)
+        return self._fetch(f"{_SELECT} WHERE seq > ? AND seq <= ? AND {where} ORDER BY seq", [after, last, *params])
+
+    def _where(self, selection: Selection, only: Only) -> Sql:
+        where, params = selection.where(self._database)
+        if only.flag:
+            where += " AND CAST(flags AS TEXT) LIKE ?"
+            params.append(f'%"{only.flag}"%')
+        if only.near_window:
+            where += f" AND {NEAR_WINDOW}"
+        return where, params

@@ -1,29 +1,39 @@
-"""Spend caps: what each has used in its period, and the holds of calls that are not yet booked."""
+"""Spend caps: what each has used in its period, and the holds of calls that are not yet booked.
+
+Before a call is sent, `reserve` holds the most that it could cost. The transaction that books the call then `charge`s
+its real cost and `release`s the hold. Amounts are in picos, as `money` explains.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import datetime
-from typing import Any, NamedTuple
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 import msgspec
 
 from tallygate.accounting import money, timestamps
 from tallygate.accounting.call import Call
-from tallygate.accounting.database.interface import Database
+from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Row
 from tallygate.accounting.ledger import rollups
+from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.record import Record
 from tallygate.accounting.settings import Cap
-
-# How much of a timestamp names its period.
-_PERIOD_LENGTH = {"day": 10, "month": 7, "total": 0}
-_KEY = ("scope", "period", "who", "currency")
-_IS_ACCOUNT = " AND ".join(f"{name} = ?" for name in _KEY)
 
 FIELDS = ("cap", "who", "spent", "held", "amount", "currency", "share", "warn_at")
 
+# How much of a timestamp names its period.
+_PERIOD_LENGTH = {"day": len("2026-06-01"), "month": len("2026-06"), "total": 0}
+_ACCOUNT_COLUMNS = ("scope", "period", "who", "currency")
+_IS_ACCOUNT = " AND ".join(f"{name} = ?" for name in _ACCOUNT_COLUMNS)
+_RELEASE_WAIT = 30
+
 
 class Account(NamedTuple):
-    """Calls with no value for the cap's dimension share the account whose `who` is empty."""
+    """What one party has spent in one period and currency, for all caps of one `Cap.scope`.
+
+    Calls with no value for the cap's dimension share the account whose `who` is empty.
+    """
 
     scope: str
     period: str
@@ -35,18 +45,27 @@ class Account(NamedTuple):
         cls, scope: str, started_at: str, currency: str, key: str | None, user: str | None, tags: Mapping[str, str]
     ) -> "Account":
         period, _, per = scope.partition(" ")
-        who = {"all": "", "key": key, "user": user}[per] if per in ("all", "key", "user") else tags.get(per[4:])
+        if per == "all":
+            who = None
+        elif per == "key":
+            who = key
+        elif per == "user":
+            who = user
+        else:
+            who = tags.get(per.removeprefix("tag:"))
         return cls(scope, started_at[: _PERIOD_LENGTH[period]], who or "", currency)
 
 
 class Claim(NamedTuple):
+    """A call's request to hold an amount under each cap that applies to it."""
+
     call_id: str
     picos: int
     caps: Sequence[tuple[Cap, Account]]
 
 
 class Standing(NamedTuple):
-    """An account before a claim, in units of 1e-12."""
+    """An account as it stood before a claim."""
 
     cap: Cap
     who: str
@@ -60,50 +79,22 @@ class Standing(NamedTuple):
 def register(database: Database, caps: Sequence[Cap]) -> None:
     """Starts counting for caps of a new kind, from what the books already show for the present period."""
     for cap in caps:
-        if database.query("SELECT 1 FROM _cap_scopes WHERE scope = ?", [cap.scope]):
+        if _is_counted(database, cap):
             continue
-        with database.transaction(wait=60):
-            if database.execute("INSERT INTO _cap_scopes VALUES (?) ON CONFLICT DO NOTHING", [cap.scope]):
+        with database.transaction(wait=PATIENT_WAIT):
+            # Another process may have got here first.
+            is_new = database.execute("INSERT INTO _cap_scopes VALUES (?) ON CONFLICT DO NOTHING", [cap.scope])
+            if is_new:
                 _add(database, _booked(database, cap))
 
 
 def recount(database: Database) -> None:
-    with database.transaction(wait=60):
+    """Builds the present period's accounts again from the books."""
+    with database.transaction(wait=PATIENT_WAIT):
         database.execute("DELETE FROM _cap_spend")
-        for (scope,) in database.query("SELECT scope FROM _cap_scopes"):
+        for scope in _counted_scopes(database):
             period, _, per = scope.partition(" ")
             _add(database, _booked(database, Cap(amount=money.ZERO, period=period, per=per)))
-
-
-def charge(database: Database, spends: Sequence[rollups.Spend]) -> None:
-    """Part of the transaction that books or reprices the calls, whichever process that is and whatever its config."""
-    amounts: Counter[Account] = Counter()
-    for (scope,) in database.query("SELECT scope FROM _cap_scopes") if spends else ():
-        for spend in spends:
-            tags = msgspec.json.decode(spend.tags) if " tag:" in scope else {}
-            amounts[Account.of(scope, spend.minute, spend.currency, spend.key, spend.user, tags)] += spend.picos
-    _add(database, amounts)
-
-
-def release(database: Database, calls: Sequence[Call]) -> None:
-    """In the transaction that books them. A call whose cost is not wholly known goes on counting at its hold."""
-    if not calls or not database.query("SELECT 1 FROM _cap_holds LIMIT 1"):
-        return
-    known = [call for call in calls if call.cost is not None and (call.outcome != "interrupted" or not call.billable)]
-    condition, params = database.one_of("call_id", [call.id for call in known])
-    database.execute(f"DELETE FROM _cap_holds WHERE {condition}", params)
-    for call in calls:
-        if call.outcome == "interrupted" and call.cost and call.billable:
-            for (reserved,) in database.query("SELECT reserved FROM _cap_holds WHERE call_id = ? LIMIT 1", [call.id]):
-                rest = money.from_picos(max(0, money.to_picos(reserved) - money.to_picos(call.cost)))
-                database.execute("UPDATE _cap_holds SET amount = ? WHERE call_id = ?", [rest, call.id])
-
-
-def release_older(database: Database, before: str) -> int:
-    """Holds of calls that are still under way stay."""
-    with database.transaction(wait=30):
-        booked = "SELECT 1 FROM calls WHERE calls.id = _cap_holds.call_id AND started_at < ?"
-        return database.execute(f"DELETE FROM _cap_holds WHERE EXISTS ({booked})", [before])
 
 
 def reserve(database: Database, claims: Sequence[Claim], wait: float) -> list[list[Standing]]:
@@ -113,78 +104,162 @@ def reserve(database: Database, claims: Sequence[Claim], wait: float) -> list[li
         spent = {account: _spent(database, account) for account in accounts}
         held = {account: _held(database, account) for account in accounts}
         # A call that stopped waiting may be on the books by now, and then nothing would release its hold.
-        condition, params = database.one_of("id", [claim.call_id for claim in claims])
-        booked = {call_id for (call_id,) in database.query(f"SELECT id FROM calls WHERE {condition}", params)}
-        answers, holds = [], []
+        booked = CallStore(database).already_booked([claim.call_id for claim in claims])
+        standings_of_claims = []
+        holds: list[Row] = []
         for claim in claims:
-            answers.append([Standing(cap, account.who, spent[account], held[account]) for cap, account in claim.caps])
-            if claim.call_id not in booked and all(standing.has_room_for(claim.picos) for standing in answers[-1]):
-                for account in {account for _, account in claim.caps}:
-                    held[account] += claim.picos
-                    holds.append((claim.call_id, *account, *[money.from_picos(claim.picos)] * 2))
-        database.insert("_cap_holds", ("call_id", *_KEY, "amount", "reserved"), holds)
-    return answers
+            standings = [Standing(cap, account.who, spent[account], held[account]) for cap, account in claim.caps]
+            standings_of_claims.append(standings)
+            fits = all(standing.has_room_for(claim.picos) for standing in standings)
+            if not fits or claim.call_id in booked:
+                continue
+            amount = money.from_picos(claim.picos)
+            # Two caps may share an account, which is held once.
+            for account in {account for _, account in claim.caps}:
+                held[account] += claim.picos
+                holds.append((claim.call_id, *account, amount, amount))
+        database.insert("_cap_holds", ("call_id", *_ACCOUNT_COLUMNS, "amount", "reserved"), holds)
+    return standings_of_claims
 
 
-def cap_fills(database: Database, caps: Sequence[Cap], most: int = 5) -> list[dict[str, Any]]:
+def charge(database: Database, spends: Sequence[rollups.Spend]) -> None:
+    """Part of the transaction that books or reprices the calls, whichever process that is and whatever its config."""
+    if not spends:
+        return
+    amounts: Counter[Account] = Counter()
+    for scope in _counted_scopes(database):
+        needs_tags = " tag:" in scope
+        for spend in spends:
+            tags = msgspec.json.decode(spend.tags) if needs_tags else {}
+            account = Account.of(scope, spend.minute, spend.currency, spend.key, spend.user, tags)
+            amounts[account] += spend.picos
+    _add(database, amounts)
+
+
+def release(database: Database, calls: Sequence[Call]) -> None:
+    """In the transaction that books them. A call whose cost is not wholly known goes on counting at its hold."""
+    if not calls or not database.query("SELECT 1 FROM _cap_holds LIMIT 1"):
+        return
+    wholly_known = []
+    for call in calls:
+        if call.cost is None:
+            continue
+        if call.outcome == "interrupted" and call.billable:
+            _hold_the_rest(database, call.id, call.cost)
+        else:
+            wholly_known.append(call.id)
+    is_known, params = database.one_of("call_id", wholly_known)
+    database.execute(f"DELETE FROM _cap_holds WHERE {is_known}", params)
+
+
+def release_booked(database: Database) -> None:
+    """Applies `release` to holds that came in after their calls, as copied ones do. Call it inside a transaction."""
+    release(database, CallStore(database).matching("id IN (SELECT call_id FROM _cap_holds)"))
+
+
+def release_older(database: Database, before: str) -> int:
+    """Frees the holds of booked calls, whatever is known of their cost. Those of calls still under way stay."""
+    with database.transaction(wait=_RELEASE_WAIT):
+        booked = "SELECT 1 FROM calls WHERE calls.id = _cap_holds.call_id AND started_at < ?"
+        return database.execute(f"DELETE FROM _cap_holds WHERE EXISTS ({booked})", [before])
+
+
+def cap_fills(database: Database, caps: Sequence[Cap], most: int = 5) -> list[Record]:
     """The fullest accounts of each cap. It only reads, so it also works for a cap that no proxy has yet counted."""
-    fills = []
-    for cap in caps:
-        is_counted = database.query("SELECT 1 FROM _cap_scopes WHERE scope = ?", [cap.scope])
-        blank = Account.of(cap.scope, timestamps.now(), cap.currency, None, None, {})
-        spent = _counted(database, blank) if is_counted else _booked(database, cap)
-        accounts = [a for a in spent if a.currency == cap.currency and cap.only in (None, a.who)]
-        for account in sorted(accounts, key=lambda a: -spent[a])[:most] or [blank._replace(who=cap.only or "")]:
-            held, amount = _held(database, account), money.to_picos(cap.amount)
-            fills.append(
-                {
-                    "cap": cap.words,
-                    "who": None if cap.per == "all" else account.who or "(none)",
-                    "spent": money.from_picos(spent[account]),
-                    "held": money.from_picos(held),
-                    "amount": money.spell(cap.amount),
-                    "currency": cap.currency,
-                    "share": (spent[account] + held) / amount if amount else 1.0,
-                    "warn_at": cap.warn_at,
-                }
-            )
-    return sorted(fills, key=lambda fill: -float(fill["share"] or 0))
+    fills = [
+        _fill(cap, account, spent, _held(database, account))
+        for cap in caps
+        for account, spent in _biggest_spenders(database, cap, most)
+    ]
+    return sorted(fills, key=lambda fill: -fill["share"])
+
+
+def _biggest_spenders(database: Database, cap: Cap, most: int) -> list[tuple[Account, int]]:
+    """Where nothing has been spent, it gives one empty account, so that the cap is still shown."""
+    empty = Account.of(cap.scope, timestamps.now(), cap.currency, None, None, {})._replace(who=cap.only or "")
+    spent = _counted(database, like=empty) if _is_counted(database, cap) else _booked(database, cap)
+    under_cap = [
+        (account, picos)
+        for account, picos in spent.most_common()
+        if account.currency == cap.currency and cap.only in (None, account.who)
+    ]
+    return under_cap[:most] or [(empty, 0)]
+
+
+def _fill(cap: Cap, account: Account, spent: int, held: int) -> Record:
+    amount = money.to_picos(cap.amount)
+    who = account.who or "(none)"
+    return {
+        "cap": cap.words,
+        "who": None if cap.per == "all" else who,
+        "spent": money.from_picos(spent),
+        "held": money.from_picos(held),
+        "amount": money.spell(cap.amount),
+        "currency": cap.currency,
+        "share": (spent + held) / amount if amount else 1.0,
+        "warn_at": cap.warn_at,
+    }
+
+
+def _hold_the_rest(database: Database, call_id: str, cost: str) -> None:
+    """The known part of an interrupted call's cost is charged, so its hold shrinks by as much."""
+    for (reserved,) in database.query("SELECT reserved FROM _cap_holds WHERE call_id = ? LIMIT 1", [call_id]):
+        rest = max(0, money.to_picos(reserved) - money.to_picos(cost))
+        database.execute("UPDATE _cap_holds SET amount = ? WHERE call_id = ?", [money.from_picos(rest), call_id])
+
+
+def _counted_scopes(database: Database) -> list[str]:
+    return [scope for (scope,) in database.query("SELECT scope FROM _cap_scopes")]
+
+
+def _is_counted(database: Database, cap: Cap) -> bool:
+    return cap.scope in _counted_scopes(database)
 
 
 def _counted(database: Database, like: Account) -> Counter[Account]:
+    """The stored accounts that differ from this one only in whose they are."""
     sql = "SELECT who, micros, picos FROM _cap_spend WHERE scope = ? AND period = ? AND currency = ?"
     rows = database.query(sql, [like.scope, like.period, like.currency])
     return Counter({like._replace(who=who): money.join(micros, picos) for who, micros, picos in rows})
 
 
 def _booked(database: Database, cap: Cap) -> Counter[Account]:
-    period = timestamps.now()[: _PERIOD_LENGTH[cap.period]]
-    since = datetime.fromisoformat(f"{(period + '-01')[:10]}T00:00Z") if period else None
+    """The present period's accounts, summed from the books."""
+    now = timestamps.now()
+    period = now[: _PERIOD_LENGTH[cap.period]]
+    by = ["currency"] if cap.per == "all" else ["currency", cap.per]
     amounts: Counter[Account] = Counter()
-    for (currency, *who), sums in rollups.sums(
-        database, Selection(since), ["currency", *[cap.per] * (cap.per != "all")]
-    ).items():
-        if currency:
-            amounts[Account(cap.scope, period, "".join(filter(None, who)), currency)] += money.join(
-                sums["cost_micros"], sums["cost_picos"]
-            )
+    for names, sums in rollups.sums(database, Selection(since=_start_of(cap.period, now)), by).items():
+        group = dict(zip(by, names, strict=True))
+        if currency := group["currency"]:
+            account = Account(cap.scope, period, group.get(cap.per) or "", currency)
+            amounts[account] += money.join(sums["cost_micros"], sums["cost_picos"])
     return amounts
 
 
+def _start_of(period: str, timestamp: str) -> datetime | None:
+    if period == "total":
+        return None
+    moment = datetime.fromisoformat(timestamp)
+    day = moment.day if period == "day" else 1
+    return datetime(moment.year, moment.month, day, tzinfo=UTC)
+
+
 def _add(database: Database, amounts: Mapping[Account, int]) -> None:
-    sums = "micros = _cap_spend.micros + excluded.micros, picos = _cap_spend.picos + excluded.picos"
     rows = [(*account, *money.split(picos)) for account, picos in amounts.items() if picos]
-    database.insert(
-        "_cap_spend", (*_KEY, "micros", "picos"), rows, f"ON CONFLICT ({', '.join(_KEY)}) DO UPDATE SET {sums}"
+    add_to_existing = (
+        f"ON CONFLICT ({', '.join(_ACCOUNT_COLUMNS)}) DO UPDATE "
+        "SET micros = _cap_spend.micros + excluded.micros, picos = _cap_spend.picos + excluded.picos"
     )
+    database.insert("_cap_spend", (*_ACCOUNT_COLUMNS, "micros", "picos"), rows, add_to_existing)
 
 
 def _spent(database: Database, account: Account) -> int:
-    return sum(
-        money.join(*row) for row in database.query(f"SELECT micros, picos FROM _cap_spend WHERE {_IS_ACCOUNT}", account)
-    )
+    rows = database.query(f"SELECT micros, picos FROM _cap_spend WHERE {_IS_ACCOUNT}", account)
+    return sum(money.join(micros, picos) for micros, picos in rows)
 
 
 def _held(database: Database, account: Account) -> int:
-    sql = f"SELECT amount, COUNT(*) FROM _cap_holds WHERE {_IS_ACCOUNT} GROUP BY 1"
+    # SQLite cannot sum amounts exactly, but most holds are of the same few amounts, which it can count.
+    sql = f"SELECT amount, COUNT(*) FROM _cap_holds WHERE {_IS_ACCOUNT} GROUP BY amount"
     return sum(money.to_picos(amount) * count for amount, count in database.query(sql, account))

@@ -1,23 +1,26 @@
 """Copies a SQLite ledger into another database, and checks what arrived."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import islice
 
 from tallygate.accounting import money
 from tallygate.accounting.call import Call
-from tallygate.accounting.database.interface import Database, quoted
+from tallygate.accounting.database import schema
+from tallygate.accounting.database.interface import PATIENT_WAIT, Database, quoted
 from tallygate.accounting.database.sqlite import SQLite
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal.writer import VERSION, Entry
-from tallygate.accounting.ledger import call_rows
+from tallygate.accounting.ledger import cap_store
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
 
-_BATCH = 2000
-# The sums are rebuilt by booking the calls.
+_CALLS_AT_ONCE = 2000
+# Fewer, as these may hold whole prompts.
+_OTHER_ROWS_AT_ONCE = 200
+# The sums are not among them: booking the calls builds those anew.
 _OTHER_TABLES = (
     "transcripts",
     "scores",
@@ -29,64 +32,63 @@ _OTHER_TABLES = (
     "_settlements",
     "_cap_holds",
 )
+_TotalsByCurrency = defaultdict[str | None, Counter[str]]
 
 
 def copy_ledger(source: SQLite, destination: Ledger) -> list[Record]:
     """What is already there is left alone, so it can be run again. Returns the totals of both sides, by currency."""
-    sent: dict[str | None, Counter[str]] = {}
-    arrived: dict[str | None, Counter[str]] = {}
     target = destination.database
     _check_keys(source, target)
-    for batch in CallStore(source).in_batches(Selection(), _BATCH):
+    sent: _TotalsByCurrency = defaultdict(Counter)
+    arrived: _TotalsByCurrency = defaultdict(Counter)
+    for batch in CallStore(source).in_batches(Selection(), _CALLS_AT_ONCE):
         destination.book([Entry(VERSION, "ended", call) for call in batch])
-        condition, params = target.one_of("id", [call.id for call in batch])
-        rows = target.query(f"SELECT {call_rows.SELECT_FIELDS} FROM calls WHERE {condition}", params)
+        is_in_batch, params = target.one_of("id", [call.id for call in batch])
         _tally(sent, batch)
-        _tally(arrived, list(map(call_rows.from_row, rows)))
+        _tally(arrived, CallStore(target).matching(is_in_batch, params))
     for table in _OTHER_TABLES:
         _copy_table(source, target, table)
     _catch_up(source, target)
-    return [
-        _record(currency, sent.get(currency, Counter()), arrived.get(currency, Counter()))
-        for currency in sent | arrived
-    ]
+    currencies = list(sent | arrived)
+    return [_record(currency, sent[currency], arrived[currency]) for currency in currencies]
 
 
 def _check_keys(source: SQLite, target: Database) -> None:
-    theirs: dict[str, str] = dict(target.query("SELECT name, hash FROM keys"))
+    hashes_there: dict[str, str] = dict(target.query("SELECT name, hash FROM keys"))
     for name, hashed in source.query("SELECT name, hash FROM keys"):
-        if theirs.get(name, hashed) != hashed:
+        if name in hashes_there and hashes_there[name] != hashed:
             raise UserError(f"the destination has another key called {name}; copy into a database without it")
 
 
 def _catch_up(source: SQLite, target: Database) -> None:
-    """What has changed on either side since an earlier copy."""
-    with target.transaction(wait=60):
+    """Since an earlier copy, a key may have been revoked here, or a call that has a hold here may be booked there."""
+    with target.transaction(wait=PATIENT_WAIT):
         for revoked_at, name in source.query("SELECT revoked_at, name FROM keys WHERE revoked_at IS NOT NULL"):
             target.execute("UPDATE keys SET revoked_at = COALESCE(revoked_at, ?) WHERE name = ?", [revoked_at, name])
-        settled = (
-            "SELECT 1 FROM calls WHERE calls.id = _cap_holds.call_id AND cost IS NOT NULL AND outcome <> 'interrupted'"
-        )
-        target.execute(f"DELETE FROM _cap_holds WHERE EXISTS ({settled})")
+        cap_store.release_booked(target)
 
 
 def _copy_table(source: SQLite, target: Database, table: str) -> None:
-    columns = [name for (name,) in source.query("SELECT name FROM pragma_table_info(?)", [table])]
+    columns = list(schema.tables()[table].columns)
     rows = source.stream(f"SELECT {quoted(columns)} FROM {table}")
-    while batch := list(islice(rows, _BATCH // 10)):
-        with target.transaction(wait=60):
+    while batch := list(islice(rows, _OTHER_ROWS_AT_ONCE)):
+        with target.transaction(wait=PATIENT_WAIT):
             target.insert(table, columns, batch, "ON CONFLICT DO NOTHING")
 
 
-def _tally(totals: dict[str | None, Counter[str]], calls: Sequence[Call]) -> None:
+def _tally(totals: _TotalsByCurrency, calls: Sequence[Call]) -> None:
     for call in calls:
-        counts = {"calls": 1, "tokens": call.total_tokens or 0, "picos": money.to_picos(call.cost or "0")}
-        totals.setdefault(call.currency, Counter()).update(counts)
+        total = totals[call.currency]
+        total["calls"] += 1
+        total["tokens"] += call.total_tokens or 0
+        total["picos"] += money.to_picos(call.cost or "0")
 
 
 def _record(currency: str | None, sent: Counter[str], arrived: Counter[str]) -> Record:
     record: Record = {"currency": currency}
-    for side, sums in (("source", sent), ("destination", arrived)):
-        cost = money.from_picos(sums["picos"]) if currency else None
-        record |= {f"{side}_calls": sums["calls"], f"{side}_tokens": sums["tokens"], f"{side}_cost": cost}
-    return record | {"equal": sent == arrived}
+    for side, total in (("source", sent), ("destination", arrived)):
+        record[f"{side}_calls"] = total["calls"]
+        record[f"{side}_tokens"] = total["tokens"]
+        record[f"{side}_cost"] = money.from_picos(total["picos"]) if currency else None
+    record["equal"] = sent == arrived
+    return record

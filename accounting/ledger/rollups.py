@@ -2,26 +2,43 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from operator import add, itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tallygate.accounting import money
-from tallygate.accounting.database.interface import Database, Params, Row
-from tallygate.accounting.ledger.selection import COLUMN_OF, PERIOD_FORMATS, Grouping, Selection
+from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Params, Row, group_by_first
+from tallygate.accounting.ledger import call_rows
+from tallygate.accounting.ledger.selection import (
+    COLUMN_OF,
+    MINUTE_LENGTH,
+    PERIOD_FORMATS,
+    Grouping,
+    GroupKey,
+    Selection,
+)
 
 TOKEN_SUMS = (
-    *("prompt_tokens", "completion_tokens", "total_tokens"),
-    *("cache_read_tokens", "cache_write_tokens", "reasoning_tokens"),
+    "prompt_tokens",
+    "completion_tokens",
+    "total_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "reasoning_tokens",
 )
 _ESTIMATED = "CASE WHEN usage_source = 'estimated' THEN {} END"
+# The model did some work, so a missing cost is for want of a price.
 _WAS_USED = "(usage_source <> 'none' OR api = 'other' AND outcome = 'ok')"
 # What each call adds to each sum.
 MEASURES = {
     "calls": "1",
-    **{name: name for name in (*TOKEN_SUMS, "cost_micros", "cost_picos", "savings_micros", "savings_picos")},
+    **{name: name for name in TOKEN_SUMS},
+    "cost_micros": "cost_micros",
+    "cost_picos": "cost_picos",
+    "savings_micros": "savings_micros",
+    "savings_picos": "savings_picos",
     "estimated_calls": _ESTIMATED.format("1"),
     "estimated_micros": _ESTIMATED.format("cost_micros"),
     "estimated_picos": _ESTIMATED.format("cost_picos"),
@@ -32,32 +49,64 @@ MEASURES = {
 }
 _SUMS_OF_CALLS = ", ".join(f"COALESCE(SUM({value}), 0)" for value in MEASURES.values())
 _SUMS_OF_SUMS = ", ".join(f"SUM({name})" for name in MEASURES)
+_COST_MICROS_AT = list(MEASURES).index("cost_micros")
+_COST_PICOS_AT = list(MEASURES).index("cost_picos")
+
+# Every roll-up is grouped by the shared columns, and by at most one of the extra ones.
 _SHARED = ("kind", "upstream", "provider", "model", "key", "currency")
 _EXTRAS = ("tags", "user", "prompt_hash")
+# Calls are first summed by the minute and by all of those columns. Each roll-up adds up these finest groups.
+_FINEST = ("minute", *_SHARED, *_EXTRAS)
+_FINEST_SQL = [
+    f"substr(started_at, 1, {MINUTE_LENGTH})",
+    *(f"COALESCE(CAST(\"{name}\" AS TEXT), '')" for name in (*_SHARED, *_EXTRAS)),
+]
+_Group = tuple[Row, list[int]]
+"""The values of `_FINEST`, and those of `MEASURES`."""
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_DAY = timedelta(days=1)
 # Every time zone's offset is a whole number of these.
-_QUARTER, _DAY = timedelta(minutes=15), timedelta(days=1)
+_QUARTER_MINUTES = 15
+_QUARTER = timedelta(minutes=_QUARTER_MINUTES)
+_REBUILT_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True)
 class _Rollup:
+    """A table with a row for each bucket of time and each mix of its columns' values."""
+
     table: str
     width: timedelta
     extra: tuple[str, ...] = ()
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*_SHARED, *self.extra)
+
     def can_answer(self, dimensions: Sequence[str], selection: Selection) -> bool:
         periods = PERIOD_FORMATS.keys() & dimensions
-        if self.width == _DAY and periods and ("hour" in periods or selection.zone is not UTC):
+        splits_utc_days = "hour" in periods or (bool(periods) and selection.zone is not UTC)
+        if self.width == _DAY and splits_utc_days:
             return False
-        columns = {COLUMN_OF.get(name, "tags") for name in {*dimensions, *selection.filters} - periods}
-        return columns <= {*_SHARED, *self.extra}
+        others = {*dimensions, *selection.filters} - periods
+        needed = {COLUMN_OF.get(name, "tags") for name in others}
+        return needed <= set(self.columns)
 
     def floor(self, moment: datetime) -> datetime:
         return moment - (moment - _EPOCH) % self.width
 
+    def ceiling(self, moment: datetime) -> datetime:
+        return self.floor(moment + self.width - timedelta.resolution)
+
     def start_of(self, minute: str) -> str:
-        clock = "00:00" if self.width == _DAY else f"{minute[11:14]}{int(minute[14:16]) // 15 * 15:02d}"
-        return f"{minute[:11]}{clock}:00.000000Z"
+        """The timestamp at which the bucket of a minute, such as 2026-06-01T08:20, begins."""
+        if self.width == _DAY:
+            day = minute.partition("T")[0]
+            return f"{day}T00:00:00.000000Z"
+        hour, _, minutes = minute.partition(":")
+        quarter = int(minutes) // _QUARTER_MINUTES * _QUARTER_MINUTES
+        return f"{hour}:{quarter:02d}:00.000000Z"
 
 
 # The smallest first. Users and prompts may be as many as the calls of a quarter hour, so they are summed by the day.
@@ -84,33 +133,49 @@ class Spend(NamedTuple):
 
 def apply(database: Database, where: str, params: Params, sign: int = 1) -> list[Spend]:
     """Adds the calls that match to every roll-up, or with a sign of -1 takes them out. Call it in a transaction."""
-    columns = [f"COALESCE(CAST(\"{name}\" AS TEXT), '')" for name in (*_SHARED, *_EXTRAS)]
-    sql = _grouped(["substr(started_at, 1, 16)", *columns], _SUMS_OF_CALLS, "calls", where)
-    groups = [(row, [sign * int(value) for value in row[len(columns) + 1 :]]) for row in database.query(sql, params)]
-    minutes = {row[0] for row, _ in groups}
+    groups: list[_Group] = []
+    for row in database.query(_grouped(_FINEST_SQL, _SUMS_OF_CALLS, "calls", where), params):
+        measures = [sign * int(value) for value in row[len(_FINEST) :]]
+        groups.append((row[: len(_FINEST)], measures))
+    minutes = {finest[0] for finest, _ in groups}
     for rollup in _ROLLUPS:
-        names_of = itemgetter(*[1 + (*_SHARED, *_EXTRAS).index(name) for name in (*_SHARED, *rollup.extra)])
-        starts = {minute: rollup.start_of(minute) for minute in minutes}
-        parts: dict[tuple[str, Row], list[list[int]]] = defaultdict(list)
-        for row, values in groups:
-            parts[starts[row[0]], names_of(row)].append(values)
-        additions = ", ".join(f"{name} = {rollup.table}.{name} + excluded.{name}" for name in MEASURES)
-        database.insert(
-            rollup.table,
-            ("digest", "started_at", *_SHARED, *rollup.extra, *MEASURES),
-            [(_digest(names), start, *names, *_summed(values)) for (start, names), values in parts.items()],
-            f"ON CONFLICT (started_at, digest) DO UPDATE SET {additions}",
-        )
-    cost_at = list(MEASURES).index("cost_micros")
-    return [
-        Spend(minute, currency, key, user, tags, picos)
-        for (minute, _, _, _, _, key, currency, tags, user, *_), values in groups
-        if (picos := money.join(*values[cost_at : cost_at + 2]))
-    ]
+        _add_to(database, rollup, groups, minutes)
+    return _spends(groups)
+
+
+def _add_to(database: Database, rollup: _Rollup, groups: Sequence[_Group], minutes: set[str]) -> None:
+    names_in = _picker(rollup.columns)
+    start_of = {minute: rollup.start_of(minute) for minute in minutes}
+    buckets: dict[tuple[str, Row], list[list[int]]] = defaultdict(list)
+    for finest, measures in groups:
+        buckets[start_of[finest[0]], names_in(finest)].append(measures)
+    rows = [(_digest(names), start, *names, *_summed(parts)) for (start, names), parts in buckets.items()]
+    additions = ", ".join(f"{name} = {rollup.table}.{name} + excluded.{name}" for name in MEASURES)
+    columns = ("digest", "started_at", *rollup.columns, *MEASURES)
+    database.insert(rollup.table, columns, rows, f"ON CONFLICT (started_at, digest) DO UPDATE SET {additions}")
+
+
+def _spends(groups: Sequence[_Group]) -> list[Spend]:
+    spender_in = _picker(("minute", "currency", "key", "user", "tags"))
+    spends = []
+    for finest, measures in groups:
+        picos = money.join(measures[_COST_MICROS_AT], measures[_COST_PICOS_AT])
+        if picos:
+            minute, currency, key, user, tags = spender_in(finest)
+            spends.append(Spend(minute, currency, key, user, tags, picos))
+    return spends
+
+
+def _picker(columns: Sequence[str]) -> Callable[[Row], Row]:
+    """A function that takes these columns out of the values of `_FINEST`. It runs in C, for every group."""
+    return itemgetter(*(_FINEST.index(name) for name in columns))
 
 
 def _summed(rows: Sequence[list[int]]) -> Iterable[int]:
-    return rows[0] if len(rows) == 1 else map(sum, zip(*rows, strict=True))
+    """Column by column."""
+    if len(rows) == 1:
+        return rows[0]
+    return map(sum, zip(*rows, strict=True))
 
 
 def _digest(names: Row) -> str:
@@ -119,56 +184,66 @@ def _digest(names: Row) -> str:
 
 
 def rebuild(database: Database) -> None:
-    with database.transaction(wait=60):
+    with database.transaction(wait=PATIENT_WAIT):
         for rollup in _ROLLUPS:
             database.execute(f"DELETE FROM {rollup.table}")
-        last = database.query("SELECT COALESCE(MAX(seq), 0) FROM calls")[0][0]
-        for start in range(0, last, 50_000):
-            apply(database, "seq > ? AND seq <= ?", [start, start + 50_000])
+        for after in range(0, call_rows.last_seq(database), _REBUILT_AT_ONCE):
+            apply(database, "seq > ? AND seq <= ?", [after, after + _REBUILT_AT_ONCE])
 
 
 def can_answer(dimensions: Sequence[str], selection: Selection) -> bool:
+    """Whether `sums` can do without reading every call of the period."""
     return any(rollup.can_answer(dimensions, selection) for rollup in _ROLLUPS)
+
+
+def count_calls(database: Database, selection: Selection) -> int:
+    return sum(measures["calls"] for measures in sums(database, selection, []).values())
 
 
 def sums(
     database: Database, selection: Selection, by: Sequence[str], *, from_calls: bool = False
-) -> dict[tuple[str | None, ...], dict[str, int]]:
+) -> dict[GroupKey, dict[str, int]]:
     """Each group's measures. Whole buckets come from a roll-up, and only the ragged ends from the calls."""
     grouping = Grouping(database, by, selection.zone)
     usable = [] if from_calls else [rollup for rollup in _ROLLUPS if rollup.can_answer(by, selection)]
-    totals: dict[tuple[str | None, ...], list[Any]] = {}
+    totals: dict[GroupKey, Row] = {}
     for rollup, part in _plan(selection, usable):
         where, params = part.where(database)
-        measures, table = (_SUMS_OF_SUMS, rollup.table) if rollup else (_SUMS_OF_CALLS, "calls")
-        for row in database.query(_grouped(grouping.columns, measures, table, where), [*grouping.params, *params]):
-            key, values = grouping.key(row), row[len(by) :]
-            if values[0]:
-                totals[key] = list(map(add, totals[key], values) if key in totals else values)
-    return {key: dict(zip(MEASURES, map(int, values), strict=True)) for key, values in totals.items()}
+        if rollup:
+            sql = _grouped(grouping.columns, _SUMS_OF_SUMS, rollup.table, where)
+        else:
+            sql = _grouped(grouping.columns, _SUMS_OF_CALLS, "calls", where)
+        for row in database.query(sql, [*grouping.params, *params]):
+            measures = row[len(by) :]
+            calls = measures[0]
+            if not calls:
+                continue
+            key = grouping.key(row)
+            totals[key] = tuple(map(add, totals[key], measures)) if key in totals else measures
+    return {key: dict(zip(MEASURES, map(int, measures), strict=True)) for key, measures in totals.items()}
 
 
 def _plan(selection: Selection, usable: Sequence[_Rollup]) -> Iterator[tuple[_Rollup | None, Selection]]:
-    since, until = selection.since, selection.until
-    if since and until and since >= until:
+    """Cuts the period into parts, each with the roll-up that has it in whole buckets, or with None for the calls."""
+    if selection.since and selection.until and selection.since >= selection.until:
         return
     if not usable:
         yield None, selection
         return
     rollup = usable[0]
     finer = [other for other in usable if other.width < rollup.width]
-    start = since and rollup.floor(since + rollup.width - timedelta.resolution)
-    end = until and rollup.floor(until)
-    if start and end and start >= end:
+    whole_from = rollup.ceiling(selection.since) if selection.since else None
+    whole_until = rollup.floor(selection.until) if selection.until else None
+    if whole_from and whole_until and whole_from >= whole_until:
         yield from _plan(selection, finer)
         return
-    yield rollup, replace(selection, since=start, until=end)
-    if since:
-        yield from _plan(replace(selection, until=start), finer)
-    if until:
-        yield from _plan(replace(selection, since=end), finer)
+    yield rollup, replace(selection, since=whole_from, until=whole_until)
+    if selection.since:
+        yield from _plan(replace(selection, until=whole_from), finer)
+    if selection.until:
+        yield from _plan(replace(selection, since=whole_until), finer)
 
 
 def _grouped(columns: Sequence[str], measures: str, table: str, where: str) -> str:
-    grouped = f" GROUP BY {', '.join(str(n + 1) for n in range(len(columns)))}" if columns else ""
-    return f"SELECT {', '.join([*columns, measures])} FROM {table} WHERE {where}{grouped}"
+    selected = ", ".join([*columns, measures])
+    return f"SELECT {selected} FROM {table} WHERE {where} {group_by_first(len(columns))}"

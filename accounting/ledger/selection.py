@@ -10,6 +10,7 @@ from tallygate.accounting import timestamps
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.errors import UserError
 
+# The dimensions that are columns of `calls`. The others are the periods, and `tag:NAME`.
 COLUMN_OF = {
     "model": "model",
     "upstream": "upstream",
@@ -27,28 +28,38 @@ COLUMN_OF = {
     "usage_source": "usage_source",
 }
 PERIOD_FORMATS = {"hour": "%Y-%m-%dT%H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
+# How much of a timestamp names its day, its hour and its minute.
+_DAY_LENGTH = len("2026-06-01")
+_HOUR_LENGTH = len("2026-06-01T08")
+MINUTE_LENGTH = len("2026-06-01T08:20")
+_TAG = "tag:"
+
 Sql = tuple[str, list[Any]]
+"""A piece of SQL, and its parameters."""
+GroupKey = tuple[str | None, ...]
+"""A group's value for each dimension."""
 
 
 def check_dimension(name: str) -> str:
+    """A dimension as someone typed it, in its proper spelling. A tag's own name keeps its case."""
     name = name.strip()
-    if name.lower().startswith("tag:") and len(name) > 4:
-        return "tag:" + name[4:]
+    lowered = name.lower()
+    if lowered.startswith(_TAG) and len(name) > len(_TAG):
+        return _TAG + name[len(_TAG) :]
     known = [*COLUMN_OF, *PERIOD_FORMATS]
-    if name.lower() in known:
-        return name.lower()
-    nearest = difflib.get_close_matches(name.lower(), known, n=1)
-    hint = (
-        f"did you mean {nearest[0]}? For a tag, write tag:{name}"
-        if nearest
-        else f"use tag:{name}, or one of {', '.join(known)}"
-    )
+    if lowered in known:
+        return lowered
+    if nearest := difflib.get_close_matches(lowered, known, n=1):
+        hint = f"did you mean {nearest[0]}? For a tag, write tag:{name}"
+    else:
+        hint = f"use tag:{name}, or one of {', '.join(known)}"
     raise UserError(f"there is no dimension {name!r}; {hint}")
 
 
 def expression(database: Database, dimension: str) -> Sql:
-    if dimension.startswith("tag:"):
-        sql, params = database.json_field("tags", dimension[4:])
+    """A call's value for a dimension that is not a period."""
+    if dimension.startswith(_TAG):
+        sql, params = database.json_field("tags", dimension.removeprefix(_TAG))
         return sql, list(params)
     return f'"{COLUMN_OF[dimension]}"', []
 
@@ -63,16 +74,20 @@ class Selection:
     zone: tzinfo = UTC
 
     def where(self, database: Database) -> Sql:
-        conditions, params = ["1 = 1"], []
-        for operator, moment in ((">=", self.since), ("<", self.until)):
-            if moment:
-                conditions.append(f"started_at {operator} ?")
-                params.append(timestamps.from_datetime(moment))
-        for dimension, values in self.filters.items():
-            sql, own = expression(database, dimension)
+        conditions = ["1 = 1"]
+        params = []
+        if self.since:
+            conditions.append("started_at >= ?")
+            params.append(timestamps.from_datetime(self.since))
+        if self.until:
+            conditions.append("started_at < ?")
+            params.append(timestamps.from_datetime(self.until))
+        for dimension, wanted in self.filters.items():
+            value, value_params = expression(database, dimension)
+            marks = ", ".join("?" * len(wanted))
             # An empty value selects the calls that have none.
-            conditions.append(f"COALESCE({sql}, '') IN ({', '.join('?' * len(values))})")
-            params += [*own, *values]
+            conditions.append(f"COALESCE({value}, '') IN ({marks})")
+            params += [*value_params, *wanted]
         return " AND ".join(conditions), params
 
 
@@ -87,20 +102,36 @@ class Grouping:
         self.columns = [sql for sql, _ in columns]
         self.params = [param for _, params in columns for param in params]
 
-    def key(self, values: Sequence[Any]) -> tuple[str | None, ...]:
-        return tuple(
-            self._period(dimension, value) if dimension in PERIOD_FORMATS else value or None
-            for dimension, value in zip(self.by, values, strict=False)
-        )
+    def key(self, values: Sequence[Any]) -> GroupKey:
+        """The group of a row that begins with `columns`. Several rows may be of one group, as minutes are of a day."""
+        names: list[str | None] = []
+        for dimension, value in zip(self.by, values, strict=False):
+            if dimension in PERIOD_FORMATS:
+                names.append(self._period(dimension, value))
+            else:
+                names.append(value or None)
+        return tuple(names)
 
     def _column(self, database: Database, dimension: str) -> Sql:
         if dimension not in PERIOD_FORMATS:
             return expression(database, dimension)
-        length = 16 if self._zone is not UTC else 13 if dimension == "hour" else 10
+        if self._zone is not UTC:
+            length = MINUTE_LENGTH
+        elif dimension == "hour":
+            length = _HOUR_LENGTH
+        else:
+            length = _DAY_LENGTH
         return f"substr(started_at, 1, {length})", []
 
     def _period(self, dimension: str, start: str) -> str:
-        if (name := self._period_names.get((dimension, start))) is None:
+        name = self._period_names.get((dimension, start))
+        if name is None:
             moment = datetime.fromisoformat(start).replace(tzinfo=UTC).astimezone(self._zone)
-            name = self._period_names[dimension, start] = moment.strftime(PERIOD_FORMATS[dimension])
+            name = moment.strftime(PERIOD_FORMATS[dimension])
+            self._period_names[dimension, start] = name
         return name
+
+
+def by_names(key: GroupKey) -> list[str]:
+    """For sorting groups by their names, with the nameless first."""
+    return [name or "" for name in key]

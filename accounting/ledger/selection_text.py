@@ -11,67 +11,96 @@ from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection, check_dimension
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_VALUES = {"outcome": get_args(Outcome), "kind": get_args(Kind), "usage_source": get_args(UsageSource)}
+_ALLOWED_VALUES = {"outcome": get_args(Outcome), "kind": get_args(Kind), "usage_source": get_args(UsageSource)}
+_DAYS_AGO = {"today": 0, "yesterday": 1}
 _DURATION = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(s|m|h|d|w|min|(?:second|minute|hour|day|week)s?)", re.IGNORECASE)
+# Such as 2026/6/1, 2026年6月1日, or 2026-06 for the month's first day.
 _DATE = re.compile(r"(\d{4})[-/.年](\d\d?)(?:[-/.月](\d\d?)日?|月?$)")
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?)(?::?(00|15|30|45))?", re.IGNORECASE)
+_LARGEST_OFFSET_HOURS = 14
 
 
 def parse_selection(since: str | None, until: str | None, zone_name: str | None, where: Iterable[str]) -> Selection:
     zone = parse_zone(zone_name) if zone_name else UTC
     filters: dict[str, list[str]] = {}
     for condition in where:
-        dimension, has_value, value = condition.partition("=")
-        if not has_value:
-            raise UserError(f"the filter {condition!r} has no value; write it as model=gpt-4o or tag:team=search")
-        if dimension.endswith(("!", "<", ">")):
-            raise UserError(
-                f"the filter {condition!r} is not an equality; repeat --where with each value that you want"
-            )
-        dimension, value = check_dimension(dimension), value.strip()
-        if dimension in PERIOD_FORMATS:
-            raise UserError(f"{dimension} is for --by; choose a period with --since and --until")
-        if (allowed := _VALUES.get(dimension)) and (value := value.lower()) not in allowed:
-            raise UserError(f"no call has {dimension} {value!r}; use {', '.join(allowed)}")
-        filters.setdefault(dimension, []).append(value.upper() if dimension == "currency" else value)
-    start, end = (parse_time(text, zone) if text else None for text in (since, until))
+        dimension, value = _parse_filter(condition)
+        filters.setdefault(dimension, []).append(value)
+    start = parse_time(since, zone) if since else None
+    end = parse_time(until, zone) if until else None
     if start and end and start >= end:
         raise UserError(f"no time is both since {since} and before {until}; the end of a period is not part of it")
     return Selection(start, end, filters, zone)
 
 
+def _parse_filter(condition: str) -> tuple[str, str]:
+    name, equals_sign, value = condition.partition("=")
+    if not equals_sign:
+        raise UserError(f"the filter {condition!r} has no value; write it as model=gpt-4o or tag:team=search")
+    if name.endswith(("!", "<", ">")):
+        raise UserError(f"the filter {condition!r} is not an equality; repeat --where with each value that you want")
+    dimension = check_dimension(name)
+    if dimension in PERIOD_FORMATS:
+        raise UserError(f"{dimension} is for --by; choose a period with --since and --until")
+    value = value.strip()
+    if dimension == "currency":
+        value = value.upper()
+    elif dimension in _ALLOWED_VALUES:
+        value = value.lower()
+        allowed = _ALLOWED_VALUES[dimension]
+        if value not in allowed:
+            raise UserError(f"no call has {dimension} {value!r}; use {', '.join(allowed)}")
+    return dimension, value
+
+
 def parse_dimensions(lists: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(check_dimension(name) for names in lists for name in names.split(",") if name.strip()))
+    """Each list is separated by commas. A dimension that is named twice counts once."""
+    names = [name for text in lists for name in text.split(",") if name.strip()]
+    return list(dict.fromkeys(check_dimension(name) for name in names))
 
 
 def parse_duration(text: str) -> timedelta | None:
     found = _DURATION.fullmatch(text.strip())
-    if found and found[2] == "M":
-        raise UserError(f"{text} could be minutes or months; write {found[1]}min, or days such as 90d")
-    return timedelta(**{_UNITS[found[2][0].lower()]: float(found[1])}) if found else None
+    if not found:
+        return None
+    number, unit = found.groups()
+    if unit == "M":
+        raise UserError(f"{text} could be minutes or months; write {number}min, or days such as 90d")
+    return timedelta(**{_UNITS[unit[0].lower()]: float(number)})
 
 
 def parse_time(text: str, zone: tzinfo = UTC) -> datetime:
     """A duration means that long ago. A date or time with no offset is in `zone`."""
     text = text.strip()
     try:
-        if (ago := parse_duration(text)) is not None:
+        ago = parse_duration(text)
+        if ago is not None:
             return datetime.now(UTC) - ago
-        if (days_back := {"today": 0, "yesterday": 1}.get(text.lower())) is not None:
-            return datetime.now(zone).replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days_back)
-        padded = _DATE.sub(lambda found: f"{found[1]}-{found[2]:0>2}-{found[3] or 1:0>2}", text.upper(), count=1)
-        moment = datetime.fromisoformat(padded)
-        return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
+        if text.lower() in _DAYS_AGO:
+            midnight = datetime.now(zone).replace(hour=0, minute=0, second=0, microsecond=0)
+            return midnight - timedelta(days=_DAYS_AGO[text.lower()])
+        moment = datetime.fromisoformat(_DATE.sub(_iso_date, text.upper(), count=1))
+        if moment.tzinfo is None:
+            moment = moment.replace(tzinfo=zone)
+        return moment.astimezone(UTC)
     except (ValueError, OverflowError):
         raise UserError(f"cannot read the time {text!r}; write 7d, 2026-06-01 or 2026-06-01T08:00+08:00") from None
+
+
+def _iso_date(found: re.Match[str]) -> str:
+    year, month, day = found.groups(default="1")
+    return f"{year}-{month:0>2}-{day:0>2}"
 
 
 def parse_zone(name: str) -> tzinfo:
     name = name.strip()
     if name.upper() in ("UTC", "Z"):
         return UTC
-    if (offset := _OFFSET.fullmatch(name)) and int(offset[2]) <= 14:
-        return timezone(int(f"{offset[1]}1") * timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0)))
+    if found := _OFFSET.fullmatch(name):
+        sign, hours, minutes = found.groups(default="0")
+        if int(hours) <= _LARGEST_OFFSET_HOURS:
+            offset = timedelta(hours=int(hours), minutes=int(minutes))
+            return timezone(-offset if sign == "-" else offset)
     for known in available_timezones():
         if known.lower() == name.lower():
             return ZoneInfo(known)

@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from operator import add
 
-from tallygate.accounting.database.interface import Database
+from tallygate.accounting.database.interface import Database, group_by_first
 from tallygate.accounting.ledger.call_store import NEAR_WINDOW
-from tallygate.accounting.ledger.selection import Grouping, Selection
+from tallygate.accounting.ledger.selection import Grouping, GroupKey, Selection, by_names
 from tallygate.accounting.record import Record, Report
 
+# The calls for which there is both our count and the provider's.
 _COMPARED = "usage_source = 'reported' AND prompt_tokens > 0 AND counted_prompt_tokens IS NOT NULL"
 _ERROR = "(counted_prompt_tokens - prompt_tokens) * 1.0 / prompt_tokens"
+# What each call adds to each field. The two means are sums until `_record` divides them.
 _SUMS = {
     "calls": "1",
     "compared": f"CASE WHEN {_COMPARED} THEN 1 END",
@@ -21,6 +22,8 @@ _SUMS = {
     "trimmed": "CASE WHEN trimmed IS NOT NULL THEN 1 END",
     "truncated": "CASE WHEN CAST(flags AS TEXT) LIKE ? THEN 1 END",
 }
+_TRUNCATED_FLAG = '%"prompt_truncated"%'
+_MEANS = ("mean_error", "mean_absolute_error")
 FIELDS = tuple(_SUMS)
 
 
@@ -28,23 +31,24 @@ def context_report(database: Database, selection: Selection, by: Sequence[str]) 
     grouping = Grouping(database, by, selection.zone)
     where, params = selection.where(database)
     sums = ", ".join(f"COALESCE(SUM({value}), 0)" for value in _SUMS.values())
-    positions = ", ".join(str(n + 1) for n in range(len(by)))
     sql = (
-        f"SELECT {', '.join(grouping.columns)}, {sums} FROM calls WHERE {where} AND api <> 'other' GROUP BY {positions}"
+        f"SELECT {', '.join(grouping.columns)}, {sums} FROM calls "
+        f"WHERE {where} AND api <> 'other' {group_by_first(len(by))}"
     )
-    groups: dict[tuple[str | None, ...], list[float]] = defaultdict(lambda: [0.0] * len(_SUMS))
-    for row in database.query(sql, [*grouping.params, '%"prompt_truncated"%', *params]):
-        key = grouping.key(row)
-        groups[key] = list(map(add, groups[key], map(float, row[len(by) :])))
-    keys = sorted(groups, key=lambda key: [name or "" for name in key])
-    rows = [dict(zip(by, key, strict=True)) | _record(groups[key]) for key in keys]
-    return Report(rows, [_record(list(map(sum, zip(*groups.values(), strict=True))))] if rows else [])
+    groups: dict[GroupKey, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for row in database.query(sql, [*grouping.params, _TRUNCATED_FLAG, *params]):
+        group = groups[grouping.key(row)]
+        for name, value in zip(FIELDS, row[len(by) :], strict=True):
+            group[name] += float(value)
+    if not groups:
+        return Report([], [])
+    rows = [dict(zip(by, key, strict=True)) | _record(groups[key]) for key in sorted(groups, key=by_names)]
+    total = {name: sum(group[name] for group in groups.values()) for name in FIELDS}
+    return Report(rows, [_record(total)])
 
 
-def _record(values: Sequence[float]) -> Record:
-    sums = dict(zip(_SUMS, values, strict=True))
-    compared = sums["compared"]
-    return {
-        name: (value / compared if compared else None) if name.startswith("mean") else int(value)
-        for name, value in sums.items()
-    }
+def _record(sums: dict[str, float]) -> Record:
+    record: Record = {name: int(value) for name, value in sums.items()}
+    for name in _MEANS:
+        record[name] = sums[name] / sums["compared"] if sums["compared"] else None
+    return record

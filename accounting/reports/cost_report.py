@@ -8,70 +8,94 @@ from typing import Any
 from tallygate.accounting import money
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger import rollups
-from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection
+from tallygate.accounting.ledger.selection import PERIOD_FORMATS, GroupKey, Selection
 from tallygate.accounting.record import Record, Report
 
 _KINDS = ("app", "judge", "eval")
 FIELDS = (
-    *("calls", *rollups.TOKEN_SUMS, "cost", "currency", "estimated_calls", "unpriced_calls", "estimated_cost"),
-    *(f"{kind}_cost" for kind in _KINDS),
-    *("cache_hit_rate", "cache_savings", "failed_calls", "rejected_calls"),
+    "calls",
+    *rollups.TOKEN_SUMS,
+    "cost",
+    "currency",
+    "estimated_calls",
+    "unpriced_calls",
+    "estimated_cost",
+    "app_cost",
+    "judge_cost",
+    "eval_cost",
+    "cache_hit_rate",
+    "cache_savings",
+    "failed_calls",
+    "rejected_calls",
 )
 _ByCurrency = dict[str | None, Counter[str]]
 
 
 def cost_report(database: Database, selection: Selection, by: Sequence[str]) -> Report:
-    groups: dict[tuple[str | None, ...], _ByCurrency] = defaultdict(lambda: defaultdict(Counter))
-    for (*key, currency, kind), sums in rollups.sums(database, selection, [*by, "currency", "kind"]).items():
-        group = groups[tuple(key)][currency]
-        group.update(sums)
-        group[f"{kind}_cost"] += money.join(sums["cost_micros"], sums["cost_picos"])
     rows = []
     totals: _ByCurrency = defaultdict(Counter)
-    for names, by_currency in groups.items():
-        for currency, summed in _folded(by_currency).items():
-            rows.append(dict(zip(by, names, strict=True)) | _record(currency, summed))
-            totals[currency].update(summed)
+    for names, by_currency in _groups(database, selection, by).items():
+        for currency, sums in _folded(by_currency).items():
+            rows.append(dict(zip(by, names, strict=True)) | _record(currency, sums))
+            totals[currency].update(sums)
     rows.sort(key=lambda row: _order(row, by))
-    in_order = sorted(_folded(totals).items(), key=lambda item: (item[0] is None, item[0]))
-    return Report(rows, [_record(currency, summed) for currency, summed in in_order])
+    totals = _folded(totals)
+    currencies = sorted(totals, key=lambda currency: (currency is None, currency))
+    return Report(rows, [_record(currency, totals[currency]) for currency in currencies])
 
 
 def unpriced_models(database: Database, selection: Selection) -> list[Record]:
     """The models that were used and have no price. Calls whose usage is unknown are another matter."""
-    found = [
-        {"upstream": upstream, "provider": provider, "model": model, "calls": sums["no_price_calls"]}
-        for (upstream, provider, model), sums in rollups.sums(
-            database, selection, ["upstream", "provider", "model"]
-        ).items()
-        if model and sums["no_price_calls"]
-    ]
-    return sorted(found, key=lambda record: record["calls"] or 0, reverse=True)
+    groups = rollups.sums(database, selection, ["upstream", "provider", "model"])
+    found: list[Record] = []
+    for (upstream, provider, model), sums in groups.items():
+        if model and sums["no_price_calls"]:
+            found.append({"upstream": upstream, "provider": provider, "model": model, "calls": sums["no_price_calls"]})
+    return sorted(found, key=lambda record: -record["calls"])
+
+
+def _groups(database: Database, selection: Selection, by: Sequence[str]) -> dict[GroupKey, _ByCurrency]:
+    """The roll-ups' measures, and the cost of each kind of call in picos."""
+    groups: dict[GroupKey, _ByCurrency] = defaultdict(lambda: defaultdict(Counter))
+    for key, sums in rollups.sums(database, selection, [*by, "currency", "kind"]).items():
+        *names, currency, kind = key
+        group = groups[tuple(names)][currency]
+        group.update(sums)
+        group[f"{kind}_cost"] += money.join(sums["cost_micros"], sums["cost_picos"])
+    return groups
 
 
 def _folded(group: _ByCurrency) -> _ByCurrency:
     """Free and unpriced calls have no currency. They join their group's, where it has just one."""
-    if None in group and len(group) == 2:
-        without = group.pop(None)
-        next(iter(group.values())).update(without)
+    currencies = [currency for currency in group if currency is not None]
+    if None in group and len(currencies) == 1:
+        group[currencies[0]].update(group.pop(None))
     return group
 
 
 def _record(currency: str | None, sums: Counter[str]) -> Record:
-    is_known = currency is not None or not sums["unpriced_calls"]
-    picos = {
+    record: Record = {name: sums[name] for name in FIELDS}
+    record["currency"] = currency
+    record["cache_hit_rate"] = _cache_hit_rate(sums)
+    amounts = {
         "cost": money.join(sums["cost_micros"], sums["cost_picos"]),
         "estimated_cost": money.join(sums["estimated_micros"], sums["estimated_picos"]),
         "cache_savings": money.join(sums["savings_micros"], sums["savings_picos"]),
-        **{f"{kind}_cost": sums[f"{kind}_cost"] for kind in _KINDS},
     }
-    derived: Record = {name: money.from_picos(value) if is_known else None for name, value in picos.items()}
-    derived["currency"] = currency
+    for kind in _KINDS:
+        amounts[f"{kind}_cost"] = sums[f"{kind}_cost"]
+    # With no currency, the calls are free or unpriced. If any is unpriced, their cost is unknown rather than 0.
+    is_known = currency is not None or not sums["unpriced_calls"]
+    for name, picos in amounts.items():
+        record[name] = money.from_picos(picos) if is_known else None
+    return record
+
+
+def _cache_hit_rate(sums: Counter[str]) -> float | None:
+    if not sums["prompt_tokens"]:
+        return None
     # Some providers report more cached tokens than prompt tokens.
-    derived["cache_hit_rate"] = (
-        min(1.0, sums["cache_read_tokens"] / sums["prompt_tokens"]) if sums["prompt_tokens"] else None
-    )
-    return {name: derived[name] if name in derived else sums[name] for name in FIELDS}
+    return min(1.0, sums["cache_read_tokens"] / sums["prompt_tokens"])
 
 
 def _order(row: Record, by: Sequence[str]) -> tuple[Any, ...]:

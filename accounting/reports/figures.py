@@ -5,6 +5,8 @@ from decimal import Decimal
 from typing import Any
 
 UNKNOWN = "-"
+_FEWEST_DECIMALS = 2
+_SIGNIFICANT_DIGITS = 4
 
 
 def amount(value: str | Decimal | None) -> str:
@@ -14,8 +16,10 @@ def amount(value: str | Decimal | None) -> str:
     number = Decimal(value)
     if not number:
         return "0"
-    whole, _, fraction = f"{number:,.{max(2, 3 - number.adjusted())}f}".partition(".")
-    return f"{whole}.{fraction.rstrip('0'):0<2}"
+    # adjusted() is the power of ten of the first digit.
+    decimals = max(_FEWEST_DECIMALS, _SIGNIFICANT_DIGITS - 1 - number.adjusted())
+    whole, _, fraction = f"{number:,.{decimals}f}".partition(".")
+    return whole + "." + fraction.rstrip("0").ljust(_FEWEST_DECIMALS, "0")
 
 
 def count(value: int | None) -> str:
@@ -31,31 +35,45 @@ def share(value: float | None) -> str:
     if value is None:
         return UNKNOWN
     # Almost none is not none, and almost all is not all.
-    return "<0.1%" if 0 < value < 0.001 else ">99.9%" if 0.999 < value < 1 else f"{value:.1%}"
+    if 0 < value < 0.001:
+        return "<0.1%"
+    if 0.999 < value < 1:
+        return ">99.9%"
+    return f"{value:.1%}"
 
 
 def rate(value: float | None, low: float | None, high: float | None) -> str:
     """With its 95% interval."""
-    return UNKNOWN if value is None or low is None or high is None else f"{share(value)} ({low:.0%}-{high:.0%})"
+    if value is None or low is None or high is None:
+        return UNKNOWN
+    return f"{share(value)} ({low:.0%}-{high:.0%})"
 
 
 def milliseconds(value: float | None) -> str:
     if value is None:
         return UNKNOWN
-    return f"{value / 1000:.1f}s" if value >= 10_000 else f"{value / 1000:.2f}s" if value >= 1000 else f"{value:.0f}ms"
+    seconds = value / 1000
+    if seconds >= 10:
+        return f"{seconds:.1f}s"
+    if seconds >= 1:
+        return f"{seconds:.2f}s"
+    return f"{value:.0f}ms"
 
 
 def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    ending = "" if number == 1 else "s"
+    return f"{number:,} {noun}{ending}"
 
 
 def cost_of(row: Mapping[str, Any]) -> str:
     """A cost row's amount, with ~ if some of it is estimated and + if unpriced calls are left out."""
     if row["cost"] is None:
         return "unpriced"
-    about, more = "~" if row["estimated_calls"] else "", "+" if row["unpriced_calls"] else ""
+    about = "~" if row["estimated_calls"] else ""
+    more = "+" if row["unpriced_calls"] else ""
     return f"{about}{amount(row['cost'])}{more} {row['currency'] or ''}".strip()
 
 
 def cost_of_call(call: Mapping[str, Any]) -> str:
-    return cost_of({**call, "estimated_calls": call["usage_source"] == "estimated", "unpriced_calls": 0})
+    is_estimated = call["usage_source"] == "estimated"
+    return cost_of({**call, "estimated_calls": int(is_estimated), "unpriced_calls": 0})
