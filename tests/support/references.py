@@ -10,7 +10,8 @@ from pydantic_core import to_jsonable_python
 
 from tallygate.accounting.settings import Settings
 from tallygate.cli import tallygate
-from tallygate.config import Config, every_key
+from tallygate.config import Config
+from tallygate.config_errors import every_key
 
 DOCS = Path(__file__).parents[2] / "docs"
 CONFIG_OPENING = """# Config
