@@ -1,3 +1,5 @@
+"""`tallygate calls`."""
+
 import sys
 from collections.abc import Iterable
 from datetime import datetime, tzinfo
@@ -21,6 +23,10 @@ from tallygate.cli.report.table import NO_CALLS
 from tallygate.config import Config
 
 _HEADINGS = ("id", "time", "model", "outcome", "in", "out", "took", "cost")
+# A long listing is printed in pages, so that it needs no more memory than a short one.
+_ROWS_PER_PAGE = 500
+# Enough of an id to find its call with `tallygate calls ID`.
+_SHORT_ID_LENGTH = 16
 
 
 @click.command("calls")
@@ -50,46 +56,58 @@ def command(
     tallygate calls --where outcome=upstream_error --since 1h
     tallygate calls --sort cost --where tag:team=search
     """
-    store, only = CallStore(existing_ledger(config)), Only(flag, near_window)
+    store = CallStore(existing_ledger(config))
+    only = Only(flag, near_window)
     if call_id is not None:
-        if (call := store.starting_with(call_id.strip().lower())) is None:
-            raise UserError(f"{call_id} is not the start of exactly one call's id; copy one from `tallygate calls`")
-        _explain(call) if form == "table" else _list([call], form, selection.zone)
+        _show_one(store, call_id, form, selection.zone)
     elif follow:
-        _follow(store, selection, only, limit, form)
+        _follow(store.follow(selection, only, backlog=limit), form, selection.zone)
+    elif sort == "cost":
+        _list(store.dearest(selection, limit, only), form, selection.zone)
     else:
-        _list((store.dearest if sort == "cost" else store.newest)(selection, limit, only), form, selection.zone)
+        _list(store.newest(selection, limit, only), form, selection.zone)
+
+
+def _show_one(store: CallStore, call_id: str, form: str, zone: tzinfo) -> None:
+    call = store.starting_with(call_id.strip().lower())
+    if call is None:
+        raise UserError(f"{call_id} is not the start of exactly one call's id; copy one from `tallygate calls`")
+    if form == "table":
+        _explain(call)
+    else:
+        _list([call], form, zone)
 
 
 def _list(calls: Iterable[Call], form: str, zone: tzinfo) -> None:
     if form != "table":
         output.print_records(form, call_rows.FIELDS, map(call_rows.to_record, calls))
         return
-    # A long listing is printed in pages, so that it needs no more memory than a short one.
-    remaining, has_printed = iter(calls), False
-    while rows := [_row(call, zone) for call in islice(remaining, 500)]:
-        output.print_table(_HEADINGS, rows, names=(2,), dispensable=("took", "out", "in"))
+    remaining = iter(calls)
+    has_printed = False
+    while rows := [_row(call, zone) for call in islice(remaining, _ROWS_PER_PAGE)]:
+        output.print_table(_HEADINGS, rows, names=[_HEADINGS.index("model")], dispensable=("took", "out", "in"))
         has_printed = True
     if not has_printed:
         output.note(NO_CALLS)
 
 
-def _follow(store: CallStore, selection: Selection, only: Only, limit: int, form: str) -> None:
-    calls = store.follow(selection, only, backlog=limit)
+def _follow(calls: Iterable[Call], form: str, zone: tzinfo) -> None:
+    """The calls never end, so each is printed as a line that stands by itself."""
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     if form == "csv":
-        output.print_records(form, call_rows.FIELDS, map(call_rows.to_record, calls))
-    for call in calls:
-        is_json = form == "json"
-        click.echo(
-            to_json(call_rows.to_record(call)) if is_json else output.plain("  ".join(_row(call, selection.zone)))
-        )
+        _list(calls, form, zone)
+    elif form == "json":
+        for call in calls:
+            click.echo(to_json(call_rows.to_record(call)))
+    else:
+        for call in calls:
+            click.echo(output.plain("  ".join(_row(call, zone))))
 
 
 def _row(call: Call, zone: tzinfo) -> list[str]:
     about = "~" if call.usage_source == "estimated" else ""
     return [
-        call.id[:16],
+        call.id[:_SHORT_ID_LENGTH],
         f"{datetime.fromisoformat(call.started_at).astimezone(zone):%m-%d %H:%M}",
         call.model or call.endpoint or "",
         call.outcome,
@@ -102,15 +120,16 @@ def _row(call: Call, zone: tzinfo) -> list[str]:
 
 def _explain(call: Call) -> None:
     for name, value in call_rows.to_record(call).items():
-        if value not in (None, [], (), {}) and name != "cost_lines":
-            click.echo(f"{name:22}{output.plain(value if isinstance(value, str) else to_json(value).decode())}")
+        if value in (None, [], (), {}) or name == "cost_lines":
+            continue
+        text = value if isinstance(value, str) else to_json(value).decode()
+        click.echo(f"{name:22}{output.plain(text)}")
     if call.cost_lines:
+        headings = ("billed", "quantity", "rate", call.currency or "")
         rows = [
             (line.unit, f"{line.quantity:,}", f"{line.rate} per {line.per:,}", money.rounded(line_amount(line)))
             for line in call.cost_lines
         ]
         click.echo()
-        output.print_table(
-            ("billed", "quantity", "rate", call.currency or ""), rows, footers=[("total", "", "", call.cost)]
-        )
+        output.print_table(headings, rows, footers=[("total", "", "", call.cost)])
     click.echo(f"\n{cost_basis(call)}")

@@ -1,12 +1,17 @@
+"""`tallygate caps`."""
+
 import click
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.ledger import cap_store
 from tallygate.accounting.ledger.selection_text import parse_time
+from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format
 from tallygate.config import Config
+
+_MOST_ACCOUNTS_PER_CAP = 20
 
 
 @click.command("caps")
@@ -25,14 +30,20 @@ def command(config: Config, release_holds: str | None, form: str) -> None:
     if release_holds is not None:
         freed = cap_store.release_older(database, timestamps.from_datetime(parse_time(release_holds)))
         output.note(f"Freed {figures.plural(freed, 'hold')}.")
-    fills = cap_store.cap_fills(database, config.caps, most=20)
+    fills = cap_store.cap_fills(database, config.caps, most=_MOST_ACCOUNTS_PER_CAP)
     if form != "table":
         output.print_records(form, cap_store.FIELDS, fills)
     elif fills:
-        rows = [
-            (f["cap"], f["who"] or "", figures.amount(f["spent"]), figures.amount(f["held"]), figures.share(f["share"]))
-            for f in fills
-        ]
-        output.print_table(("cap", "for", "spent", "held", "used"), rows, names=(0, 1))
+        output.print_table(("cap", "for", "spent", "held", "used"), map(_row, fills), names=(0, 1))
     else:
         output.note("The config has no `caps`.")
+
+
+def _row(fill: Record) -> list[str]:
+    return [
+        fill["cap"],
+        fill["who"] or "",
+        figures.amount(fill["spent"]),
+        figures.amount(fill["held"]),
+        figures.share(fill["share"]),
+    ]

@@ -1,3 +1,5 @@
+"""`tallygate copy-ledger`."""
+
 import click
 
 from tallygate.accounting.database.connect import open_database
@@ -7,6 +9,7 @@ from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal.writer import segments_of
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.copying import copy_ledger
+from tallygate.accounting.record import Record
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format
 from tallygate.config import Config
@@ -34,22 +37,18 @@ def command(config: Config, destination: str, form: str) -> int:
     except RowRefused as error:
         raise UserError(f"the destination refused a row ({error}); its encoding must be UTF8") from error
     if form == "table":
-        rows = [
-            (
-                t["currency"] or "(none)",
-                side,
-                f"{t[f'{side}_calls']:,}",
-                f"{t[f'{side}_tokens']:,}",
-                t[f"{side}_cost"] or "",
-            )
-            for t in totals
-            for side in ("source", "destination")
-        ]
+        rows = [_row(total, side) for total in totals for side in ("source", "destination")]
         output.print_table(("currency", "in", "calls", "tokens", "cost"), rows, names=(0, 1))
     else:
         output.print_records(form, list(totals[0]) if totals else [], totals)
-    is_whole = all(total["equal"] for total in totals)
-    output.note(
-        "The totals agree." if is_whole else "The totals differ: the destination has other versions of some calls."
-    )
-    return int(not is_whole)
+    if all(total["equal"] for total in totals):
+        output.note("The totals agree.")
+        return 0
+    output.note("The totals differ: the destination has other versions of some calls.")
+    return 1
+
+
+def _row(total: Record, side: str) -> list[str]:
+    calls = total[f"{side}_calls"]
+    tokens = total[f"{side}_tokens"]
+    return [total["currency"] or "(none)", side, f"{calls:,}", f"{tokens:,}", total[f"{side}_cost"] or ""]

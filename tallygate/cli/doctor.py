@@ -1,3 +1,5 @@
+"""`tallygate doctor`."""
+
 import asyncio
 
 import click
@@ -24,4 +26,5 @@ def command(config: Config, form: str) -> int:
                 click.echo(output.plain(f"{'':8}to mend: {finding.mend}"))
     else:
         output.print_records(form, Finding._fields, [finding._asdict() for finding in findings])
-    return int(any(finding.status == "failed" for finding in findings))
+    has_failed = any(finding.status == "failed" for finding in findings)
+    return 1 if has_failed else 0

@@ -1,3 +1,5 @@
+"""`tallygate keys`."""
+
 import re
 from datetime import UTC, datetime
 
@@ -12,6 +14,8 @@ from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format
 from tallygate.config import Config
 from tallygate.proxy.access.key_store import Key, KeyStore
+
+_NAME = re.compile(r"\w[\w .@:/-]{0,99}")
 
 
 @click.group("keys")
@@ -34,22 +38,21 @@ def create(
     \b
     tallygate keys create search-prod --models 'gpt-4o*' --tags team=search
     """
-    if not re.fullmatch(r"\w[\w .@:/-]{0,99}", name):
+    if not _NAME.fullmatch(name):
         raise UserError("a key's name is up to 100 letters, digits, spaces and . @ : / - _")
     if (models and not _items(models)) or expires == "":
         raise UserError("--models or --expires is empty; give it a value, or leave it out for no limit")
-    pairs = [item.partition("=") for item in _items(tags)]
-    if not all(tag and value and max(len(tag), len(value)) <= config.limits.tag_length for tag, _, value in pairs):
-        raise UserError(f"write tags as team=search,env=prod, each part at most {config.limits.tag_length} characters")
-    fixed, expires_at = {tag.strip(): value.strip() for tag, _, value in pairs}, expires and _expiry(expires)
+    fixed_tags = _tags(tags, config.limits.tag_length)
+    expires_at = _expiry(expires) if expires else None
     store = KeyStore(open_database(config.database_location))
-    click.echo(store.create(name, _items(models), fixed, admin, expires_at))
+    click.echo(store.create(name, _items(models), fixed_tags, admin, expires_at))
     output.note("Keep it now: only its hash is stored. Apps send it in place of the provider's key.")
-    if keyless := [
+    keyless = [
         label
         for label, upstream in config.upstreams.items()
         if not upstream.api_key_env and upstream.provider != "local"
-    ]:
+    ]
+    if keyless:
         output.note(f"It is never passed on, so set api_key_env on upstream {', '.join(keyless)} if that needs a key.")
 
 
@@ -63,17 +66,7 @@ def list_keys(config: Config, form: str) -> None:
         records = [msgspec.structs.asdict(key) | {"status": key.status} for key in keys]
         output.print_records(form, [*Key.__struct_fields__, "status"], records)
         return
-    rows = [
-        (
-            key.name + " (admin)" * key.admin,
-            ", ".join(key.models) or "all",
-            ", ".join(f"{tag}={value}" for tag, value in key.tags.items()),
-            (key.expires_at or "never")[:10],
-            key.status,
-        )
-        for key in keys
-    ]
-    output.print_table(("name", "models", "tags", "expires", "status"), rows, names=(0, 1, 2))
+    output.print_table(("name", "models", "tags", "expires", "status"), map(_row, keys), names=(0, 1, 2))
 
 
 @command.command("revoke")
@@ -85,12 +78,35 @@ def revoke(config: Config, name: str) -> None:
     output.note(f"Revoked {name}.")
 
 
+def _row(key: Key) -> list[str]:
+    expiry_date = key.expires_at.partition("T")[0] if key.expires_at else "never"
+    return [
+        f"{key.name} (admin)" if key.admin else key.name,
+        ", ".join(key.models) or "all",
+        ", ".join(f"{tag}={value}" for tag, value in key.tags.items()),
+        expiry_date,
+        key.status,
+    ]
+
+
+def _tags(lists: tuple[str, ...], longest: int) -> dict[str, str]:
+    tags = {}
+    for item in _items(lists):
+        tag, _, value = item.partition("=")
+        if not tag or not value or max(len(tag), len(value)) > longest:
+            raise UserError(f"write tags as team=search,env=prod, each part at most {longest} characters")
+        tags[tag.strip()] = value.strip()
+    return tags
+
+
 def _items(lists: tuple[str, ...]) -> list[str]:
+    """An option may be repeated, and each value may be a list with commas."""
     return [item.strip() for text in lists for item in text.split(",") if item.strip()]
 
 
 def _expiry(text: str) -> str:
-    lifetime, now = parse_duration(text), datetime.now(UTC)
+    lifetime = parse_duration(text)
+    now = datetime.now(UTC)
     end = parse_time(text) if lifetime is None else now + lifetime
     if end <= now:
         raise UserError(f"--expires {text} is not in the future; write a lifetime such as 90d, or a later date")

@@ -24,7 +24,10 @@ def with_config(**overrides: str) -> Callable[[Command], Command]:
         @functools.wraps(command)
         def run(config_file: Path | None, db: str | None, **options: Any) -> Any:
             values = {key: options.pop(option) for option, key in overrides.items()}
-            values["database"] = str(Path(db).expanduser().absolute()) if db and "://" not in db else db
+            if db and "://" not in db:
+                # A path on the command line is relative to the current folder, not to the config's.
+                db = str(Path(db).expanduser().absolute())
+            values["database"] = db
             return command(config=load_config(config_file, values), **options)
 
         return run
@@ -47,6 +50,7 @@ def with_selection(command: Command) -> Command:
 
 
 def with_formats(*forms: str) -> Callable[[Command], Command]:
+    """Adds --format, and passes `form`."""
     choices = click.Choice(forms, case_sensitive=False)
     return click.option("--format", "form", type=choices, default="table", help="Default: table.")
 
@@ -58,4 +62,5 @@ with_limit = click.option("--limit", type=click.IntRange(0, 10**15), default=20,
 
 
 def existing_ledger(config: Config) -> Database:
+    """For commands that read the books, where a mistyped path should be an error and not a new, empty ledger."""
     return open_database(config.database_location, create=False)

@@ -5,7 +5,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import msgspec
@@ -17,8 +17,24 @@ from rich.text import Text
 
 from tallygate.accounting.reports.spreadsheet import write_csv
 
+# Control characters, and the marks that turn the direction of text around.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Widths in terminal cells. A column of names is folded to fit, and `dispensable` ones go to keep it comfortable.
+_WIDEST_NAME = 100
+_COMFORTABLE_NAME = 24
 _NARROWEST_NAME = 10
+_COLUMN_GAP = 2
+_LABEL_WIDTH = 12
+
+
+class _Column(NamedTuple):
+    heading: str
+    position: int
+    is_name: bool
+    full_width: int
+
+    def width(self, name_width: int) -> int:
+        return min(self.full_width, name_width) if self.is_name else self.full_width
 
 
 def note(message: str) -> None:
@@ -28,6 +44,11 @@ def note(message: str) -> None:
 def plain(text: object) -> str:
     """Users' text must not move the cursor or retitle the terminal."""
     return _CONTROL.sub(" ", str(text))
+
+
+def plain_lines(text: str) -> str:
+    """As `plain`, but line breaks stay."""
+    return "\n".join(map(plain, text.split("\n")))
 
 
 def print_json(value: Any) -> None:
@@ -56,50 +77,65 @@ def print_table(
     dispensable: Sequence[str] = (),
 ) -> None:
     """The columns at `names` hold text and may fold. A figure is never cut: `dispensable` columns go first."""
-    console, names = Console(highlight=False), set(names)
-    body, totals = (
-        [[_cell(cell, at in names) for at, cell in enumerate(row)] for row in part] for part in (rows, footers)
-    )
-    widths = [
-        max(cell_len(line) for cell in (heading, *(row[at] for row in body + totals)) for line in cell.split("\n"))
-        for at, heading in enumerate(headings)
-    ]
-    shown = list(range(len(headings)))
+    names = set(names)
+    body = [_cells(row, names) for row in rows]
+    totals = [_cells(row, names) for row in footers]
+    columns = []
+    for position, heading in enumerate(headings):
+        cells = [heading, *(row[position] for row in body + totals)]
+        full_width = max(cell_len(line) for cell in cells for line in cell.split("\n"))
+        columns.append(_Column(heading, position, position in names, full_width))
 
-    def needed(name_width: int) -> int:
-        return sum(2 + (min(widths[at], name_width) if at in names else widths[at]) for at in shown) - 2
+    console = Console(highlight=False)
+    columns, name_width = _fitted(columns, dispensable, console.width)
+    console.width = max(console.width, _table_width(columns, name_width))
 
-    for heading in dispensable:
-        if needed(24) > console.width and heading in headings:
-            shown.remove(headings.index(heading))
-    name_width = next((n for n in range(100, _NARROWEST_NAME, -1) if needed(n) <= console.width), _NARROWEST_NAME)
-    console.width = max(console.width, needed(name_width))
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for at in shown:
-        width = min(widths[at], name_width) if at in names else widths[at]
+    for column in columns:
         table.add_column(
-            Text(plain_lines(headings[at])), justify="left" if at in names else "right", overflow="fold", width=width
+            Text(plain_lines(column.heading)),
+            justify="left" if column.is_name else "right",
+            overflow="fold",
+            width=column.width(name_width),
         )
     for row in body:
-        table.add_row(*(Text(row[at]) for at in shown), end_section=bool(totals) and row is body[-1])
+        table.add_row(*(Text(row[column.position]) for column in columns))
+    if totals:
+        table.add_section()
     for row in totals:
-        table.add_row(*(Text(row[at]) for at in shown), style="bold")
+        table.add_row(*(Text(row[column.position]) for column in columns), style="bold")
     console.print(table)
 
 
-def plain_lines(text: str) -> str:
-    return "\n".join(map(plain, text.split("\n")))
+def _cells(row: Sequence[object], names: set[int]) -> list[str]:
+    """Names come from users, and are kept to one line. Figures are ours, and may have two."""
+    return [plain(value) if position in names else plain_lines(str(value)) for position, value in enumerate(row)]
 
 
-def _cell(value: object, is_name: bool) -> str:
-    return plain(value) if is_name else plain_lines(str(value))
+def _fitted(columns: list[_Column], dispensable: Sequence[str], room: int) -> tuple[list[_Column], int]:
+    """The columns to show, and how wide those of names may be."""
+    for heading in dispensable:
+        if _table_width(columns, _COMFORTABLE_NAME) > room:
+            columns = [column for column in columns if column.heading != heading]
+    name_width = _WIDEST_NAME
+    while name_width > _NARROWEST_NAME and _table_width(columns, name_width) > room:
+        name_width -= 1
+    return columns, name_width
+
+
+def _table_width(columns: Sequence[_Column], name_width: int) -> int:
+    return sum(column.width(name_width) for column in columns) + _COLUMN_GAP * (len(columns) - 1)
 
 
 def print_facts(facts: Iterable[tuple[str, str]]) -> None:
+    """Each label, with its text wrapped beside it."""
     width = shutil.get_terminal_size().columns
     for label, text in facts:
-        click.echo(
-            textwrap.fill(
-                plain(text), width, initial_indent=f"{label:12}", subsequent_indent=" " * 12, break_on_hyphens=False
-            )
+        wrapped = textwrap.fill(
+            plain(text),
+            width,
+            initial_indent=label.ljust(_LABEL_WIDTH),
+            subsequent_indent=" " * _LABEL_WIDTH,
+            break_on_hyphens=False,
         )
+        click.echo(wrapped)

@@ -1,3 +1,5 @@
+"""`tallygate prices`."""
+
 import click
 from genai_prices.update_prices import DEFAULT_UPDATE_URL
 

@@ -1,3 +1,5 @@
+"""`tallygate prune`."""
+
 import click
 
 from tallygate.accounting.ledger.selection_text import parse_time
@@ -15,8 +17,10 @@ from tallygate.evaluators.runs.run_store import RunStore
 @with_config()
 def command(config: Config, before: str, dry_run: bool) -> None:
     """Drop the stored prompts, answers and judges' feedback of older calls and runs. Calls, costs and verdicts stay."""
-    database, limit = existing_ledger(config), parse_time(before)
+    database = existing_ledger(config)
+    limit = parse_time(before)
     if not dry_run:
         RunStore(database).drop_text(limit)
-    calls = figures.plural(prune_text(database, limit, dry_run=dry_run), "call")
-    output.note(f"{'Would drop' if dry_run else 'Dropped'} the text of {calls}.")
+    calls = prune_text(database, limit, dry_run=dry_run)
+    verb = "Would drop" if dry_run else "Dropped"
+    output.note(f"{verb} the text of {figures.plural(calls, 'call')}.")

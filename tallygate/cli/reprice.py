@@ -1,3 +1,5 @@
+"""`tallygate reprice`."""
+
 from collections import defaultdict
 from decimal import Decimal
 
@@ -27,44 +29,52 @@ def command(config: Config, selection: Selection, dry_run: bool, force: bool, re
     \b
     tallygate reprice --since 2026-06-01 --dry-run
     """
-    prices, database = Prices.of(config), existing_ledger(config)
+    prices = Prices.of(config)
+    database = existing_ledger(config)
     if rebuild_sums:
         rollups.rebuild(database)
         cap_store.recount(database)
         return
-    named = {name: prices.providers[name] if upstream.provider else None for name, upstream in config.upstreams.items()}
+    # Only a provider that the config names may overrule the one that a call was booked with.
+    providers = {
+        name: prices.providers[name] if upstream.provider else None for name, upstream in config.upstreams.items()
+    }
     ledger = Ledger(database, prices.pricer)
-    changes, kept = repricing.reprice(ledger, prices.pricer, selection, named, dry_run=dry_run, force=force)
+    changes, kept = repricing.reprice(ledger, prices.pricer, selection, providers, dry_run=dry_run, force=force)
     if form != "table":
         output.print_records(form, repricing.FIELDS, changes)
     elif changes:
-        totals = [
-            ("total", "", "", "", f"{figures.amount(amount)} {currency}") for currency, amount in _net(changes).items()
-        ]
+        totals = [("total", "", "", "", _money(amount, currency)) for currency, amount in _net(changes).items()]
         output.print_table(("model", "calls", "before", "after", "difference"), map(_row, changes), footers=totals)
     if kept:
         output.note(f"Left as booked: {figures.plural(kept, 'call')} that this config cannot price; see --force.")
     changed = figures.plural(sum(change["calls"] for change in changes), "call")
-    output.note(
-        f"The cost of {changed} would change; nothing was written." if dry_run else f"The cost of {changed} changed."
-    )
+    if dry_run:
+        output.note(f"The cost of {changed} would change; nothing was written.")
+    else:
+        output.note(f"The cost of {changed} changed.")
 
 
 def _row(change: Record) -> list[str]:
-    before, after = (
-        f"{figures.amount(change[f'{side}_cost'])} {change[f'{side}_currency']}"
-        if change[f"{side}_cost"]
-        else "unpriced"
-        for side in ("old", "new")
-    )
-    difference = f"{figures.amount(change['difference'])} {change['new_currency']}" if change["difference"] else ""
-    return [change["model"] or "(none)", f"{change['calls']:,}", before, after, difference]
+    return [
+        change["model"] or "(none)",
+        f"{change['calls']:,}",
+        _money(change["old_cost"], change["old_currency"]) or "unpriced",
+        _money(change["new_cost"], change["new_currency"]) or "unpriced",
+        _money(change["difference"], change["new_currency"]),
+    ]
+
+
+def _money(amount: str | Decimal | None, currency: str | None) -> str:
+    return "" if amount is None else f"{figures.amount(amount)} {currency}"
 
 
 def _net(changes: list[Record]) -> dict[str, Decimal]:
+    """How much the books go up or down in each currency."""
     net: dict[str, Decimal] = defaultdict(Decimal)
     for change in changes:
-        for side, sign in (("old", -1), ("new", 1)):
-            if change[f"{side}_currency"]:
-                net[change[f"{side}_currency"]] += sign * Decimal(change[f"{side}_cost"])
+        if change["old_currency"]:
+            net[change["old_currency"]] -= Decimal(change["old_cost"])
+        if change["new_currency"]:
+            net[change["new_currency"]] += Decimal(change["new_cost"])
     return net

@@ -1,3 +1,5 @@
+"""`tallygate scores`."""
+
 import click
 import msgspec
 
@@ -7,6 +9,8 @@ from tallygate.cli.options import existing_ledger, with_config, with_format, wit
 from tallygate.cli.report.quality import NO_SCORES
 from tallygate.config import Config
 from tallygate.evaluators.scores.score_store import Score, ScoreStore
+
+_FEEDBACK_SHOWN = 200
 
 
 @click.command("scores")
@@ -24,7 +28,12 @@ def command(config: Config, selection: Selection, verdict: str | None, limit: in
     scores = ScoreStore(existing_ledger(config)).newest(selection, limit, verdict)
     if form != "table":
         output.print_records(form, Score.__struct_fields__, map(msgspec.structs.asdict, scores))
-    elif rows := [(s.call_id, s.evaluator, s.verdict, s.feedback[:200] or s.reason or "") for s in scores]:
+    elif rows := [_row(score) for score in scores]:
         output.print_table(("call", "evaluator", "verdict", "feedback"), rows, names=(3,))
     else:
         output.note(NO_SCORES)
+
+
+def _row(score: Score) -> list[str]:
+    why = score.feedback[:_FEEDBACK_SHOWN] or score.reason or ""
+    return [score.call_id, score.evaluator, score.verdict, why]

@@ -1,3 +1,5 @@
+"""`tallygate serve`."""
+
 import click
 
 from tallygate.cli.options import with_config, with_judge

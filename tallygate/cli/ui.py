@@ -1,3 +1,5 @@
+"""`tallygate ui`."""
+
 import click
 
 from tallygate.cli.options import with_config

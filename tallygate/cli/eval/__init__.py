@@ -1,4 +1,4 @@
-"""`tallygate eval`."""
+"""`tallygate eval`, with a module for each of its commands. `progress` and `run_output` print for them."""
 
 import click
 

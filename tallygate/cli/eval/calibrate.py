@@ -1,9 +1,12 @@
+"""`tallygate eval calibrate`."""
+
 import asyncio
 from pathlib import Path
 
 import click
 
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.cli import output
 from tallygate.cli.eval.progress import progress
@@ -39,7 +42,8 @@ def command(
     \b
     tallygate eval calibrate labelled.jsonl --evaluator fact_check --judge local
     """
-    if not (cases := read_labelled(file, encoding)[: limit or None]):
+    cases = read_labelled(file, encoding)[: limit or None]
+    if not cases:
         raise UserError(f"{file} has no rows")
     result = asyncio.run(calibrate(config, name, cases, concurrency, progress))
     if form == "json":
@@ -47,13 +51,18 @@ def command(
     elif form == "csv":
         output.print_records(form, list(result), [result])
     else:
-        rows = [
-            (label, *(_figure(result[name + end]) for end in ("", "_ci_low", "_ci_high")))
-            for name, label in _FIGURES.items()
-        ]
-        output.print_table((f"{result['evaluator']} by {result['judge'] or 'rule'}", "value", "95% from", "to"), rows)
-        counts = f"n = {result['n']}, of which {result['unscored']} unscored and left out"
-        click.echo(f"\n{counts}; cost {wording.cost_of(result)}; {result['seconds_per_item']:.2f} s a row")
+        _print_table(result)
+
+
+def _print_table(result: Record) -> None:
+    title = f"{result['evaluator']} by {result['judge'] or 'rule'}"
+    rows = [
+        (label, _figure(result[name]), _figure(result[f"{name}_ci_low"]), _figure(result[f"{name}_ci_high"]))
+        for name, label in _FIGURES.items()
+    ]
+    output.print_table((title, "value", "95% from", "to"), rows)
+    counts = f"n = {result['n']}, of which {result['unscored']} unscored and left out"
+    click.echo(f"\n{counts}; cost {wording.cost_of(result)}; {result['seconds_per_item']:.2f} s a row")
 
 
 def _figure(value: float | None) -> str:

@@ -1,3 +1,5 @@
+"""`tallygate eval compare`."""
+
 import click
 
 from tallygate.cli import output
@@ -26,4 +28,4 @@ def command(config: Config, baseline: str, candidate: str, force: bool, form: st
         click.echo(wording.markdown("Tallygate: comparison", wording.comparison_facts(compared)))
     else:
         output.print_facts(wording.comparison_facts(compared))
-    return int(compared["verdict"] == "worse")
+    return 1 if compared["verdict"] == "worse" else 0

@@ -1,3 +1,5 @@
+"""`tallygate eval export`."""
+
 from typing import BinaryIO
 
 import click
@@ -26,17 +28,24 @@ def command(config: Config, selection: Selection, out: BinaryIO, verdict: str | 
     \b
     tallygate eval export --since 7d --where tag:team=search --out traffic.jsonl
     """
-    database, exported = existing_ledger(config), 0
+    database = existing_ledger(config)
     scores = ScoreStore(database)
+    exported = 0
     for call, transcript in CallStore(database).with_text(selection):
-        if transcript.request is not None and (verdict is None or _verdict(scores.of_call(call.id)) == verdict):
-            out.write(to_json(case_of(call, transcript)) + b"\n")
-            if (exported := exported + 1) == limit:
-                break
-    hint = "" if exported else " Only captured calls can be exported; set evaluation.capture_rate."
-    if exported and config.evaluation.redact:
-        hint = " The text is redacted, so a replay may differ from the original, in tool arguments too."
-    output.note(f"Exported {figures.plural(exported, 'case')}.{hint}")
+        if transcript.request is None:  # it was sampled for the judges, and not captured
+            continue
+        if verdict is not None and _verdict(scores.of_call(call.id)) != verdict:
+            continue
+        out.write(to_json(case_of(call, transcript)) + b"\n")
+        exported += 1
+        if exported == limit:
+            break
+    message = f"Exported {figures.plural(exported, 'case')}."
+    if not exported:
+        message += " Only captured calls can be exported; set evaluation.capture_rate."
+    elif config.evaluation.redact:
+        message += " The text is redacted, so a replay may differ from the original, in tool arguments too."
+    output.note(message)
 
 
 def _verdict(scores: list[Score]) -> str | None:

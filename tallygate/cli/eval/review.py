@@ -1,3 +1,5 @@
+"""`tallygate eval review`."""
+
 import click
 
 from tallygate.accounting.ledger.call_store import CallStore
@@ -20,27 +22,37 @@ from tallygate.evaluators.scores.label_store import LabelStore
 def command(config: Config, selection: Selection, evaluator: str | None, limit: int) -> None:
     """Label a random sample of judged answers, with the verdicts hidden. `report quality` then corrects its rates."""
     database = existing_ledger(config)
-    labels, calls, stored = LabelStore(database), CallStore(database), 0
+    labels = LabelStore(database)
+    calls = CallStore(database)
     tasks = labels.draw(selection, evaluator, limit)
+    if not tasks:
+        output.note("No judged answer is waiting for a label.")
+        return
+    stored = 0
     for number, task in enumerate(tasks, 1):
         transcript = calls.transcript(task.call_id)
-        if not (material := transcript and material_of(transcript, config.evaluation.context_patterns)):
+        material = material_of(transcript, config.evaluation.context_patterns) if transcript else None
+        if not material:
             continue
         click.echo(f"\n===== {number} of {len(tasks)}: {output.plain(task.evaluator)} =====")
         _show(material.request)
-        if (reply := _ask(task.question(config.evaluation.evaluators))) == "q":
+        reply = _ask(task.question(config.evaluation.evaluators))
+        if reply == "q":
             break
-        if reply != "s":
-            stored += labels.add(task, "pass" if reply == "y" else "fail")
-    output.note(f"Stored {figures.plural(stored, 'label')}." if tasks else "No judged answer is waiting for a label.")
+        if reply == "s":
+            continue
+        if labels.add(task, "pass" if reply == "y" else "fail"):
+            stored += 1
+    output.note(f"Stored {figures.plural(stored, 'label')}.")
 
 
 def _show(request: EvaluationRequest) -> None:
+    tool_calls = [f"{call.name}({call.arguments})" for call in request.tool_calls]
     parts = {
         "Question": request.user_text,
         "Context": joined(request.documents),
         "Reference": request.expectations.reference,
-        "Answer": "\n".join([request.response, *(f"{call.name}({call.arguments})" for call in request.tool_calls)]),
+        "Answer": "\n".join([request.response, *tool_calls]),
     }
     for heading, text in parts.items():
         if text:
@@ -49,10 +61,10 @@ def _show(request: EvaluationRequest) -> None:
 
 
 def _ask(question: str) -> str:
+    """The first letter of the reply."""
     choices = click.Choice(["y", "n", "s", "q", "yes", "no", "skip", "quit"], case_sensitive=False)
     try:
-        return str(click.prompt(f"\n{question} [y]es [n]o [s]kip [q]uit", type=choices, show_choices=False, err=True))[
-            0
-        ]
+        reply: str = click.prompt(f"\n{question} [y]es [n]o [s]kip [q]uit", type=choices, show_choices=False, err=True)
     except click.Abort:
         return "q"
+    return reply[0]

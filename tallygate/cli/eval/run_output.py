@@ -17,6 +17,7 @@ from tallygate.evaluators.runs.records import Attempt
 FORMATS = ("table", "json", "csv", "markdown", "junit")
 _RECORD_COLUMNS = ("case", "repeat", "pass", "verdict", "score", "denied", "answer", "cost", "currency", "latency_ms")
 _MOST_CASES_LISTED = 20
+_REASON_SHOWN = 200
 
 
 def check_writable(files: Sequence[Path | None], dataset: Path) -> None:
@@ -32,10 +33,12 @@ def write_files(
     report: Record, attempts: Sequence[Attempt], out: Path | None, markdown: Path | None, junit: Path | None
 ) -> None:
     if out:
-        out.write_bytes(b"".join(to_json({"run_id": report["run_id"]} | each.as_record()) + b"\n" for each in attempts))
-    for file, form in ((markdown, "markdown"), (junit, "junit")):
-        if file:
-            file.write_text(_document(report, attempts, form) + "\n", encoding="utf-8")
+        records = [{"run_id": report["run_id"]} | attempt.as_record() for attempt in attempts]
+        out.write_bytes(b"".join(to_json(record) + b"\n" for record in records))
+    if markdown:
+        markdown.write_text(_document(report, attempts, "markdown") + "\n", encoding="utf-8")
+    if junit:
+        junit.write_text(_document(report, attempts, "junit") + "\n", encoding="utf-8")
 
 
 def show_report(report: Record, attempts: Sequence[Attempt], form: str) -> None:
@@ -43,14 +46,21 @@ def show_report(report: Record, attempts: Sequence[Attempt], form: str) -> None:
         output.print_json(report)
     elif form == "csv":
         output.print_records(form, _RECORD_COLUMNS, (attempt.as_record() for attempt in attempts))
-    elif form != "table":
-        click.echo(_document(report, attempts, form))
-    else:
-        if listed := wording.setbacks(attempts):
-            rows = [(attempt.case, attempt.verdict, attempt.why[:200]) for attempt in listed[:_MOST_CASES_LISTED]]
-            output.print_table(("case", "verdict", "why"), rows, names=(0, 1, 2))
-            click.echo(f"and {len(listed) - len(rows)} more\n" if len(listed) > len(rows) else "")
+    elif form == "table":
+        _print_setbacks(wording.setbacks(attempts))
         output.print_facts([*wording.run_facts(report), ("status", report["status"])])
+    else:
+        click.echo(_document(report, attempts, form))
+
+
+def _print_setbacks(setbacks: Sequence[Attempt]) -> None:
+    if not setbacks:
+        return
+    rows = [(attempt.case, attempt.verdict, attempt.why[:_REASON_SHOWN]) for attempt in setbacks[:_MOST_CASES_LISTED]]
+    output.print_table(("case", "verdict", "why"), rows, names=(0, 1, 2))
+    if len(setbacks) > len(rows):
+        click.echo(f"and {len(setbacks) - len(rows)} more")
+    click.echo()
 
 
 def show_plan(plan: Record, form: str) -> None:

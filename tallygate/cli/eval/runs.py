@@ -1,6 +1,9 @@
+"""`tallygate eval runs`."""
+
 import click
 
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.cli import output
 from tallygate.cli.eval import run_output
@@ -31,22 +34,18 @@ def command(config: Config, run_id: str | None, limit: int, form: str) -> None:
     """List stored runs, or show the report of one again."""
     store = RunStore(existing_ledger(config))
     if run_id:
-        if (run := store.get(run_id)).report is None:
+        run = store.get(run_id)
+        if run.report is None:
             raise UserError(f"run {run.id} never finished; repeat its command with --resume")
         run_output.show_report(run.report, store.attempts(run.id), form)
         return
     records = [{name: run.summary.get(name) for name in _COLUMNS} for run in store.newest(limit)]
     if form in ("json", "csv"):
         output.print_records(form, _COLUMNS, records)
-        return
-    rows = [
-        (
-            r["run_id"],
-            r["dataset"],
-            r["model"] or r["target"] or "(own answers)",
-            r["status"],
-            figures.share(r["pass_rate"]),
-        )
-        for r in records
-    ]
-    output.print_table(("run", "dataset", "answers by", "status", "passed"), rows, names=(1, 2))
+    else:
+        output.print_table(("run", "dataset", "answers by", "status", "passed"), map(_row, records), names=(1, 2))
+
+
+def _row(run: Record) -> list[str]:
+    answers_by = run["model"] or run["target"] or "(own answers)"
+    return [run["run_id"], run["dataset"], answers_by, run["status"], figures.share(run["pass_rate"])]

@@ -1,8 +1,13 @@
+"""`tallygate eval worker`."""
+
 import click
 
 from tallygate.cli.options import with_config, with_judge
 from tallygate.config import Config
 from tallygate.service.serving.proxy_server import judge_only
+
+# For a config whose proxies do no judging themselves, and so have a concurrency of 0.
+_DEFAULT_CONCURRENCY = 4
 
 
 @click.command("worker")
@@ -11,4 +16,4 @@ from tallygate.service.serving.proxy_server import judge_only
 @with_config(judge="evaluation.judge.model")
 def command(config: Config, concurrency: int | None) -> None:
     """Judge sampled answers apart from the proxies. Any number of workers may share the queue."""
-    judge_only(config, concurrency or config.evaluation.concurrency or 4)
+    judge_only(config, concurrency or config.evaluation.concurrency or _DEFAULT_CONCURRENCY)

@@ -1,3 +1,5 @@
+"""`tallygate report`. Each kind of report has a module that chooses its columns, and `table` prints them all."""
+
 import click
 
 from tallygate.accounting.errors import UserError
@@ -41,13 +43,15 @@ def command(
     """
     if fail_under is not None and kind != "quality":
         raise UserError("--fail-under gates `tallygate report quality` only")
-    database, dimensions = existing_ledger(config), parse_dimensions(by)
+    database = existing_ledger(config)
+    dimensions = parse_dimensions(by)
     if kind == "quality":
         return quality.show(database, selection, dimensions, form, fail_under)
+    dimensions = dimensions or ["model"]
     if kind == "cost":
-        cost.show(config, database, selection, dimensions or ["model"], form)
+        cost.show(config, database, selection, dimensions, form)
     elif kind == "latency":
-        latency.show(database, selection, dimensions or ["model"], form, exact)
+        latency.show(database, selection, dimensions, form, exact)
     else:
-        context.show(database, selection, dimensions or ["model"], form)
+        context.show(database, selection, dimensions, form)
     return 0

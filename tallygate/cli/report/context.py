@@ -1,19 +1,18 @@
 """`tallygate report context`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.selection import Selection
-from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.accounting.reports.context_report import FIELDS, context_report
 from tallygate.cli import output
-from tallygate.cli.report.table import print_report
+from tallygate.cli.report.table import Columns, print_report
 
 
 def show(database: Database, selection: Selection, by: Sequence[str], form: str) -> None:
     report = context_report(database, selection, by)
-    columns: dict[str, Callable[[Record], str]] = {
+    columns: Columns = {
         "calls": lambda row: f"{row['calls']:,}",
         "counted": lambda row: f"{row['compared']:,}",
         "mean\nerror": lambda row: figures.UNKNOWN if row["mean_error"] is None else f"{row['mean_error']:+.1%}",

@@ -1,7 +1,7 @@
 """`tallygate report cost`."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.selection import Selection
@@ -9,7 +9,7 @@ from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.accounting.reports.cost_report import FIELDS, cost_report, unpriced_models
 from tallygate.cli import output
-from tallygate.cli.report.table import print_report
+from tallygate.cli.report.table import Columns, print_report
 from tallygate.config import Config
 
 _MOST_MODELS_NAMED = 10
@@ -17,7 +17,7 @@ _MOST_MODELS_NAMED = 10
 
 def show(config: Config, database: Database, selection: Selection, by: Sequence[str], form: str) -> None:
     report = cost_report(database, selection, by)
-    columns: dict[str, Callable[[Record], str]] = {
+    columns: Columns = {
         "calls": lambda row: f"{row['calls']:,}",
         "prompt": lambda row: figures.count(row["prompt_tokens"]),
         "output": lambda row: figures.count(row["completion_tokens"]),
@@ -30,7 +30,8 @@ def show(config: Config, database: Database, selection: Selection, by: Sequence[
     if form == "table":
         for total in report.totals:
             _explain_total(total)
-    if unpriced := sum(total["unpriced_calls"] for total in report.totals):
+    unpriced = sum(total["unpriced_calls"] for total in report.totals)
+    if unpriced:
         _explain_unpriced(config, unpriced, unpriced_models(database, selection))
 
 
@@ -50,12 +51,18 @@ def _explain_total(total: Record) -> None:
 
 def _explain_unpriced(config: Config, unpriced: int, models: list[Record]) -> None:
     output.note(f"+ The cost leaves out {figures.plural(unpriced, 'unpriced call')}.")
-    if other := unpriced - sum(model["calls"] for model in models):
-        output.note(f"No usage is known for {other:,} of them (interrupted, pending or unreadable).")
-    if not models:
-        return
+    without_usage = unpriced - sum(model["calls"] for model in models)
+    if without_usage:
+        output.note(f"No usage is known for {without_usage:,} of them (interrupted, pending or unreadable).")
+    if models:
+        _suggest_prices(config, models)
+
+
+def _suggest_prices(config: Config, models: list[Record]) -> None:
     currencies = {name: upstream.currency or "USD" for name, upstream in config.upstreams.items()}
-    for upstream in sorted({model["upstream"] for model in models if model["provider"] is None}):
+    without_provider = {model["upstream"] for model in models if model["provider"] is None}
+    for upstream in sorted(without_provider):
+        # The table's prices are in dollars, so a provider would not help an upstream that bills in anything else.
         if currencies.get(upstream, "USD") == "USD":
             output.note(f"Upstream {upstream!r} has no known provider: set `provider` (`local` if it is free).")
     output.note("To price these models, fill this into the config, then run `tallygate reprice`:\n\nmodels:")

@@ -6,13 +6,13 @@ from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
-from tallygate.accounting.reports.latency_report import FIELDS, PERCENTILES, latency_report
+from tallygate.accounting.reports.latency_report import FIELDS, MOST_CALLS, PERCENTILES, latency_report
 from tallygate.cli import output
 from tallygate.cli.report.table import print_report
 
 
 def show(database: Database, selection: Selection, by: Sequence[str], form: str, exact: bool) -> None:
-    report = latency_report(database, selection, by, None) if exact else latency_report(database, selection, by)
+    report = latency_report(database, selection, by, most_calls=None if exact else MOST_CALLS)
     columns = {
         "first token\np50 / p95 / p99": lambda row: _times(row, "ttft"),
         "total time\np50 / p95 / p99": lambda row: _times(row, "duration"),
@@ -20,12 +20,15 @@ def show(database: Database, selection: Selection, by: Sequence[str], form: str,
         "errors": lambda row: f"{figures.share(row['error_rate'])}\nn={row['calls']:,}",
     }
     print_report(report, form, by, FIELDS, columns)
-    if report.totals and (one_in := report.totals[0]["one_call_in"]) > 1:
+    one_in = report.totals[0]["one_call_in"] if report.totals else 1
+    if one_in > 1:
         output.note(f"These figures are from a sample of one call in {one_in}; pass --exact to read them all.")
 
 
 def _times(row: Record, name: str) -> str:
-    return "/".join(figures.milliseconds(row[f"{name}_p{p}_ms"]) for p in PERCENTILES) + f"\nn={row[f'{name}_n']:,}"
+    times = "/".join(figures.milliseconds(row[f"{name}_p{rank}_ms"]) for rank in PERCENTILES)
+    calls = row[f"{name}_n"]
+    return f"{times}\nn={calls:,}"
 
 
 def _speed(row: Record) -> str:

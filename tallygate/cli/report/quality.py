@@ -1,21 +1,27 @@
 """`tallygate report quality`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.selection import Selection
-from tallygate.accounting.record import Record
+from tallygate.accounting.record import Record, Report
 from tallygate.accounting.reports import figures
 from tallygate.cli import output
-from tallygate.cli.report.table import print_report
+from tallygate.cli.report.table import Columns, print_report
 from tallygate.evaluators.scores.quality_report import FIELDS, gate_failures, quality_report
 
 NO_SCORES = "No scores match. To judge answers, run `tallygate serve --judge MODEL --sample 0.05`."
+_LEFT_OUT = {
+    "skipped": "of the unscored were skipped: never shown to the judge",
+    "not_applicable": "did not apply, and are in no rate",
+    "forced": "were forced by a header, and are in no rate",
+}
 
 
 def show(database: Database, selection: Selection, by: Sequence[str], form: str, threshold: float | None) -> int:
+    """Returns the exit status."""
     report = quality_report(database, selection, by)
-    columns: dict[str, Callable[[Record], str]] = {
+    columns: Columns = {
         "n": lambda row: f"{row['n']:,}",
         "failed": lambda row: f"{row['failed']:,}",
         "unscored": lambda row: f"{row['unscored']:,}",
@@ -27,26 +33,31 @@ def show(database: Database, selection: Selection, by: Sequence[str], form: str,
             row["corrected_pass_rate"], row["corrected_ci_low"], row["corrected_ci_high"]
         )
     evaluators = [total["evaluator"] for total in report.totals]
-    names = ["evaluator", *["evaluator_version"] * (len(set(evaluators)) < len(evaluators)), *by]
+    has_several_versions = len(set(evaluators)) < len(evaluators)
+    names = ["evaluator", "evaluator_version", *by] if has_several_versions else ["evaluator", *by]
     print_report(report, form, names, FIELDS, columns, dispensable=["failed"], when_empty=NO_SCORES)
     if form == "table" and report.rows:
         _explain(report.totals)
     if threshold is None:
         return 0
-    failures = gate_failures(report, threshold)
-    output.note(f"The gate fails: {'; '.join(failures)}." if failures else "The gate passes.")
-    if not failures and (weakest := min(total["ci_low"] for total in report.totals if total["n"])) < threshold:
+    return _gate(report, threshold)
+
+
+def _gate(report: Report, threshold: float) -> int:
+    if failures := gate_failures(report, threshold):
+        output.note(f"The gate fails: {'; '.join(failures)}.")
+        return 1
+    output.note("The gate passes.")
+    weakest = min(total["ci_low"] for total in report.totals if total["n"])
+    if weakest < threshold:
         output.note(f"The sample is too small to show much: it only proves a pass rate of {weakest:.0%} or more.")
-    return int(bool(failures))
+    return 0
 
 
 def _explain(totals: Sequence[Record]) -> None:
-    for field, words in (
-        ("skipped", "of the unscored were skipped: never shown to the judge"),
-        ("not_applicable", "did not apply, and are in no rate"),
-        ("forced", "were forced by a header, and are in no rate"),
-    ):
-        if count := sum(total[field] for total in totals):
+    for field, words in _LEFT_OUT.items():
+        count = sum(total[field] for total in totals)
+        if count:
             output.note(f"{count:,} {words}.")
     if any(total["judge_model"] and total["n"] and not total["labels"] for total in totals):
         output.note("A judge's rate is not the truth. To correct it, label some with `tallygate eval review`.")

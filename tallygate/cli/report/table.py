@@ -7,6 +7,10 @@ from tallygate.accounting.record import Record, Report
 from tallygate.cli import output
 
 NO_CALLS = "No calls match. Point an app's base URL at the proxy, or widen --since and --where."
+_COST = re.compile(r"(?P<whole>~?[\d,]+)(?P<fraction>\S*)(?P<currency> \w+)?")
+
+Columns = dict[str, Callable[[Record], str]]
+"""Each heading, and how its cell is made from a row or a total."""
 
 
 def print_report(
@@ -14,10 +18,11 @@ def print_report(
     form: str,
     by: Sequence[str],
     fields: Sequence[str],
-    columns: dict[str, Callable[[Record], str]],
+    columns: Columns,
     dispensable: Sequence[str] = (),
     when_empty: str = NO_CALLS,
 ) -> None:
+    """JSON has the whole report, CSV its `fields`, and a table its `columns`."""
     if form == "json":
         output.print_json(report)
     elif form == "csv":
@@ -25,18 +30,26 @@ def print_report(
     elif not report.rows:
         output.note(when_empty)
     else:
-        rows = [
-            [*(row[name] or "(none)" for name in by), *(cell(row) for cell in columns.values())] for row in report.rows
-        ]
-        blanks = [""] * (len(by) - 1)
-        totals = [
-            [_total_name(total, report), *blanks, *(cell(total) for cell in columns.values())]
-            for total in report.totals
-            if "evaluator" not in total
-        ]
-        if "cost" in columns:
-            _align_points([*rows, *totals], len(by) + list(columns).index("cost"))
-        output.print_table([*by, *columns], rows, names=range(len(by)), footers=totals, dispensable=dispensable)
+        _print_table(report, by, columns, dispensable)
+
+
+def _print_table(report: Report, by: Sequence[str], columns: Columns, dispensable: Sequence[str]) -> None:
+    def figures_of(record: Record) -> list[str]:
+        return [cell(record) for cell in columns.values()]
+
+    rows = []
+    for row in report.rows:
+        names = [row[dimension] or "(none)" for dimension in by]
+        rows.append(names + figures_of(row))
+    totals = []
+    for total in report.totals:
+        # The quality report has a total for each evaluator, and none over all.
+        if "evaluator" not in total:
+            blanks = [""] * (len(by) - 1)
+            totals.append([_total_name(total, report), *blanks, *figures_of(total)])
+    if "cost" in columns:
+        _align_points(rows + totals, len(by) + list(columns).index("cost"))
+    output.print_table([*by, *columns], rows, names=range(len(by)), footers=totals, dispensable=dispensable)
 
 
 def _total_name(total: Record, report: Report) -> str:
@@ -46,9 +59,11 @@ def _total_name(total: Record, report: Report) -> str:
 
 
 def _align_points(rows: list[list[str]], column: int) -> None:
-    parts = [re.fullmatch(r"(~?[\d,]+)(\S*)( \w+)?", row[column]) for row in rows]
-    fraction, unit = (max((len(found[n] or "") for found in parts if found), default=0) for n in (2, 3))
-    for row, found in zip(rows, parts, strict=True):
-        if found:
-            # No-break spaces, as a table strips plain ones from the end of a cell.
-            row[column] = found[1] + found[2].ljust(fraction) + (found[3] or "\N{NO-BREAK SPACE}" * unit)
+    """Pads the costs in a right-aligned column, so that their decimal points line up."""
+    costs = [(row, cost) for row in rows if (cost := _COST.fullmatch(row[column]))]
+    fraction_width = max((len(cost["fraction"]) for _, cost in costs), default=0)
+    currency_width = max((len(cost["currency"] or "") for _, cost in costs), default=0)
+    for row, cost in costs:
+        # No-break spaces, as a table strips plain ones from the end of a cell.
+        currency = cost["currency"] or "\N{NO-BREAK SPACE}" * currency_width
+        row[column] = cost["whole"] + cost["fraction"].ljust(fraction_width) + currency
