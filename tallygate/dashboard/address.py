@@ -10,6 +10,8 @@ _SHARED = ("period", "since", "until", "tz", "where")
 
 @dataclass(frozen=True)
 class Address:
+    """A path, and the parameters of its query in order. A parameter may come more than once."""
+
     path: str
     pairs: tuple[tuple[str, str], ...]
 
@@ -17,16 +19,20 @@ class Address:
     def parse(cls, path: str, query: str) -> "Address":
         # No stored text has a NUL or a lone surrogate, and a database may refuse to look for one.
         pairs = parse_qsl(query.encode(errors="replace").decode())
-        return cls(path, tuple(dict.fromkeys((name, value.replace("\0", "\ufffd")) for name, value in pairs)))
+        cleaned = [(name, value.replace("\0", "\ufffd")) for name, value in pairs]
+        return cls(path, tuple(dict.fromkeys(cleaned)))
 
     def get(self, name: str) -> str | None:
-        return next(reversed(self.every(name)), None)
+        """The last value that is given for it."""
+        values = self.every(name)
+        return values[-1] if values else None
 
     def every(self, name: str) -> list[str]:
         return [value for key, value in self.pairs if key == name]
 
     def but(self, *names: str) -> list[tuple[str, str]]:
-        return [pair for pair in self.pairs if pair[0] not in names]
+        """All the other parameters."""
+        return [(name, value) for name, value in self.pairs if name not in names]
 
     def link(self, **changes: str | None) -> str:
         """This page, with these parameters set, or with None removed."""
@@ -34,7 +40,8 @@ class Address:
 
     def to(self, path: str, **changes: str | None) -> str:
         """Another page, with the same period and filters."""
-        return _url(path, [pair for pair in self.but(*changes) if pair[0] in _SHARED], changes)
+        shared = [(name, value) for name, value in self.but(*changes) if name in _SHARED]
+        return _url(path, shared, changes)
 
     def narrowed(self, dimension: str, value: str | None, path: str | None = None, **changes: str | None) -> str:
         """With one more filter, in place of any other on that dimension."""
@@ -43,9 +50,13 @@ class Address:
         return address.to(path, **changes) if path else address.link(**changes)
 
     def without_filter(self, condition: str) -> str:
-        return _url(self.path, [pair for pair in self.but("before") if pair != ("where", condition)], {})
+        """From the top of the list, since more calls match without it."""
+        kept = [pair for pair in self.but("before") if pair != ("where", condition)]
+        return _url(self.path, kept, {})
 
 
 def _url(path: str, pairs: Sequence[tuple[str, str]], changes: dict[str, str | None]) -> str:
-    query = urlencode([*pairs, *((name, value) for name, value in changes.items() if value is not None)], safe=":")
-    return quote(path, errors="replace") + (f"?{query}" if query else "")
+    added = [(name, value) for name, value in changes.items() if value is not None]
+    query = urlencode([*pairs, *added], safe=":")
+    quoted_path = quote(path, errors="replace")
+    return f"{quoted_path}?{query}" if query else quoted_path

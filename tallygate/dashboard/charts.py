@@ -12,14 +12,26 @@ from tallygate.dashboard.slots import Slots
 from tallygate.evaluators.scores.statistics import Estimate
 
 _MOST_TIME_LABELS = 6
+_MOST_STEPS = 5
+_BAR_SHARE_OF_SLOT = 0.74
+_WIDEST_BAR = 7
+# Keeps the dearest model's mark off the edge of the plot.
+_HEADROOM = 1.05
+# Where an axis of pass rates may begin, each with a number of steps that gives round ticks.
+_RATE_FLOORS = {0.8: 4, 0.6: 4, 0.4: 3, 0.2: 4, 0.0: 4}
+_SMALLEST_IN_DIGITS = Decimal("0.0001")
 
 
 class Tick(NamedTuple):
+    """A label on an axis. As in SVG, positions count from the left and from the top."""
+
     at: float
     text: str
 
 
 class Bar(NamedTuple):
+    """One piece of a stacked bar. `series` chooses its colour, and `title` is its tooltip."""
+
     x: float
     y: float
     width: float
@@ -29,6 +41,8 @@ class Bar(NamedTuple):
 
 
 class Point(NamedTuple):
+    """A pass rate. `low` and `high` are where the ends of its interval lie on the y axis."""
+
     x: float
     y: float
     low: float
@@ -37,8 +51,20 @@ class Point(NamedTuple):
     mark: str = ""
 
 
+class RatedModel(NamedTuple):
+    """A model on the chart of cost against quality. `mark` is its number in the table beside the chart."""
+
+    mark: str
+    name: str
+    cost: Decimal
+    rate: Estimate
+    n: int
+
+
 @dataclass
 class Chart:
+    """All that templates/charts.html needs to draw one."""
+
     x_title: str
     y_title: str
     x_ticks: list[Tick]
@@ -51,72 +77,93 @@ class Chart:
 
 
 def stacked(slots: Slots, series: Sequence[tuple[str, Mapping[str, Decimal]]], unit: str) -> Chart:
-    top, ticks = _scale(max(float(sum(values.get(slot, 0) for _, values in series)) for slot in slots.labels))
-    chart = _over_time(slots, f"{unit} per {slots.unit}", [Tick(100 - at, text) for at, text in ticks])
-    chart.legend = [(number, name) for number, (name, values) in enumerate(series) if values]
-    pitch = 100 / len(slots.labels)
-    width = min(pitch * 0.74, 7)
-    for at, slot in enumerate(slots.labels):
+    """A bar for each slot. Each series is a name, and its amounts by slot."""
+    tallest = max(sum(amounts.get(slot, 0) for _, amounts in series) for slot in slots.labels)
+    top, ticks = _scale(float(tallest))
+    y_ticks = [Tick(100 - tick.at, tick.text) for tick in ticks]
+    chart = _over_time(slots, f"{unit} per {slots.unit}", y_ticks)
+    chart.legend = [(number, name) for number, (name, amounts) in enumerate(series) if amounts]
+    slot_width = 100 / len(slots.labels)
+    width = min(slot_width * _BAR_SHARE_OF_SLOT, _WIDEST_BAR)
+    for slot, middle in _middles(slots).items():
         y = 100.0
-        for number, (name, values) in enumerate(series):
-            if (value := values.get(slot, 0)) > 0:
-                height = float(value) / top * 100
-                y -= height
-                title = f"{slot}, {name}: {figures.amount(Decimal(value)).removesuffix('.00')} {unit}"
-                chart.bars.append(Bar((at + 0.5) * pitch - width / 2, y, width, height, number, title))
+        for number, (name, amounts) in enumerate(series):
+            amount = amounts.get(slot, Decimal(0))
+            if amount <= 0:
+                continue
+            height = float(amount) / top * 100
+            y -= height
+            title = f"{slot}, {name}: {figures.amount(amount).removesuffix('.00')} {unit}"
+            chart.bars.append(Bar(middle - width / 2, y, width, height, number, title))
     return chart
 
 
 def rates_over_time(slots: Slots, rates: Mapping[str, tuple[Estimate, int]]) -> Chart:
+    """`rates` has the pass rate and its n for each slot that has scores."""
     floor, ticks = _rate_scale([rate for rate, _ in rates.values()])
     chart = _over_time(slots, "Pass rate, with its 95% band", ticks)
-    pitch = 100 / len(slots.labels)
-    for is_known, stretch in groupby(enumerate(slots.labels), lambda pair: pair[1] in rates):
-        if is_known:
-            chart.stretches.append([_point((at + 0.5) * pitch, floor, slot, *rates[slot]) for at, slot in stretch])
-    chart.points = [point for stretch in chart.stretches for point in stretch]
+    middles = _middles(slots)
+    for has_rates, neighbours in groupby(slots.labels, key=lambda slot: slot in rates):
+        if has_rates:
+            stretch = [_point(middles[slot], floor, slot, *rates[slot]) for slot in neighbours]
+            chart.stretches.append(stretch)
+            chart.points += stretch
     return chart
 
 
-def cost_against_rate(models: Sequence[tuple[str, str, Decimal, Estimate, int]], currency: str) -> Chart:
-    """Each model is a mark, a name, a cost, a rate and its n."""
-    top, x_ticks = _scale(float(max(cost for _, _, cost, _, _ in models)) * 1.05)
-    floor, y_ticks = _rate_scale([rate for _, _, _, rate, _ in models])
+def cost_against_rate(models: Sequence[RatedModel], currency: str) -> Chart:
+    top, x_ticks = _scale(float(max(model.cost for model in models)) * _HEADROOM)
+    floor, y_ticks = _rate_scale([model.rate for model in models])
     chart = Chart(f"{currency} per 1,000 answers", "Pass rate, with its 95% interval", x_ticks, y_ticks)
-    chart.points = [
-        _point(float(cost) / top * 100, floor, name, rate, n)._replace(mark=mark)
-        for mark, name, cost, rate, n in models
-    ]
+    for model in models:
+        point = _point(float(model.cost) / top * 100, floor, model.name, model.rate, model.n)
+        chart.points.append(point._replace(mark=model.mark))
     return chart
+
+
+def _middles(slots: Slots) -> dict[str, float]:
+    slot_width = 100 / len(slots.labels)
+    return {slot: (number + 0.5) * slot_width for number, slot in enumerate(slots.labels)}
 
 
 def _over_time(slots: Slots, y_title: str, y_ticks: list[Tick]) -> Chart:
-    count = len(slots.labels)
-    every = math.ceil(count / _MOST_TIME_LABELS)
-    ticks = [Tick((at + 0.5) * 100 / count, text) for at, text in enumerate(slots.labels.values())]
-    return Chart(f"{slots.unit.capitalize()} ({slots.zone})", y_title, ticks[(count - 1) % every :: every], y_ticks)
+    """An empty chart with time along the bottom."""
+    ticks = [Tick(middle, slots.labels[slot]) for slot, middle in _middles(slots).items()]
+    every = math.ceil(len(ticks) / _MOST_TIME_LABELS)
+    # Counted back from the last slot, so that the newest always has its label.
+    first = (len(ticks) - 1) % every
+    return Chart(f"{slots.unit.capitalize()} ({slots.zone})", y_title, ticks[first::every], y_ticks)
 
 
 def _point(x: float, floor: float, name: str, rate: Estimate, n: int) -> Point:
-    y, low, high = ((1 - value) / (1 - floor) * 100 for value in rate)
-    return Point(x, y, low, high, f"{name}: {figures.rate(*rate)}, n = {n:,}")
+    def y_of(value: float) -> float:
+        return (1 - value) / (1 - floor) * 100
+
+    return Point(x, y_of(rate.value), y_of(rate.low), y_of(rate.high), f"{name}: {figures.rate(*rate)}, n = {n:,}")
 
 
 def _rate_scale(rates: Sequence[Estimate]) -> tuple[float, list[Tick]]:
+    """The highest floor that is under every interval, and ticks from 100% down to it."""
     lowest = min((rate.low for rate in rates), default=0)
-    floor, steps = next((scale for scale in ((0.8, 4), (0.6, 4), (0.4, 3), (0.2, 4)) if lowest >= scale[0]), (0, 4))
-    return floor, [Tick(100 * n / steps, f"{1 - (1 - floor) * n / steps:.0%}") for n in range(steps + 1)]
+    floor = max((floor for floor in _RATE_FLOORS if floor <= lowest), default=0)
+    steps = _RATE_FLOORS[floor]
+    return floor, [Tick(100 * step / steps, f"{1 - (1 - floor) * step / steps:.0%}") for step in range(steps + 1)]
 
 
 def _scale(most: float) -> tuple[float, list[Tick]]:
     """A round top, and ticks from zero."""
     most = most or 1
-    power = Decimal(10) ** math.floor(math.log10(most / 5))
-    step = next(power * factor for factor in (1, 2, 5, 10, 20) if float(power * factor) * 5 >= most)
-    count = math.ceil(most / float(step))
-    return float(step * count), [Tick(100 * n / count, _short(step * n)) for n in range(count + 1)]
+    power = Decimal(10) ** math.floor(math.log10(most / _MOST_STEPS))
+    round_steps = [power * factor for factor in (1, 2, 5, 10, 20)]
+    step = min(step for step in round_steps if float(step) * _MOST_STEPS >= most)
+    steps = math.ceil(most / float(step))
+    return float(step * steps), [Tick(100 * number / steps, _short(step * number)) for number in range(steps + 1)]
 
 
 def _short(number: Decimal) -> str:
-    size, suffix = next((pair for pair in ((10**9, "B"), (10**6, "M"), (10**3, "k")) if number >= pair[0]), (1, ""))
-    return f"{(number / size).normalize():f}{suffix}" if not 0 < number < Decimal("0.0001") else f"{number:.0e}"
+    if 0 < number < _SMALLEST_IN_DIGITS:
+        return f"{number:.0e}"
+    for size, suffix in ((10**9, "B"), (10**6, "M"), (10**3, "k")):
+        if number >= size:
+            return f"{(number / size).normalize():f}{suffix}"
+    return f"{number.normalize():f}"

@@ -10,6 +10,7 @@ from tallygate.config import Config
 from tallygate.dashboard.messages import Ask, Reply, plain
 from tallygate.dashboard.renderer import Renderer
 
+_REVIEW_PAGE = "/ui/review"
 _LARGEST_FORM = 4096
 _FORM_SECONDS = 10
 _STATIC = {
@@ -46,13 +47,19 @@ class Dashboard:
         await self._renderer.close()
 
     async def _reply(self, request: web.BaseRequest) -> Reply:
-        path, query = request.path.rstrip("/"), request.rel_url.raw_query_string
+        path = request.path.rstrip("/")
+        query = request.rel_url.raw_query_string
         if request.method in ("GET", "HEAD"):
-            return _static(path) if path in _STATIC else await self._renderer.ask(Ask(path, query))
-        if request.method != "POST" or path != "/ui/review":
-            allowed = "GET, HEAD, POST" if path == "/ui/review" else "GET, HEAD"
-            refusal = plain(405, f"This page takes only {allowed}.")
-            return refusal._replace(headers=refusal.headers | {"Allow": allowed})
+            if path in _STATIC:
+                return _static(path)
+            return await self._renderer.ask(Ask(path, query))
+        if request.method == "POST" and path == _REVIEW_PAGE:
+            return await self._post_label(request, path, query)
+        allowed = "GET, HEAD, POST" if path == _REVIEW_PAGE else "GET, HEAD"
+        refusal = plain(405, f"This page takes only {allowed}.")
+        return refusal._replace(headers=refusal.headers | {"Allow": allowed})
+
+    async def _post_label(self, request: web.BaseRequest, path: str, query: str) -> Reply:
         if _is_from_another_site(request):
             return plain(403, "Labels can be posted only from the dashboard's own review page.")
         try:
@@ -69,15 +76,21 @@ def _is_from_another_site(request: web.BaseRequest) -> bool:
     if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
         return True
     origin = request.headers.get("Origin")
-    return origin is not None and origin.lower() not in (f"{s}://{request.host.lower()}" for s in ("http", "https"))
+    if origin is None:
+        return False
+    host = request.host.lower()
+    return origin.lower() not in (f"http://{host}", f"https://{host}")
 
 
 async def _small_body(request: web.BaseRequest) -> bytes | None:
+    """None if it is too large for a form."""
     body = b""
     async with asyncio.timeout(_FORM_SECONDS):
-        while len(body) <= _LARGEST_FORM and (chunk := await request.content.read(_LARGEST_FORM)):
+        while chunk := await request.content.read(_LARGEST_FORM):
             body += chunk
-    return body if len(body) <= _LARGEST_FORM else None
+            if len(body) > _LARGEST_FORM:
+                return None
+    return body
 
 
 @cache

@@ -4,10 +4,13 @@ import pickle
 import struct
 from typing import NamedTuple
 
+# Each message is a pickle, with its length in front.
 LENGTH = struct.Struct("!I")
 
 
 class Ask(NamedTuple):
+    """A browser's request, once it has passed the guards in `front`."""
+
     path: str
     query: str
     form: bytes | None = None

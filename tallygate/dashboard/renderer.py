@@ -16,6 +16,8 @@ _MOST_WAITING = 32
 
 
 class Renderer:
+    """Starts the `worker` process when a page is first wanted, and asks it for one page at a time."""
+
     def __init__(self, config: Config, banner: str | None) -> None:
         self._setup = (config, banner)
         self._process: Process | None = None
@@ -63,9 +65,10 @@ class Renderer:
 
     async def _start(self) -> Process:
         # -P keeps the user's folder off the import path. In a session of its own, it never hears a Ctrl-C.
-        self._process = process = await asyncio.create_subprocess_exec(
+        process = await asyncio.create_subprocess_exec(
             sys.executable, "-P", "-m", "tallygate.dashboard.worker", stdin=PIPE, stdout=PIPE, start_new_session=True
         )
+        self._process = process
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, process.pid, os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS)
         assert process.stdin
@@ -73,7 +76,8 @@ class Renderer:
         return process
 
     async def _stop(self) -> None:
-        process, self._process = self._process, None
+        process = self._process
+        self._process = None
         if process:
             with suppress(ProcessLookupError):
                 process.kill()

@@ -11,13 +11,17 @@ from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection
 from tallygate.dashboard.visit import Visit
 from tallygate.evaluators.scores.score_search import ScoreSearch
 
+# The most that a page reads one by one.
 MOST_CALLS = 30_000
 MOST_SCORES = 50_000
+# Past this many calls, tags by local day are shown for the last so many days only.
 BUSY_CALLS = 150_000
 _BUSY_DAYS = 14
 
 
 class Scope(NamedTuple):
+    """The calls that a panel really shows."""
+
     selection: Selection
     cut_at: datetime | None = None
     """Where it starts, if that is later than was asked."""
@@ -28,10 +32,11 @@ def for_sums(visit: Visit, selection: Selection, by: Sequence[str]) -> Scope:
         return for_calls(visit, selection)
     has_tags = any(name.startswith("tag:") for name in (*by, *selection.filters))
     # Local days are summed from quarter hours, and a busy ledger has many of those for each set of tags.
-    is_by_quarter = has_tags and selection.zone is not UTC and not PERIOD_FORMATS.keys().isdisjoint(by)
-    if is_by_quarter and CallSearch(visit.database).reach(selection, BUSY_CALLS):
+    is_by_local_period = selection.zone is not UTC and any(name in PERIOD_FORMATS for name in by)
+    if has_tags and is_by_local_period and CallSearch(visit.database).reach(selection, BUSY_CALLS):
         end = min(selection.until or visit.now, visit.now).astimezone(selection.zone)
-        return _cut(visit, selection, (end.replace(hour=0, minute=0) - timedelta(_BUSY_DAYS - 1)).astimezone(UTC))
+        start = end.replace(hour=0, minute=0) - timedelta(days=_BUSY_DAYS - 1)
+        return _cut(visit, selection, start.astimezone(UTC))
     return Scope(selection)
 
 
@@ -44,6 +49,7 @@ def for_scores(visit: Visit, selection: Selection) -> Scope:
 
 
 def _cut(visit: Visit, selection: Selection, start: datetime | None) -> Scope:
+    """From `start` on, unless the reader has asked for the whole period."""
     if start is None or visit.address.get("whole"):
         return Scope(selection)
     start = start.replace(second=0, microsecond=0)

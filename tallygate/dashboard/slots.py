@@ -1,16 +1,22 @@
 """Divides a period into the hours, days or months of a chart."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection
 from tallygate.dashboard.visit import Visit
 
-_HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
 _LABELS = {"hour": "%H:00", "day": "%b %d", "month": "%b %Y"}
+# No longer than the shortest slot of each unit, so that a walk in such steps misses none.
+_STEPS = {"hour": timedelta(hours=1), "day": timedelta(hours=12), "month": timedelta(days=14)}
+_SHORTEST_CHART = timedelta(hours=11)
+_LONGEST_BY_HOUR = timedelta(days=2)
+_LONGEST_BY_DAY = timedelta(days=120)
 
 
 class Slots(NamedTuple):
+    """The time axis of a chart."""
+
     unit: str
     labels: dict[str, str]
     """By the name that reports give each slot, in order, with no gaps."""
@@ -18,13 +24,30 @@ class Slots(NamedTuple):
 
 
 def slots_of(visit: Visit, selection: Selection) -> Slots:
-    end = min(selection.until - timedelta.resolution, visit.now) if selection.until else visit.now
-    # A new ledger is drawn by the hour, not as one bar at the end of an empty month.
-    start = min((visit.first_call_at or end), end - 11 * _HOUR)
-    start = min(max(start, selection.since or start), end)
-    unit = "hour" if end - start <= 2 * _DAY else "day" if end - start <= 120 * _DAY else "month"
-    step = {"hour": _HOUR, "day": 12 * _HOUR, "month": 14 * _DAY}[unit]
-    moments = [*(start + step * n for n in range((end - start) // step + 1)), end]
-    form = "%a %H:00" if unit == "hour" and end - start > _DAY else _LABELS[unit]
-    labels = {visit.clock(moment, PERIOD_FORMATS[unit]): visit.clock(moment, form) for moment in moments}
+    start, end = _span(visit, selection)
+    length = end - start
+    if length <= _LONGEST_BY_HOUR:
+        unit = "hour"
+    elif length <= _LONGEST_BY_DAY:
+        unit = "day"
+    else:
+        unit = "month"
+    step = _STEPS[unit]
+    moments = [start + step * number for number in range(length // step + 1)]
+    moments.append(end)
+    needs_weekday = unit == "hour" and length > timedelta(days=1)
+    label_form = "%a %H:00" if needs_weekday else _LABELS[unit]
+    labels = {visit.clock(moment, PERIOD_FORMATS[unit]): visit.clock(moment, label_form) for moment in moments}
     return Slots(unit, labels, str(selection.zone))
+
+
+def _span(visit: Visit, selection: Selection) -> tuple[datetime, datetime]:
+    """The first and the last moment to draw."""
+    end = visit.now
+    if selection.until:
+        end = min(end, selection.until - timedelta.resolution)
+    # A new ledger is drawn by the hour, not as one bar at the end of an empty month.
+    start = min(visit.first_call_at or end, end - _SHORTEST_CHART)
+    if selection.since:
+        start = max(start, selection.since)
+    return min(start, end), end

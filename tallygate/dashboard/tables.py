@@ -9,15 +9,20 @@ from tallygate.accounting.reports import figures
 
 
 class Cell(NamedTuple):
+    """Text, with an optional link and a smaller note beside it."""
+
     text: str
     link: str | None = None
     note: str | None = None
     badge: str | None = None
     """The verdict or outcome whose mark it wears."""
     bar: float | None = None
+    """A share from 0 to 1, to be drawn as a bar."""
 
 
 class Column(NamedTuple):
+    """`show` makes its cell from a record."""
+
     heading: str
     show: Callable[[Record], str | Cell]
     style: Literal["name", "prose", "word", "number"] = "number"
@@ -27,6 +32,8 @@ class Column(NamedTuple):
 
 @dataclass
 class Table:
+    """The page has `columns` of the first `most_shown` records. `?csv=NAME` has the `fields` of all of them."""
+
     name: str
     fields: Sequence[str]
     records: Sequence[Record]
@@ -50,8 +57,13 @@ def badge(word: str) -> Cell:
 
 
 def rate_cell(record: Record, prefix: str = "") -> Cell:
-    value, low, high = (record.get(prefix + name) for name in ("pass_rate", "ci_low", "ci_high"))
-    return Cell(figures.share(value), note=None if value is None else f"{low:.0%}–{high:.0%}")
+    """A pass rate with its interval, from the fields that have this prefix."""
+    rate = record.get(f"{prefix}pass_rate")
+    if rate is None:
+        return Cell(figures.UNKNOWN)
+    low = record[f"{prefix}ci_low"]
+    high = record[f"{prefix}ci_high"]
+    return Cell(figures.share(rate), note=f"{low:.0%}–{high:.0%}")
 
 
 def _cell(shown: str | Cell) -> Cell:

@@ -15,15 +15,19 @@ from tallygate.dashboard.address import Address
 
 PERIODS = {"today": "Today", "7d": "7 days", "30d": "30 days", "90d": "90 days", "all": "All"}
 _DAYS = {"today": 1, "7d": 7, "30d": 30, "90d": 90}
+_DEFAULT_PERIOD = "30d"
 _MOST_FILTERS = 30
+_MOST_TAGS_OFFERED = 20
 _YEARS = range(1970, 3000)
 
 
 class NotFound(UserError):
-    pass
+    """The URL names a page, call or run that is not there."""
 
 
 class Page(NamedTuple):
+    """A template, and what to fill it with."""
+
     template: str
     values: dict[str, Any]
     """Each `Table` among them can be had as CSV."""
@@ -31,6 +35,8 @@ class Page(NamedTuple):
 
 @dataclass
 class Visit:
+    """What a page is drawn from. Each property is worked out once, so that all of its panels agree."""
+
     config: Config
     database: Database
     address: Address
@@ -44,23 +50,26 @@ class Visit:
         """None if the URL gives its own times."""
         if self.address.get("since") or self.address.get("until"):
             return None
-        if (period := self.address.get("period") or "30d") not in PERIODS:
+        period = self.address.get("period") or _DEFAULT_PERIOD
+        if period not in PERIODS:
             raise UserError(f"there is no period {period!r}; use {', '.join(PERIODS)}, or give since and until")
         return period
 
     @cached_property
     def selection(self) -> Selection:
-        get, filters = self.address.get, self.address.every("where")
+        address = self.address
+        filters = address.every("where")
         if len(filters) > _MOST_FILTERS:
             raise UserError(f"a page takes at most {_MOST_FILTERS} filters")
-        selection = parse_selection(get("since"), get("until"), get("tz"), filters)
+        selection = parse_selection(address.get("since"), address.get("until"), address.get("tz"), filters)
         if any(moment and moment.year not in _YEARS for moment in (selection.since, selection.until)):
             raise UserError(f"a time must be in the years {_YEARS[0]} to {_YEARS[-1]}")
         if self.period is None or self.period == "all":
             return selection
         # Whole days, which the roll-ups answer at once.
         midnight = self.now.astimezone(selection.zone).replace(hour=0, minute=0, second=0, microsecond=0)
-        return replace(selection, since=(midnight - timedelta(_DAYS[self.period] - 1)).astimezone(UTC))
+        since = midnight - timedelta(days=_DAYS[self.period] - 1)
+        return replace(selection, since=since.astimezone(UTC))
 
     @cached_property
     def first_call_at(self) -> datetime | None:
@@ -68,8 +77,10 @@ class Visit:
 
     @cached_property
     def tag_dimensions(self) -> list[str]:
-        return [f"tag:{name}" for name in CallSearch(self.database).recent_tag_names()[:20]]
+        return [f"tag:{name}" for name in CallSearch(self.database).recent_tag_names()[:_MOST_TAGS_OFFERED]]
 
     def clock(self, moment: datetime | str, form: str = "%Y-%m-%d %H:%M") -> str:
-        moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+        """A moment as it reads in the page's time zone."""
+        if isinstance(moment, str):
+            moment = datetime.fromisoformat(moment)
         return moment.astimezone(self.selection.zone).strftime(form)

@@ -14,10 +14,13 @@ from tallygate.dashboard.site import Site
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    replies, sys.stdout = sys.stdout.buffer, sys.stderr
+    replies = sys.stdout.buffer
+    # A stray print must not end up among the replies.
+    sys.stdout = sys.stderr
     inbox: SimpleQueue[Any] = SimpleQueue()
     threading.Thread(target=_listen, args=(inbox,), daemon=True).start()
-    site = Site(*inbox.get())
+    config, banner = inbox.get()
+    site = Site(config, banner)
     while True:
         reply = framed(site.answer(inbox.get()))
         try:
@@ -31,7 +34,8 @@ def _listen(inbox: SimpleQueue[Any]) -> None:
     """In a thread, so that the parent's death ends this process even in the middle of a long query."""
     try:
         while header := sys.stdin.buffer.read(LENGTH.size):
-            inbox.put(pickle.loads(sys.stdin.buffer.read(LENGTH.unpack(header)[0])))
+            [length] = LENGTH.unpack(header)
+            inbox.put(pickle.loads(sys.stdin.buffer.read(length)))
     finally:
         os._exit(0)
 

@@ -1,5 +1,6 @@
 """One call: its timeline, its cost line by line and, if it was sampled, its text and verdicts."""
 
+import re
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -27,9 +28,11 @@ _DIMENSION_OF = {column: dimension for dimension, column in COLUMN_OF.items()}
 
 def page(visit: Visit, call_id: str) -> Page:
     store = CallStore(visit.database)
-    if (call := store.starting_with(call_id.lower())) is None:
+    call = store.starting_with(call_id.lower())
+    if call is None:
         raise NotFound(f"{call_id} is not the start of exactly one call's id; a new call takes a moment to be booked")
-    record, transcript = call_rows.to_record(call), store.transcript(call.id)
+    record = call_rows.to_record(call)
+    transcript = store.transcript(call.id)
     material = material_of(transcript, visit.config.evaluation.context_patterns) if transcript else None
     scores = ScoreStore(visit.database).of_call(call.id)
     values = {
@@ -48,20 +51,29 @@ def page(visit: Visit, call_id: str) -> Page:
 
 def marked(text: str, sentences: Sequence[str]) -> list[tuple[str, bool]]:
     """The text in pieces, each with whether it lies in one of the sentences."""
-    inside = bytearray(len(text))
+    is_inside = [False] * len(text)
     for sentence in filter(None, sentences):
-        at = text.find(sentence)
-        while at >= 0:
-            inside[at : at + len(sentence)] = b"\1" * len(sentence)
-            at = text.find(sentence, at + len(sentence))
-    pieces = groupby(zip(text, inside, strict=True), lambda pair: pair[1])
-    return [("".join(character for character, _ in piece), bool(is_inside)) for is_inside, piece in pieces]
+        for found in re.finditer(re.escape(sentence), text):
+            is_inside[found.start() : found.end()] = [True] * len(sentence)
+    pieces = []
+    start = 0
+    for is_marked, run in groupby(is_inside):
+        end = start + len(list(run))
+        pieces.append((text[start:end], is_marked))
+        start = end
+    return pieces
 
 
 def _unsupported(scores: Sequence[Score]) -> list[str]:
-    # A user's own evaluator may put anything under these names.
-    lists = [score.metadata.get(name) for score in scores for name in ("unsupported", "fabricated")]
-    return [text for found in lists if isinstance(found, list) for text in found if isinstance(text, str)]
+    """The parts of the answer that an evaluator objected to."""
+    sentences = []
+    for score in scores:
+        for name in ("unsupported", "fabricated"):
+            found = score.metadata.get(name)
+            # A user's own evaluator may put anything under these names.
+            if isinstance(found, list):
+                sentences += [text for text in found if isinstance(text, str)]
+    return sentences
 
 
 def _lines(call: Call) -> Table:
@@ -83,19 +95,31 @@ def _facts(visit: Visit, record: Record) -> list[tuple[str, Cell]]:
     for name, value in record.items():
         if value in (None, [], (), {}) or name in ("cost_lines", "tags"):
             continue
-        link = visit.address.narrowed(_DIMENSION_OF[name], value, "/ui/calls") if name in _DIMENSION_OF else None
-        if name in ("parent_call_id", "run_id"):
-            link = visit.address.to(f"/ui/{'runs' if name == 'run_id' else 'calls'}/{value}")
-        facts.append((name, Cell(value if isinstance(value, str) else to_json(value).decode(), link)))
-    tags = [(f"tag:{name}", value) for name, value in record["tags"].items()]
-    return facts + [(tag, Cell(value, visit.address.narrowed(tag, value, "/ui/calls"))) for tag, value in tags]
+        text = value if isinstance(value, str) else to_json(value).decode()
+        facts.append((name, Cell(text, _link(visit, name, value))))
+    for name, value in record["tags"].items():
+        dimension = f"tag:{name}"
+        facts.append((dimension, Cell(value, visit.address.narrowed(dimension, value, "/ui/calls"))))
+    return facts
+
+
+def _link(visit: Visit, field: str, value: str) -> str | None:
+    """To the call or run that a field names, or to the calls that share its value."""
+    if field == "parent_call_id":
+        return visit.address.to(f"/ui/calls/{value}")
+    if field == "run_id":
+        return visit.address.to(f"/ui/runs/{value}")
+    if field in _DIMENSION_OF:
+        return visit.address.narrowed(_DIMENSION_OF[field], value, "/ui/calls")
+    return None
 
 
 def _verdicts(scores: Sequence[Score], labels: dict[str, str]) -> Table:
     def verdict(score: Record) -> Cell:
         if score["reason"] == NOT_APPLICABLE:
             return badge(NOT_APPLICABLE)
-        return badge(score["verdict"])._replace(note=score["reason"] or (score["label"] and f"label: {score['label']}"))
+        label = f"label: {score['label']}" if score["label"] else None
+        return badge(score["verdict"])._replace(note=score["reason"] or label)
 
     columns = [
         Column("Evaluator", lambda score: Cell(score["evaluator"], note=score["judge_model"]), "name"),

@@ -1,6 +1,7 @@
 """The list of calls, newest first."""
 
 import re
+from contextlib import suppress
 from datetime import datetime
 
 from tallygate.accounting.errors import UserError
@@ -14,7 +15,9 @@ from tallygate.evaluators.interface import worst
 from tallygate.evaluators.scores.score_search import ScoreSearch
 
 PAGE_SIZE = 50
+# How many calls one page looks through for those that match.
 STRETCH = 100_000
+# A `Place` in a URL: the timestamp, then the id if there is one.
 _PLACE = re.compile(r"(2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z)(.*)", re.ASCII)
 
 
@@ -25,31 +28,29 @@ def page(visit: Visit) -> Page:
     found = CallSearch(visit.database).page(visit.selection, only, _place(visit), PAGE_SIZE, STRETCH)
     verdicts = ScoreSearch(visit.database).verdicts([call.id for call in found.calls])
     records = [call_rows.to_record(call) for call in found.calls]
+    older = found.older
+    # A place with no id is the end of the stretch, rather than the last call of a full page.
+    ran_out = older is not None and not older.id
     values = {
         "calls": Table("calls", call_rows.FIELDS, records, _columns(visit, verdicts)),
         "only": only,
         "sorts": list(SORTS_OF_CALL),
-        "older": found.older and visit.address.link(before="".join(found.older)),
-        "searched_to": found.older.started_at if found.older and not found.older.id else None,
+        "older": visit.address.link(before=older.started_at + older.id) if older else None,
+        "searched_to": older.started_at if older and ran_out else None,
     }
     return Page("calls.html", values)
 
 
-def _about(call: Record) -> str:
-    return "~" if call["usage_source"] == "estimated" else ""
-
-
 def _place(visit: Visit) -> Place | None:
-    if (text := visit.address.get("before")) is None:
+    text = visit.address.get("before")
+    if text is None:
         return None
-    found = _PLACE.fullmatch(text)
-    try:
-        datetime.fromisoformat(found[1] if found else "")
-    except ValueError:
-        found = None
-    if not found:
-        raise UserError("`before` is not a place in the list; start again from the newest calls")
-    return Place(found[1], found[2])
+    if found := _PLACE.fullmatch(text):
+        started_at, call_id = found.groups()
+        with suppress(ValueError):  # such as a 13th month
+            datetime.fromisoformat(started_at)
+            return Place(started_at, call_id)
+    raise UserError("`before` is not a place in the list; start again from the newest calls")
 
 
 def _columns(visit: Visit, verdicts: dict[str, set[str]]) -> list[Column]:
@@ -57,16 +58,22 @@ def _columns(visit: Visit, verdicts: dict[str, set[str]]) -> list[Column]:
         return Cell(visit.clock(call["started_at"], "%b %d %H:%M:%S"), visit.address.to(f"/ui/calls/{call['id']}"))
 
     def model(call: Record) -> Cell:
-        return Cell(call["model"] or call["endpoint"] or "", note=None if call["kind"] == "app" else call["kind"])
+        kind = None if call["kind"] == "app" else call["kind"]
+        return Cell(call["model"] or call["endpoint"] or "", note=kind)
 
     def who(call: Record) -> str:
-        return " · ".join(filter(None, [call["user"], *(f"{name}={value}" for name, value in call["tags"].items())]))
+        tags = [f"{name}={value}" for name, value in call["tags"].items()]
+        return " · ".join([call["user"], *tags] if call["user"] else tags)
 
     def verdict(call: Record) -> Cell | str:
-        return badge(word) if (word := worst(verdicts.get(call["id"], ()))) else ""
+        word = worst(verdicts.get(call["id"], ()))
+        return badge(word) if word else ""
 
     def tokens(call: Record, field: str) -> str:
-        return figures.UNKNOWN if call[field] is None else _about(call) + figures.count(call[field])
+        if call[field] is None:
+            return figures.UNKNOWN
+        about = "~" if call["usage_source"] == "estimated" else ""
+        return about + figures.count(call[field])
 
     return [
         Column("Started", time, "word"),

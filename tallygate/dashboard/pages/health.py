@@ -17,7 +17,10 @@ from tallygate.dashboard.visit import Visit
 from tallygate.evaluators.scores.statistics import wilson
 
 _LATENCY_SAMPLE = 20_000
+# Under this share of all calls, a thin sample of the period would hold too few of those that match.
 _RARE_SHARE = 0.02
+_MOST_LATENCY_ROWS = 10
+_MOST_ERROR_ROWS = 8
 _COUNTS = ("calls", "failed_calls", "rejected_calls")
 _ERROR_FIELDS = ("model", "sent_calls", "failed_calls", "error_rate", "ci_low", "ci_high", "rejected_calls")
 
@@ -39,13 +42,14 @@ def panels(visit: Visit, selection: Selection) -> dict[str, Any]:
 
 
 def _latency_scope(visit: Visit, selection: Selection) -> tuple[Scope, int]:
-    """A filter spares no reading, so the sample is thinned by all the period's calls, not by those that match."""
+    """The calls to show, and the most of them to sample.
+
+    A filter spares no reading, so the sample is thinned by all the period's calls, not by those that match.
+    """
     if visit.address.get("whole") or not rollups.can_answer([], selection):
         return scope.for_calls(visit, selection), _LATENCY_SAMPLE
-    matching, every = (
-        sum(sums["calls"] for sums in rollups.sums(visit.database, each, []).values())
-        for each in (selection, replace(selection, filters={}))
-    )
+    matching = rollups.count_calls(visit.database, selection)
+    every = rollups.count_calls(visit.database, replace(selection, filters={}))
     if every > scope.MOST_CALLS and matching >= every * _RARE_SHARE:
         return Scope(selection), max(1, _LATENCY_SAMPLE * matching // every)
     return scope.for_calls(visit, selection), _LATENCY_SAMPLE
@@ -67,13 +71,21 @@ def _latency(visit: Visit, rows: Sequence[Record]) -> Table:
             Column("n", count(f"{name}_n"), is_minor=True),
         ]
     busiest = sorted(rows, key=lambda row: -row["calls"])
-    return Table("latency", ("model", *latency_report.FIELDS), busiest, columns, 10)
+    return Table("latency", ("model", *latency_report.FIELDS), busiest, columns, _MOST_LATENCY_ROWS)
 
 
 def _error_record(counts: Mapping[str, int]) -> Record:
-    sent, failed = counts["calls"] - counts["rejected_calls"], counts["failed_calls"]
-    rate = wilson(failed / sent, sent) if sent else (None, None, None)
-    return dict(zip(_ERROR_FIELDS[1:], (sent, failed, *rate, counts["rejected_calls"]), strict=True))
+    sent = counts["calls"] - counts["rejected_calls"]
+    failed = counts["failed_calls"]
+    rate = wilson(failed / sent, sent) if sent else None
+    return {
+        "sent_calls": sent,
+        "failed_calls": failed,
+        "error_rate": rate.value if rate else None,
+        "ci_low": rate.low if rate else None,
+        "ci_high": rate.high if rate else None,
+        "rejected_calls": counts["rejected_calls"],
+    }
 
 
 def _errors(visit: Visit, by_model: Sequence[Record]) -> Table:
@@ -100,4 +112,5 @@ def _errors(visit: Visit, by_model: Sequence[Record]) -> Table:
         Column("Rate (95%)", rate),
         Column("Refused", lambda row: f"{row['rejected_calls']:,}", is_minor=True),
     ]
-    return Table("errors", _ERROR_FIELDS, sorted(records, key=lambda row: -row["failed_calls"]), columns, 8)
+    records.sort(key=lambda row: -row["failed_calls"])
+    return Table("errors", _ERROR_FIELDS, records, columns, _MOST_ERROR_ROWS)

@@ -1,6 +1,6 @@
 """The overview: what was spent and by whom, and how the calls fared."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -22,13 +22,15 @@ from tallygate.dashboard.tables import Cell, Column, Table
 from tallygate.dashboard.visit import Page, Visit
 
 _MOST_SERIES = 6
+_MOST_SPENDERS = 10
 _NAMELESS = "(none)"
 
 
 def page(visit: Visit) -> Page:
-    stack, by = _dimension(visit, "stack"), _dimension(visit, "by")
-    slots = slots_of(visit, visit.selection)
-    shown = scope.for_sums(visit, visit.selection, [slots.unit, stack])
+    # The chart's bars are split by `stack`, and the table of spenders is grouped by `by`.
+    stack = _dimension(visit, "stack")
+    by = _dimension(visit, "by")
+    shown = scope.for_sums(visit, visit.selection, [slots_of(visit, visit.selection).unit, stack])
     slots = slots_of(visit, shown.selection)
     over_time = cost_report(visit.database, shown.selection, [slots.unit, stack])
     counts = _counts(over_time.totals)
@@ -52,7 +54,8 @@ def page(visit: Visit) -> Page:
 
 
 def _dimension(visit: Visit, parameter: str) -> str:
-    if (name := check_dimension(visit.address.get(parameter) or "model")) in PERIOD_FORMATS:
+    name = check_dimension(visit.address.get(parameter) or "model")
+    if name in PERIOD_FORMATS:
         raise UserError(f"{parameter} takes a dimension such as model or tag:team, not a period")
     return name
 
@@ -65,11 +68,24 @@ def _counts(totals: Sequence[Record]) -> dict[str, int]:
 def _with_changes(visit: Visit, shown: Scope, totals: Sequence[Record]) -> list[Record]:
     """Each currency's total, with that of the period before."""
     earlier = None if shown.cut_at else _period_before(visit, shown.selection)
-    before = {row["currency"]: row for row in cost_report(visit.database, earlier, []).totals} if earlier else {}
-    began = visit.first_call_at
-    is_partial = bool(earlier and earlier.since and began and began > earlier.since)
-    known = {"is_compared": earlier is not None, "is_partial": is_partial}
-    return [total | known | _change(total, before.get(total["currency"])) for total in totals]
+    totals_before = {}
+    is_partial = False
+    if earlier:
+        totals_before = {total["currency"]: total for total in cost_report(visit.database, earlier, []).totals}
+        # The books began partway through that period, so its total is too low to compare fairly.
+        if earlier.since and visit.first_call_at:
+            is_partial = visit.first_call_at > earlier.since
+    compared = []
+    for total in totals:
+        before = totals_before.get(total["currency"])
+        comparison = {
+            "is_compared": earlier is not None,
+            "is_partial": is_partial,
+            "before": before,
+            "change": _change(total, before),
+        }
+        compared.append(total | comparison)
+    return compared
 
 
 def _period_before(visit: Visit, selection: Selection) -> Selection | None:
@@ -77,59 +93,77 @@ def _period_before(visit: Visit, selection: Selection) -> Selection | None:
     if not selection.since or selection.since >= visit.now:
         return None
     end = min(selection.until or visit.now, visit.now)
-    shift = timedelta(ceil((end - selection.since) / timedelta(1)))
+    shift = timedelta(days=ceil((end - selection.since) / timedelta(days=1)))
     earlier = scope.for_sums(visit, replace(selection, since=selection.since - shift, until=end - shift), [])
     return None if earlier.cut_at else earlier.selection
 
 
-def _change(total: Record, before: Record | None) -> Record:
-    is_known = before and total["cost"] is not None and Decimal(before["cost"] or 0)
-    change = float(Decimal(total["cost"]) / Decimal(before["cost"]) - 1) if before and is_known else None
-    return {"before": before, "change": change}
+def _change(total: Record, before: Record | None) -> float | None:
+    """As a share of the earlier cost. None if either cost is unknown, or the earlier one is 0."""
+    earlier_cost = Decimal(before["cost"] or 0) if before else 0
+    if total["cost"] is None or not earlier_cost:
+        return None
+    return float(Decimal(total["cost"]) / earlier_cost - 1)
 
 
 def _charts(slots: Slots, rows: Sequence[Record], stack: str, totals: Sequence[Record]) -> list[charts.Chart]:
     """One for each currency, and a name looks the same in all. Where nothing has a price, it counts calls."""
     measure = "cost" if totals and totals[0]["currency"] else "calls"
-    wholes = {total["currency"]: Decimal(total[measure]) for total in totals}
-    drawn = [row for row in rows if row["currency"] in wholes and Decimal(row[measure])]
+    currencies = [total["currency"] for total in totals]
+    drawn = [row for row in rows if row["currency"] in currencies and Decimal(row[measure])]
+    ranked = _ranked(drawn, stack, measure, totals)
+    legend = [name or _NAMELESS for name in ranked]
+    last_series = _MOST_SERIES - 1
+    if len(legend) > _MOST_SERIES:
+        legend[last_series:] = ["all others"]
+    series_of = {name: min(rank, last_series) for rank, name in enumerate(ranked)}
+
+    def chart(currency: str | None) -> charts.Chart:
+        amounts: list[dict[str, Decimal]] = [defaultdict(Decimal) for _ in legend]
+        for row in drawn:
+            if row["currency"] == currency:
+                by_slot = amounts[series_of[row[stack]]]
+                by_slot[row[slots.unit]] += Decimal(row[measure])
+        return charts.stacked(slots, list(zip(legend, amounts, strict=True)), currency or "calls")
+
+    return [chart(currency) for currency in currencies]
+
+
+def _ranked(rows: Sequence[Record], stack: str, measure: str, totals: Sequence[Record]) -> list[str | None]:
+    """The names that the rows have for `stack`, the most important first."""
     # Amounts cannot be added across currencies, so a name ranks by its share of each, weighted by its calls.
-    weights = {total["currency"]: total["calls"] / (wholes[total["currency"]] or Decimal(1)) for total in totals}
+    weights = {total["currency"]: total["calls"] / (Decimal(total[measure]) or Decimal(1)) for total in totals}
     shares: dict[str | None, Decimal] = defaultdict(Decimal)
     amounts: dict[str | None, dict[str | None, Decimal]] = defaultdict(lambda: defaultdict(Decimal))
-    for row in drawn:
-        shares[row[stack]] += Decimal(row[measure]) * weights[row["currency"]]
-        amounts[row["currency"]][row[stack]] += Decimal(row[measure])
-    # Or a small currency's chart could be "all others" alone.
-    leaders = {max(each, key=each.__getitem__) for each in amounts.values()}
-    ranked = sorted(shares, key=lambda name: (name not in leaders, -shares[name]))
-    names = [name or _NAMELESS for name in ranked]
-    if len(names) > _MOST_SERIES:
-        names[_MOST_SERIES - 1 :] = ["all others"]
-    places = {name: min(place, _MOST_SERIES - 1) for place, name in enumerate(ranked)}
-    sums: dict[str | None, list[dict[str, Decimal]]] = {each: [defaultdict(Decimal) for _ in names] for each in wholes}
-    for row in drawn:
-        sums[row["currency"]][places[row[stack]]][row[slots.unit]] += Decimal(row[measure])
-    return [charts.stacked(slots, list(zip(names, sums[each], strict=True)), each or "calls") for each in wholes]
+    for row in rows:
+        amount = Decimal(row[measure])
+        shares[row[stack]] += amount * weights[row["currency"]]
+        amounts[row["currency"]][row[stack]] += amount
+    # Each currency's biggest name comes first, or a small currency's chart could be "all others" alone.
+    leaders = {max(by_name, key=lambda name: by_name[name]) for by_name in amounts.values()}
+    return sorted(shares, key=lambda name: (name not in leaders, -shares[name]))
 
 
 def _spenders(visit: Visit, rows: Sequence[Record], by: str, totals: Sequence[Record]) -> Table:
-    whole: dict[str | None, Decimal] = defaultdict(Decimal)
-    ranks: Counter[str | None] = Counter()
+    # Each currency has its own leaders: amounts in two of them cannot be ranked together.
+    by_currency: dict[str | None, list[Record]] = {total["currency"]: [] for total in totals}
+    for row in rows:
+        by_currency.setdefault(row["currency"], []).append(row)
     leading: list[Record] = []
     others: list[Record] = []
-    order = {total["currency"]: place for place, total in enumerate(totals)}
-    for row in sorted(rows, key=lambda row: order.get(row["currency"], len(order))):
-        whole[row["currency"]] += Decimal(row["cost"] or 0)
-        ranks[row["currency"]] += 1
-        # Each currency has its own leaders: amounts in two of them cannot be ranked together.
-        (leading if ranks[row["currency"]] <= 10 else others).append(row)
+    whole = {}
+    for currency, dearest_first in by_currency.items():
+        leading += dearest_first[:_MOST_SPENDERS]
+        others += dearest_first[_MOST_SPENDERS:]
+        whole[currency] = sum(Decimal(row["cost"] or 0) for row in dearest_first)
 
     def share(row: Record) -> Cell:
-        if not (total := whole[row["currency"]]):
+        total = whole[row["currency"]]
+        if not total:
             return Cell(figures.UNKNOWN)
         part = float(Decimal(row["cost"]) / total)
-        return Cell(figures.share(part), bar=part, note=f"of {row['currency']}" if len(totals) > 1 else None)
+        note = f"of {row['currency']}" if len(totals) > 1 else None
+        return Cell(figures.share(part), bar=part, note=note)
 
     columns = [
         Column(by, lambda row: Cell(row[by] or _NAMELESS, visit.address.narrowed(by, row[by])), "name"),

@@ -30,9 +30,13 @@ def page(visit: Visit) -> Page:
     shown = scope.for_scores(visit, visit.selection)
     slots = slots_of(visit, shown.selection)
     report = quality_report(visit.database, shown.selection, [slots.unit])
-    rated = sorted((total for total in report.totals if total["n"]), key=lambda total: total["judge_model"] is None)
+    # The evaluators by which the models can be compared. The default is the first, and judges come before rules.
+    rated = [total for total in report.totals if total["n"]]
+    rated.sort(key=lambda total: total["judge_model"] is None)
     choices = {_name(total, report.totals): total for total in rated}
-    chosen = name if (name := visit.address.get("evaluator")) in choices else next(iter(choices), None)
+    chosen = visit.address.get("evaluator")
+    if chosen not in choices:
+        chosen = next(iter(choices), None)
     costs = scope.for_sums(visit, shown.selection, ["model"])
     models = _models(visit, shown.selection, costs.selection, choices[chosen]) if chosen else []
     values = {
@@ -53,12 +57,16 @@ def page(visit: Visit) -> Page:
 
 
 def _name(total: Record, totals: Sequence[Record]) -> str:
-    has_versions = sum(other["evaluator"] == total["evaluator"] for other in totals) > 1
-    return f"{total['evaluator']} {total['evaluator_version']}" if has_versions else str(total["evaluator"])
+    """The evaluator's name, with its version if several are shown."""
+    name: str = total["evaluator"]
+    versions = [other for other in totals if other["evaluator"] == name]
+    return f"{name} {total['evaluator_version']}" if len(versions) > 1 else name
 
 
 def _rows_of(total: Record, rows: Sequence[Record]) -> list[Record]:
-    return [row for row in rows if row["n"] and all(row[k] == total[k] for k in ("evaluator", "evaluator_version"))]
+    """The rows that make up this total, and have a rate."""
+    evaluator = (total["evaluator"], total["evaluator_version"])
+    return [row for row in rows if row["n"] and (row["evaluator"], row["evaluator_version"]) == evaluator]
 
 
 def _rate(row: Record) -> tuple[Estimate, int]:
@@ -70,35 +78,43 @@ def _chart(slots: Slots, rows: Sequence[Record], total: Record) -> charts.Chart:
 
 
 def _models(visit: Visit, judged: Selection, costed: Selection, total: Record) -> list[Record]:
-    """A row for each model and currency. The judges' own calls are no part of a model's cost."""
+    """A row for each model and currency, the most judged first."""
+    costs = _costs_per_1000(visit, costed)
+    no_cost = dict.fromkeys(_COST_FIELDS)
+    rates = _rows_of(total, quality_report(visit.database, judged, ["model"]).rows)
+    rates.sort(key=lambda row: -row["n"])
+    models = []
+    for number, rate in enumerate(rates, 1):
+        for cost in costs.get(rate["model"], [no_cost]):
+            models.append(rate | cost | {"mark": str(number)})
+    return models
+
+
+def _costs_per_1000(visit: Visit, selection: Selection) -> dict[str | None, list[Record]]:
+    """What each model's answers cost, in each currency. The judges' own calls are no part of that."""
+    of_apps = replace(selection, filters={"kind": ["app"]} | selection.filters)
     costs = defaultdict(list)
-    for row in cost_report(visit.database, replace(costed, filters={"kind": ["app"]} | costed.filters), ["model"]).rows:
+    for row in cost_report(visit.database, of_apps, ["model"]).rows:
         answers = row["calls"] - row["failed_calls"] - row["rejected_calls"] - row["unpriced_calls"]
         if row["cost"] is not None and answers > 0:
             row["cost_per_1000"] = money.rounded(Decimal(row["cost"]) * 1000 / answers)
             costs[row["model"]].append({name: row[name] for name in _COST_FIELDS})
-    rows = _rows_of(total, quality_report(visit.database, judged, ["model"]).rows)
-    return [
-        row | cost | {"mark": str(number)}
-        for number, row in enumerate(sorted(rows, key=lambda row: -row["n"]), 1)
-        for cost in costs[row["model"]] or [dict.fromkeys(_COST_FIELDS)]
-    ]
+    return costs
 
 
 def _scatters(models: Sequence[Record]) -> list[charts.Chart]:
     """One for each currency. A free model is free in all of them."""
     priced = [row for row in models if row["cost_per_1000"] is not None]
-    return [
-        charts.cost_against_rate(
-            [
-                (row["mark"], row["model"] or "(none)", Decimal(row["cost_per_1000"]), *_rate(row))
-                for row in priced
-                if row["currency"] in (currency, None)
-            ],
-            currency,
-        )
-        for currency in sorted({row["currency"] for row in priced} - {None})
-    ]
+    scatters = []
+    for currency in sorted({row["currency"] for row in priced if row["currency"]}):
+        shown = [_rated_model(row) for row in priced if row["currency"] in (currency, None)]
+        scatters.append(charts.cost_against_rate(shown, currency))
+    return scatters
+
+
+def _rated_model(row: Record) -> charts.RatedModel:
+    rate, n = _rate(row)
+    return charts.RatedModel(row["mark"], row["model"] or "(none)", Decimal(row["cost_per_1000"]), rate, n)
 
 
 def _model_table(visit: Visit, models: Sequence[Record]) -> Table:
@@ -120,8 +136,10 @@ def _model_table(visit: Visit, models: Sequence[Record]) -> Table:
 def _failures(visit: Visit, selection: Selection, totals: Sequence[Record]) -> Table:
     # Asking for more than there are would read every score in search of them.
     most = min(_MOST_FAILURES, sum(total["failed"] + total["forced_not_passed"] for total in totals))
-    calls, records = CallStore(visit.database), []
-    for score in list(ScoreStore(visit.database).newest(selection, most, "fail")) if most else ():
+    scores = list(ScoreStore(visit.database).newest(selection, most, "fail")) if most else []
+    calls = CallStore(visit.database)
+    records = []
+    for score in scores:
         if call := calls.get(score.call_id):
             records.append(msgspec.structs.asdict(score) | {"model": call.model, "started_at": call.started_at})
     records.sort(key=lambda record: str(record["started_at"]), reverse=True)

@@ -17,9 +17,27 @@ from tallygate.evaluators.runs.run_store import Run, RunStore
 _MOST_RUNS = 200
 _MOST_CASES = 200
 _SIDES = ("baseline", "candidate")
+# What a comparison shows of each side of a case.
+_SIDE_FIELDS = ("verdict", "answer", "why")
 _RUN_FIELDS = (
-    *("run_id", "started_at", "dataset", "dataset_version", "dataset_size", "model", "target", "judge", "status"),
-    *("threshold", "passed", "failed", "unscored", "pass_rate", "ci_low", "ci_high", "costs", "unpriced_calls"),
+    "run_id",
+    "started_at",
+    "dataset",
+    "dataset_version",
+    "dataset_size",
+    "model",
+    "target",
+    "judge",
+    "status",
+    "threshold",
+    "passed",
+    "failed",
+    "unscored",
+    "pass_rate",
+    "ci_low",
+    "ci_high",
+    "costs",
+    "unpriced_calls",
 )
 _CASE_FIELDS = ("case", "repeat", "verdict", "why", "answer", "cost", "currency", "latency_ms", "call_id")
 
@@ -48,7 +66,7 @@ def one(visit: Visit, run_id: str) -> Page:
     attempts = sorted(store.attempts(run.id), key=lambda attempt: WORST_FIRST.index(attempt.verdict))
 
     def case(row: Record) -> Cell:
-        link = row["call_id"] and visit.address.to(f"/ui/calls/{row['call_id']}")
+        link = visit.address.to(f"/ui/calls/{row['call_id']}") if row["call_id"] else None
         return Cell(row["case"], link, f"try {row['repeat']}" if run.setup.repeat > 1 else None)
 
     columns = [
@@ -66,17 +84,20 @@ def one(visit: Visit, run_id: str) -> Page:
 
 
 def side_by_side(visit: Visit) -> Page:
-    store, ids = RunStore(visit.database), [visit.address.get(side) for side in _SIDES]
-    if not all(ids):
+    baseline_id = visit.address.get("baseline")
+    candidate_id = visit.address.get("candidate")
+    if not baseline_id or not candidate_id:
         raise UserError("choose a baseline and a candidate on the Runs page")
-    baseline, candidate = (_run(store, run_id or "") for run_id in ids)
+    store = RunStore(visit.database)
+    baseline = _run(store, baseline_id)
+    candidate = _run(store, candidate_id)
     # Unlike runs are compared on the cases that they share, under a warning.
     compared = compare_runs(store, baseline, candidate, force=True)
     values = {
         "sides": {"Baseline": baseline.summary, "Candidate": candidate.summary},
         "author": _author,
         "compared": compared,
-        "facts": [fact for fact in wording.comparison_facts(compared) if fact[0] != "warning"],
+        "facts": [(label, text) for label, text in wording.comparison_facts(compared) if label != "warning"],
         "changes": _changes(compared, store.attempts(baseline.id), store.attempts(candidate.id)),
     }
     return Page("compare.html", values)
@@ -90,7 +111,10 @@ def _run(store: RunStore, run_id: str) -> Run:
 
 
 def _cases_counted(run: Record) -> str:
-    return f"{run['passed'] + run['failed'] + run['unscored']:,}" if "passed" in run else figures.UNKNOWN
+    if "passed" not in run:  # it never finished
+        return figures.UNKNOWN
+    cases = run["passed"] + run["failed"] + run["unscored"]
+    return f"{cases:,}"
 
 
 def _author(run: Record) -> str:
@@ -98,19 +122,21 @@ def _author(run: Record) -> str:
 
 
 def _case_record(attempt: Attempt) -> Record:
-    verdict = "blocked" if attempt.unfinished == "blocked" and attempt.verdict != "fail" else attempt.verdict
+    is_blocked = attempt.unfinished == "blocked" and attempt.verdict != "fail"
+    verdict = "blocked" if is_blocked else attempt.verdict
     return attempt.as_record() | {"verdict": verdict, "why": "" if verdict == "pass" else attempt.why}
 
 
 def _changes(compared: Record, baseline: Sequence[Attempt], candidate: Sequence[Attempt]) -> Table:
-    tries = dict(zip(_SIDES, map(by_case, (baseline, candidate)), strict=True))
+    """The cases that went worse or better, each with the worst try of either side."""
+    tries = {"baseline": by_case(baseline), "candidate": by_case(candidate)}
     records = []
     for change in ("regressed", "improved"):
         for case in compared[change]:
             record = {"case": case, "change": change}
             for side in _SIDES:
                 worst = _case_record(worst_try(tries[side][case]))
-                record |= {f"{side}_{name}": worst[name] for name in ("verdict", "answer", "why")}
+                record |= {f"{side}_{name}": worst[name] for name in _SIDE_FIELDS}
             records.append(record)
 
     def answer(row: Record, side: str) -> Cell:
@@ -122,5 +148,5 @@ def _changes(compared: Record, baseline: Sequence[Attempt], candidate: Sequence[
         Column("Baseline", lambda row: answer(row, "baseline"), "prose"),
         Column("Candidate", lambda row: answer(row, "candidate"), "prose"),
     ]
-    fields = ("case", "change", *(f"{side}_{name}" for side in _SIDES for name in ("verdict", "answer", "why")))
+    fields = ("case", "change", *(f"{side}_{name}" for side in _SIDES for name in _SIDE_FIELDS))
     return Table("changes", fields, records, columns, _MOST_CASES)
