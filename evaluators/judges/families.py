@@ -19,8 +19,7 @@ _FAMILIES = {
 def kinship_warning(judge: str | None, model: str | None) -> str | None:
     if not judge or not model:
         return None
-    # The local judge's models classify. They write no answers, so they have no family to favour.
-    if judge.startswith("local:") or _family(judge) != _family(model):
+    if _family(judge) != _family(model):
         return None
     return f"the judge {judge} is of the same model family as {model}, and may favour its answers; prefer another"
 

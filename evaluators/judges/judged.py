@@ -17,7 +17,6 @@ from tallygate.evaluators.judges.questions import (
     PromptStyle,
     Question,
 )
-from tallygate.evaluators.text import joined as joined  # `eval review` imports it from here
 
 
 class Judged:

@@ -173,7 +173,8 @@ class Worker:
         return [*self._seats, *(self._probe_seats if transcript and restricts(transcript.expectations) else ())]
 
     async def _ask(self, seat: Seat, call: Call, material: Material) -> EvaluationResponse:
-        if warning := kinship_warning(seat.judge_name, call.model):
+        warning = kinship_warning(seat.judge_name, call.model) if seat.spends else None
+        if warning:
             self._warn_once(warning)
         if seat.spends and await self._budget.is_spent():
             self._warn_once("the judges have spent their daily limit; further answers are skipped and counted")

@@ -9,9 +9,9 @@ from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_selection
 from tallygate.config import Config
 from tallygate.evaluators.interface import EvaluationRequest
-from tallygate.evaluators.judges.judged import joined
 from tallygate.evaluators.live.context import material_of
 from tallygate.evaluators.scores.label_store import LabelStore
+from tallygate.evaluators.text import joined
 
 
 @click.command("review")

@@ -99,7 +99,7 @@ async def _main(config: Config, dataset: Dataset, options: _Options) -> int:
         )
         return 0
     await session.check_access()
-    for warning in {kinship_warning(seat.judge_name, options.model) for seat in seats} - {None}:
+    for warning in {kinship_warning(seat.judge_name, options.model) for seat in seats if seat.spends} - {None}:
         output.note(f"Warning: {warning}.")
     async with session.gateway:
         _stop_gently_on_ctrl_c(session)
