@@ -1,17 +1,16 @@
-"""Writes the head of an HTTP message with every byte as it came."""
+"""Writes the head of an HTTP message.
 
-from aiohttp.http import StreamWriter
+aiohttp reads bytes that are not UTF-8 as lone surrogates, and its own writer drops those. This one gives them back.
+"""
+
 from multidict import CIMultiDict
 
 HEADER_LINE_BYTES = 64 << 10
 
 
-class ExactWriter(StreamWriter):
-    """aiohttp reads bytes that are not UTF-8 as lone surrogates, and its own writer drops those."""
-
-    async def write_headers(self, status_line: str, headers: CIMultiDict[str]) -> None:
-        # Always, because it also refuses the line breaks by which a header could be smuggled in.
-        await super().write_headers(status_line, headers)
-        if not (status_line.isascii() and "".join(headers.values()).isascii()):
-            lines = [status_line, *(f"{name}: {value}" for name, value in headers.items()), "", ""]
-            self._headers_buf = "\r\n".join(lines).encode(errors="surrogateescape")
+def encode_head(first_line: str, headers: CIMultiDict[str]) -> bytes:
+    lines = [first_line, *map(": ".join, headers.items()), "\r\n"]
+    head = "\r\n".join(lines).encode(errors="surrogateescape")
+    if head.count(b"\n") != len(lines) or head.count(b"\r") != len(lines):
+        raise ValueError("a header has a line break in it, by which another could be smuggled in")
+    return head

@@ -14,7 +14,7 @@ from tallygate.accounting.journal.writer import VERSION, Entry, Journal, segment
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.storable import to_json
 
-_USUAL_SECONDS = 0.2
+SECONDS_BETWEEN_BATCHES = 0.2
 _EAGER_SECONDS = 0.05
 _OUTAGE_SECONDS = 0.4
 _CHORES_INTERVAL = 5
@@ -28,7 +28,7 @@ class Bookkeeper:
         self.error: str | None = None
         self.set_aside = 0
         self.on_work_for_judges: Callable[[], None] = lambda: None
-        self._interval = _EAGER_SECONDS if eager else _USUAL_SECONDS
+        self._interval = min(_EAGER_SECONDS, SECONDS_BETWEEN_BATCHES) if eager else SECONDS_BETWEEN_BATCHES
         self._last_progress = time.monotonic()
         self._journal = journal
         self._ledger = ledger

@@ -1,21 +1,47 @@
-"""The app's end of a call, as an HTTP connection."""
+"""The app's end of a call, as an HTTP connection.
 
-from aiohttp import web
-from aiohttp.http import HttpProcessingError
+Replies go straight to the connection. aiohttp's response objects would change header bytes, and cost more than the rest
+of the relay.
+"""
+
+from http import HTTPStatus
+
+from aiohttp import hdrs, web
+from aiohttp.helpers import rfc822_formatted_time
+from aiohttp.http import HttpProcessingError, HttpVersion11
 from multidict import CIMultiDict
 
 from tallygate.proxy.exchange import ClientGone, Interruption
 from tallygate.proxy.refusal import Refusal
+from tallygate.proxy.wire_head import encode_head
+
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+_STATUSES_WITHOUT_BODY = (204, 304)
+
+
+class _AlreadySent(web.StreamResponse):
+    """aiohttp wants a response from every handler. This one only says whether the connection stays open."""
+
+    def __init__(self, keep_alive: bool) -> None:
+        super().__init__()
+        self._keep_alive = keep_alive
+        self._eof_sent = True
+
+
+_STAY_OPEN, _CLOSE = _AlreadySent(keep_alive=True), _AlreadySent(keep_alive=False)
 
 
 class HttpClient:
-    __slots__ = ("_request", "_writer", "is_cut_by_shutdown", "response")
+    is_cut_by_shutdown = False
+    response: web.StreamResponse = _CLOSE
+    """What to hand back to aiohttp when the call is over."""
+    _is_chunked = False
+    _has_body = True
+    _stays_open = False
 
     def __init__(self, request: web.BaseRequest) -> None:
         self._request = request
-        self._writer = request.writer
-        self.is_cut_by_shutdown = False
-        self.response: web.StreamResponse
+        self._protocol = request.protocol
 
     async def read(self, limit: int) -> bytes:
         request = self._request
@@ -25,8 +51,7 @@ class HttpClient:
         size = 0
         try:
             if "expect" in request.headers:
-                await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-                request.writer.output_size = 0
+                self._put(b"HTTP/1.1 100 Continue\r\n\r\n")
             while not request.content.at_eof():
                 piece = await request.content.readany()
                 pieces.append(piece)
@@ -41,31 +66,27 @@ class HttpClient:
         return b"".join(pieces)
 
     async def send(self, status: int, headers: CIMultiDict[str], body: bytes) -> None:
-        self.response = web.Response(status=status, headers=headers, body=body)
-        try:
-            await self.response.prepare(self._request)
-            await self.response.write_eof()
-        except ConnectionError:
-            raise ClientGone from None
+        if status not in _STATUSES_WITHOUT_BODY:
+            headers[hdrs.CONTENT_LENGTH] = str(len(body))
+        head = self._head(status, headers)
+        self._put(head + body if self._has_body else head)
+        if self._protocol.writing_paused:
+            await self._wait_until_read()
+        self.response = _STAY_OPEN if self._stays_open else _CLOSE
 
     async def start(self, status: int, headers: CIMultiDict[str]) -> None:
-        self.response = web.StreamResponse(status=status, headers=headers)
-        try:
-            await self.response.prepare(self._request)
-        except ConnectionError:
-            raise ClientGone from None
+        self._put(self._head(status, headers))
 
     async def write(self, data: bytes) -> None:
-        try:
-            await self._writer.write(data)
-        except ConnectionError:
-            raise ClientGone from None
+        if data and self._has_body:
+            self._put(b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data)
+            if self._protocol.writing_paused:
+                await self._wait_until_read()
 
     async def end(self) -> None:
-        try:
-            await self.response.write_eof()
-        except ConnectionError:
-            raise ClientGone from None
+        if self._is_chunked:
+            self._put(b"0\r\n\r\n")
+        self.response = _STAY_OPEN if self._stays_open else _CLOSE
 
     def break_off(self) -> None:
         # Closing sends what is buffered, and leaves the chunked body without its end.
@@ -74,6 +95,34 @@ class HttpClient:
 
     def why_cancelled(self) -> Interruption:
         return "stopped" if self.is_cut_by_shutdown else "client_left"
+
+    def _head(self, status: int, headers: CIMultiDict[str]) -> bytes:
+        """Also settles how the body is framed, and whether the connection can take another call."""
+        request = self._request
+        is_modern = request.version >= HttpVersion11
+        self._has_body = request.method != "HEAD" and status not in _STATUSES_WITHOUT_BODY
+        self._stays_open = is_modern and request.keep_alive and hdrs.CONNECTION not in headers
+        if self._has_body and is_modern and hdrs.CONTENT_LENGTH not in headers:
+            self._is_chunked = True
+            headers[hdrs.TRANSFER_ENCODING] = "chunked"
+        if not self._stays_open:
+            headers[hdrs.CONNECTION] = "close"
+        if hdrs.DATE not in headers:
+            headers[hdrs.DATE] = rfc822_formatted_time()
+        return encode_head(f"HTTP/1.{int(is_modern)} {status} {_PHRASES.get(status, '')}", headers)
+
+    def _put(self, data: bytes) -> None:
+        transport = self._protocol.transport
+        if transport is None or transport.is_closing():
+            raise ClientGone
+        transport.write(data)
+
+    async def _wait_until_read(self) -> None:
+        """A slow client holds the upstream back, so that its reply does not pile up here."""
+        try:
+            await self._request.writer.drain()
+        except ConnectionError:
+            raise ClientGone from None
 
 
 def _too_large(limit: int) -> Refusal:

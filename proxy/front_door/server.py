@@ -14,13 +14,12 @@ from tallygate.proxy.exchange import Client, Incoming
 from tallygate.proxy.front_door.http_client import HttpClient
 from tallygate.proxy.front_door.routes import find_route
 from tallygate.proxy.refusal import Refusal
-from tallygate.proxy.wire_head import HEADER_LINE_BYTES, ExactWriter
+from tallygate.proxy.wire_head import HEADER_LINE_BYTES
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 # Longer than the clients' pools keep a connection, so that they close it first.
 _KEEP_ALIVE_SECONDS = 620
 _SECONDS_TO_BOOK_CUT_CALLS = 3
-_CLIENT_CLOSED_REQUEST = 499
 log = logging.getLogger(__name__)
 
 
@@ -36,14 +35,8 @@ log.addFilter(_WithoutCallersBytes())
 
 
 def http_server(handler: Handler) -> web.Server:
-    loop = asyncio.get_running_loop()
-
-    def new_request(message: Any, payload: Any, protocol: Any, usual_writer: Any, task: Any) -> web.BaseRequest:
-        return web.BaseRequest(message, payload, protocol, ExactWriter(protocol, loop), task, loop)
-
     return web.Server(
         handler,
-        request_factory=new_request,
         handler_cancellation=True,
         access_log=None,
         logger=log,
@@ -98,7 +91,7 @@ class Server:
             await self._handle_call(Incoming(request.method, route, query, request.headers), client)
         finally:
             del self._open_calls[client]
-        return client.response if hasattr(client, "response") else web.Response(status=_CLIENT_CLOSED_REQUEST)
+        return client.response
 
 
 def refuse(refusal: Refusal) -> web.Response:

@@ -19,7 +19,7 @@ from yarl import URL
 
 from tallygate.proxy.dialects.paths import PathFacts
 from tallygate.proxy.settings import UpstreamSettings
-from tallygate.proxy.wire_head import HEADER_LINE_BYTES, ExactWriter
+from tallygate.proxy.wire_head import HEADER_LINE_BYTES, encode_head
 
 # Such as /v1, /v1beta, or Google's /v1beta/openai.
 _VERSION_AT_END = re.compile(r"/v\d+[a-z0-9]*(/openai)?$")
@@ -115,14 +115,15 @@ class UpstreamClient:
                 max_line_size=HEADER_LINE_BYTES,
                 max_field_size=HEADER_LINE_BYTES,
             )
-            writer = ExactWriter(protocol, self._loop)
-            await writer.write_headers(self._request_line(outgoing), self._headers(outgoing))
+            transport = connection.transport
+            if transport is None or transport.is_closing():
+                raise aiohttp.ServerDisconnectedError
             # Not drained: an upstream may answer, and stop reading, before it has the whole body.
-            await writer.write(outgoing.body, drain=False)
+            transport.writelines((encode_head(self._request_line(outgoing), self._headers(outgoing)), outgoing.body))
             message, content = await protocol.read()
             while 100 <= message.code < 200:
                 message, content = await protocol.read()
-            if _is_last_reply(message) or (connection.transport and connection.transport.get_write_buffer_size()):
+            if _is_last_reply(message) or (not transport.is_closing() and transport.get_write_buffer_size()):
                 protocol.force_close()
             if not content.is_eof():
                 _report_bad_framing(protocol, content)

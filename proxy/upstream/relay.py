@@ -227,17 +227,17 @@ class Relay:
     async def _pump(self, response: Response, meter: StreamMeter, first: bytes) -> None:
         """Passes events on until the closing one, which it holds back. This loop runs for every token."""
         reply, watchdog, idle = self._reply, self._watchdog, self._timeouts.idle
-        read, write = response.content.readany, self._client.write
+        read, write, feed, now = response.content.readany, self._client.write, meter.feed, time.monotonic
         chunk = first or await read()
         while chunk:
             watchdog.deadline = None
-            passed = meter.feed(chunk)
+            passed = feed(chunk)
             if reply.closed:
                 self._held = passed
                 return
             if passed:
                 await write(passed)
-            watchdog.deadline = time.monotonic() + idle
+            watchdog.deadline = now() + idle
             chunk = await read()
 
     async def _relay_rest(self, response: Response, meter: StreamMeter) -> None:

@@ -32,7 +32,10 @@ def preload():
         from genai_prices.data_snapshot import get_snapshot
 
         import tallygate.cli
+        from tallygate.accounting.ledger import bookkeeper
 
+        # Most tests wait for a call to be booked.
+        bookkeeper.SECONDS_BETWEEN_BATCHES = 0.03
         get_snapshot()
         tiktoken.get_encoding("o200k_base")
         tiktoken.get_encoding("cl100k_base")

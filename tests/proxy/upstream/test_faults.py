@@ -269,3 +269,24 @@ def test_a_caller_who_leaves_before_the_upstream_is_reached_costs_nothing(launch
         eventually(lambda: proxy.http.get("/healthz").json()["open_calls"])
     [call] = proxy.calls(1)
     assert (call.outcome, call.cost) == ("client_abort", "0")
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_an_http_1_0_client_gets_no_chunks_and_a_closed_connection(proxy, provider, streamed):
+    body = request(stream=streamed)
+    with socket.create_connection(("127.0.0.1", proxy.port), timeout=10) as connection:
+        connection.sendall(b"POST /v1/chat/completions HTTP/1.0\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+        head, _, got = connection.makefile("rb").read().partition(b"\r\n\r\n")
+    assert head.startswith(b"HTTP/1.0 200 OK") and b"chunked" not in head
+    assert got == (b"".join(replies.chat_stream(usage=None).body) if streamed else replies.chat().body)
+
+
+def test_replies_without_a_body_leave_the_connection_fit_for_the_next_call(proxy, provider):
+    provider.script = [replies.chat(), Reply(b"", 204), replies.error(404), replies.chat()]
+    got = [proxy.http.request(method, "/to/main/v1/files/1") for method in ("HEAD", "DELETE", "HEAD", "GET")]
+    assert [(reply.status_code, bool(reply.content)) for reply in got] == [
+        (200, False),
+        (204, False),
+        (404, False),
+        (200, True),
+    ]
