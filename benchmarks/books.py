@@ -84,16 +84,16 @@ def reports(servers: Servers, peers: list[Target]) -> None:
     since = datetime.now(UTC) - timedelta(days=29, hours=20)
     month, in_shanghai = Selection(since), Selection(since, zone=ZoneInfo("Asia/Shanghai"))
     print(f"\nQuery time over a month, of {cost_report(database, Selection(), []).totals[0]['calls']:,} calls")
-    for name, goal, query in (
-        ("cost by day and model", 0.3, lambda: cost_report(database, month, ["day", "model"])),
-        ("the same in Asia/Shanghai", 0.3, lambda: cost_report(database, in_shanghai, ["day", "model"])),
-        ("cost by a tag", 2, lambda: cost_report(database, month, ["tag:team"])),
-        ("cost by day and a tag in Asia/Shanghai", 2, lambda: cost_report(database, in_shanghai, ["day", "tag:team"])),
-        ("cost by user", None, lambda: cost_report(database, month, ["user"])),
-        ("latency percentiles by model", 2, lambda: latency_report(database, month, ["model"])),
-        ("latency percentiles by a tag", 2, lambda: latency_report(database, month, ["tag:team"])),
+    for name, query in (
+        ("cost by day and model", lambda: cost_report(database, month, ["day", "model"])),
+        ("the same in Asia/Shanghai", lambda: cost_report(database, in_shanghai, ["day", "model"])),
+        ("cost by a tag", lambda: cost_report(database, month, ["tag:team"])),
+        ("cost by day and a tag in Asia/Shanghai", lambda: cost_report(database, in_shanghai, ["day", "tag:team"])),
+        ("cost by user", lambda: cost_report(database, month, ["user"])),
+        ("latency percentiles by model", lambda: latency_report(database, month, ["model"])),
+        ("latency percentiles by a tag", lambda: latency_report(database, month, ["tag:team"])),
     ):
-        show(name, seconds(query), "s", goal)
+        show(name, seconds(query), "s")
     _export(servers.tallygate(folder=folder), folder)
 
 

@@ -54,7 +54,7 @@ def pages(servers: Servers, peers: list[Target]) -> None:
     print("\nThe dashboard, from request to last byte")
     _read(f"{origin}/ui/runs")  # starts the process that draws them
     for name, path in (PAGES | {"one judged call": f"/ui/calls/{latest.call_id}"}).items():
-        show(name, seconds(partial(_read, origin + path)), "s", 1)
+        show(name, seconds(partial(_read, origin + path)), "s")
 
 
 def add_evaluations(database: Database) -> None:

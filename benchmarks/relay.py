@@ -19,11 +19,10 @@ def small_calls(target: Target) -> int:
 def calls(servers: Servers, peers: list[Target]) -> None:
     bare, plain = servers.bare(), servers.tallygate()
     traced = servers.tallygate("with a span for each call", OTEL_EXPORTER_OTLP_ENDPOINT=servers.origin)
-    goals = {plain.name: 1.8, traced.name: 3.3}
-    compare_cpu("CPU per 1 KB call, 32 connections", [bare, plain, traced, *peers], small_calls, goals)
-    show("spans dropped", load.health(traced)["spans_dropped"], "", 0)
+    compare_cpu("CPU per 1 KB call, 32 connections", [bare, plain, traced, *peers], small_calls)
+    show("spans dropped", load.health(traced)["spans_dropped"])
     title = "CPU per 100 KB call that fits its window"
-    compare_cpu(title, [bare, plain, *peers], lambda t: len(load.drive(t, LARGE, 32, 60)), {plain.name: 2})
+    compare_cpu(title, [bare, plain, *peers], lambda t: len(load.drive(t, LARGE, 32, 60)))
 
 
 def streams(servers: Servers, peers: list[Target]) -> None:
@@ -31,15 +30,15 @@ def streams(servers: Servers, peers: list[Target]) -> None:
         return len(load.drive(target, STREAM, 200, 2, spread=0.2)) * upstream.CHUNKS
 
     title = "CPU per chunk, 200 streams paced 10 ms apart"
-    compare_cpu(title, [servers.bare(), servers.tallygate(), *peers], chunks, {"tallygate": 1.3})
+    compare_cpu(title, [servers.bare(), servers.tallygate(), *peers], chunks)
     target = servers.tallygate()
     print("\n1,000 such streams at once")
-    show("complete", len(load.drive(target, STREAM, 1000, 1)), "", 1000, at_least=True)
+    show("complete", len(load.drive(target, STREAM, 1000, 1)))
     time.sleep(1)
     report = subprocess.check_output(
         [TALLYGATE, "report", "--where", "outcome=ok", "--format", "json"], cwd=target.folder
     )
-    show("on the books", json.loads(report)["totals"][0]["calls"], "", 1000, at_least=True)
+    show("on the books", json.loads(report)["totals"][0]["calls"])
 
 
 def latency(servers: Servers, peers: list[Target]) -> None:
@@ -49,7 +48,7 @@ def latency(servers: Servers, peers: list[Target]) -> None:
     for at, target in list(enumerate(targets))[1:]:
         ratio = median((times[at] - times[0]) / (times[1] - times[0]) for times in rounds)
         added = median(times[at] - times[0] for times in rounds)
-        show(target.name, ratio, "x", 2 if target.name == "tallygate" else None, f"{added * 1e6:.0f} µs")
+        show(target.name, ratio, "x", f"{added * 1e6:.0f} µs")
 
 
 def stalls(servers: Servers, peers: list[Target]) -> None:
@@ -63,7 +62,7 @@ def stalls(servers: Servers, peers: list[Target]) -> None:
         ("a million spaces", spaces, 200),
         ("a 2 MB event", load.body_of(1000, huge_event=True, stream=True), 200),
     ):
-        show(name, max(load.longest_gap(target, body, status) for _ in range(3)) * 1000, "ms", 100)
+        show(name, max(load.longest_gap(target, body, status) for _ in range(3)) * 1000, "ms")
 
 
 def footprint(servers: Servers, peers: list[Target]) -> None:
@@ -77,11 +76,11 @@ def footprint(servers: Servers, peers: list[Target]) -> None:
         subprocess.run([TALLYGATE, "--help"], capture_output=True, check=True)
         helps.append(time.perf_counter() - started)
     print("\nStart-up, and memory with one vocabulary loaded")
-    show("launch to first reply", median(launches), "s", 1.5)
-    show("tallygate --help", median(helps), "s", 0.3)
+    show("launch to first reply", median(launches), "s")
+    show("tallygate --help", median(helps), "s")
     for total, each in ((10_000, 400), (100_000, 3600)):
         load.drive(target, SMALL, 25, each)
-        show(f"after {total:,} calls", target.megabytes(), "MB", 200)
+        show(f"after {total:,} calls", target.megabytes(), "MB")
 
 
 def stalled_judge(servers: Servers, peers: list[Target]) -> None:

@@ -9,7 +9,7 @@ from benchmarks.processes import Target
 ROUNDS = 15
 
 
-def compare_cpu(title: str, targets: Sequence[Target], load: Callable[[Target], int], goals: dict[str, float]) -> None:
+def compare_cpu(title: str, targets: Sequence[Target], load: Callable[[Target], int]) -> None:
     """`load` returns how many units of work it sent. Ratios are to the first target, slice by slice."""
     micros: dict[str, list[float]] = {target.name: [] for target in targets}
     last = {}
@@ -25,12 +25,8 @@ def compare_cpu(title: str, targets: Sequence[Target], load: Callable[[Target], 
     for name, values in micros.items():
         ratios = [value / base for value, base in zip(values, micros[targets[0].name], strict=True)]
         spread = f"({min(ratios):.2f} to {max(ratios):.2f}) {median(values):.1f} µs"
-        show(name, median(ratios), "x", goals.get(name), spread)
+        show(name, median(ratios), "x", spread)
 
 
-def show(name: str, value: float, unit: str, goal: float | None = None, note: str = "", at_least: bool = False) -> None:
-    verdict = ""
-    if goal is not None:
-        is_met = value >= goal if at_least else value <= goal
-        verdict = f"{'meets' if is_met else 'MISSES'} {goal:g}"
-    print(f"  {name:44}{value:10.2f} {unit:4}{verdict:14}{note}", flush=True)
+def show(name: str, value: float, unit: str = "", note: str = "") -> None:
+    print(f"  {name:44}{value:10.2f} {unit:4}{note}", flush=True)

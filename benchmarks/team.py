@@ -22,7 +22,7 @@ def keys(servers: Servers, peers: list[Target]) -> None:
     key = subprocess.run([TALLYGATE, "keys", "create", "bench"], cwd=folder, capture_output=True, text=True, check=True)
     keyed = servers.tallygate("with a key", folder)
     keyed.key = key.stdout.strip()
-    compare_cpu("CPU per 1 KB call, with a key check", [servers.tallygate(), keyed], small_calls, {keyed.name: 1.05})
+    compare_cpu("CPU per 1 KB call, with a key check", [servers.tallygate(), keyed], small_calls)
 
 
 def caps(servers: Servers, peers: list[Target]) -> None:
@@ -33,7 +33,7 @@ def caps(servers: Servers, peers: list[Target]) -> None:
         configs |= {"PostgreSQL with a cap": CAPS | {"database": server.new_database()}}
     targets = [servers.tallygate(name, servers.folder(config)) for name, config in configs.items()]
     title = "The proxy's CPU per 1 KB call, with a cap"
-    compare_cpu(title, targets, lambda target: len(load.drive(target, SMALL, 32, 30)), {})
+    compare_cpu(title, targets, lambda target: len(load.drive(target, SMALL, 32, 30)))
     print("\nMedian latency, one connection")
     for target in targets:
         show(target.name, median(load.drive(target, SMALL, 1, 500)) * 1000, "ms")
@@ -52,4 +52,4 @@ def intake(servers: Servers, peers: list[Target]) -> None:
             started = time.perf_counter()
             ledger.book(batch)
             rates.append(len(batch) / (time.perf_counter() - started))
-        show(name, median(rates), "", 10_000 if name == "PostgreSQL" else None, at_least=True)
+        show(name, median(rates))

@@ -3,6 +3,8 @@
 These functions are pure, and no other code decides a call's outcome.
 """
 
+from msgspec.structs import replace
+
 from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call, Outcome
 from tallygate.accounting.transcript import Transcript
@@ -113,7 +115,7 @@ def transcript_of(attempt: Attempt, ending: Ending) -> Transcript:
 
 
 def _ended(attempt: Attempt, ending: Ending) -> Call:
-    call = open_call(attempt)
+    call = replace(attempt.opened) if attempt.opened else open_call(attempt)
     started = attempt.stopwatch.started_micros
     call.status = ending.status
     call.error_code = ending.error_code

@@ -133,7 +133,7 @@ class _Journey:
                 directive = request.incoming.headers.get("x-tallygate-evaluate")
                 attempt.sampling = stages.sampler.choose(request.body.model, request.tags, directive)
         # Before the hold, so that a crash leaves no hold without a call.
-        call = stages.booker.begin(attempt)
+        attempt.opened = call = stages.booker.begin(attempt)
         if stages.caps and not upstream.is_users_app:
             is_checked = False
             with Guard(attempt.faults, "cap_check"):

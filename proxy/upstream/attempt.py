@@ -62,6 +62,8 @@ class Attempt:
     fit = Fit()
     sampling = Sampling()
     trace: Trace | None = None
+    opened: Call | None = None
+    """The call as the journal was told of its start. None if the request was refused before that."""
 
     def __init__(self, request: Request) -> None:
         self.request = request

@@ -182,7 +182,7 @@ class Relay:
 
     async def _send_whole(self, response: Response, more_headers: Mapping[str, str]) -> None:
         reply_headers = self._reply_headers(response)
-        reply_headers.update(more_headers)
+        reply_headers.extend(more_headers)
         if self._attempt.request.body.streams and self._reply.error_code and response.status < 300:
             # To an SDK that waits for events, an error with a 200 would look like an empty answer.
             await self._start(response.status, reply_headers)
@@ -276,5 +276,5 @@ class Relay:
 
     def _reply_headers(self, response: Response) -> CIMultiDict[str]:
         reply_headers = headers.for_client(response.headers)
-        reply_headers.update(self._attempt.reply_headers)
+        reply_headers.extend(self._attempt.reply_headers)  # any of the provider's with these names are gone by now
         return reply_headers
