@@ -2,6 +2,7 @@
 
 import os
 import random
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -23,9 +24,16 @@ class Usage(Struct, omit_defaults=True, gc=False):
     other_models: dict[str, dict[str, int]] | None = None
     charge: str | None = None
     charge_currency: str | None = None
+    terms: tuple[str, ...] = ()
+    """What else bears on the price, such as `region:us`."""
     consistent: bool = True
     is_only_total: bool = False
     """The provider gave one number, which stands in `prompt`."""
+
+    def add_units(self, units: Mapping[str, int]) -> None:
+        """A count that is already there outranks the new one."""
+        if units:
+            self.extra_units = {**units, **(self.extra_units or {})}
 
 
 class CostLine(Struct, gc=False):
@@ -96,6 +104,11 @@ class Call(Struct, omit_defaults=True, gc=False):
     run_id: str | None = None
     sample_probability: float | None = None
     forced: bool = False
+    terms: tuple[str, ...] | None = None
+    """None on a call of format 1, whose usage was read for fewer things."""
+    left_out: dict[str, int] | None = None
+    provider_request_id: str | None = None
+    error_message: str | None = None
 
     def flag(self, name: str) -> None:
         if name not in self.flags:
@@ -103,6 +116,9 @@ class Call(Struct, omit_defaults=True, gc=False):
 
     def unflag(self, *names: str) -> None:
         self.flags = tuple(name for name in self.flags if name not in names)
+
+    def add_terms(self, terms: tuple[str, ...]) -> None:
+        self.terms = tuple(dict.fromkeys((*(self.terms or ()), *terms)))
 
     def set_usage(self, usage: Usage, source: UsageSource) -> None:
         self.usage_source = source
@@ -115,6 +131,8 @@ class Call(Struct, omit_defaults=True, gc=False):
         self.reasoning_tokens = usage.reasoning
         self.extra_units = usage.extra_units
         self.other_models = usage.other_models
+        if usage.terms:
+            self.add_terms(usage.terms)
         self.provider_charge = usage.charge
         self.provider_currency = usage.charge_currency
         if not usage.consistent:

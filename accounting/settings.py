@@ -133,10 +133,24 @@ class PriceRule(Settings):
         return self
 
 
+class ExtraRate(Settings):
+    rate: Amount = Field(description="In the currency of the model's price. `UNIT: RATE` is short for this.")
+    per: Count | None = Field(None, gt=0, description="Default: a million for tokens and characters, else 1.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_amount(cls, value: Any) -> Any:
+        return value if isinstance(value, dict) else {"rate": value}
+
+
 class ModelSettings(Settings):
     context_window: Count | None = Field(None, gt=0, description="Tokens that the prompt and the output may fill.")
     price: Annotated[list[PriceRule], OneOrMore] = Field(
         [], description="One rule, or a list of which the first that matches applies."
+    )
+    rates: dict[str, ExtraRate] = Field({}, description="By unit. They are added to its price, or to the table's.")
+    multipliers: dict[Annotated[str, AnyCase], Amount] = Field(
+        {}, description="By term, such as `region:us` or `tier:priority`: what it does to the rates of tokens."
     )
     same_as: str | None = Field(None, description="Use that model's price, window and tokenizer.")
 

@@ -9,6 +9,7 @@ from tallygate.accounting.prices.pricing import Pricer
 from tallygate.accounting.transcript import Sampling, Transcript
 from tallygate.proxy import closing, metering
 from tallygate.proxy.context.check import ContextBudget
+from tallygate.proxy.error_words import kept_message
 from tallygate.proxy.faults import Guard
 from tallygate.proxy.heavy_work import off_loop_to_the_end
 from tallygate.proxy.metering import Metered
@@ -23,7 +24,15 @@ class Sampler(Protocol):
 
 
 class Booker:
-    def __init__(self, journal: Journal, pricer: Pricer, budget: ContextBudget, sampler: Sampler | None) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        pricer: Pricer,
+        budget: ContextBudget,
+        sampler: Sampler | None,
+        redact: Callable[[str], str],
+    ) -> None:
+        self._redact = redact
         self._journal = journal
         self._pricer = pricer
         self._budget = budget
@@ -51,6 +60,9 @@ class Booker:
             with Guard(faults, "metering"):
                 metered = metering.estimated(attempt, ending, metered, self._budget)
         call = closing.close_call(attempt, ending, metered)
+        if call.error_code:
+            with Guard(faults, "metering"):
+                call.error_message = kept_message(attempt, ending, self._redact)
         with Guard(faults, "pricing"):
             self._pricer.price(call)
         transcript = None
@@ -63,6 +75,7 @@ class Booker:
         if ending.refusal is None or ending.refusal.is_booked:
             with Guard(faults, "journal"):
                 if result := closing.late_result(attempt, ending, metered):
+                    result.error_message = kept_message(attempt, ending, self._redact)
                     self._journal.settled(result)
                 self._journal.ended(call, transcript)
         return Finished(attempt, ending, call)

@@ -53,6 +53,7 @@ def open_call(attempt: Attempt) -> Call:
         run_id=incoming.run_id,
         sample_probability=attempt.sampling.probability,
         forced=attempt.sampling.forced,
+        terms=(*(upstream.terms if upstream else ()), *request.dialect.terms_of(body.json or {})),
     )
 
 
@@ -119,6 +120,7 @@ def _ended(attempt: Attempt, ending: Ending) -> Call:
     started = attempt.stopwatch.started_micros
     call.status = ending.status
     call.error_code = ending.error_code
+    call.provider_request_id = ending.provider_request_id
     call.stream = call.stream or ending.was_streamed
     call.completed_at = timestamps.from_micros(started + ending.ended_after)
     call.duration_ms = ending.ended_after / 1000

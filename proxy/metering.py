@@ -27,10 +27,8 @@ def reported(attempt: Attempt, ending: Ending) -> Metered:
     native = reply.native_usage
     if native is not None and wire_json.nests_deeper(native, _DEEPEST_USAGE):
         native = None
-    usage = None if native is None else dialect.read_usage(native)
+    usage = dialect.usage_of(reply, path.rest, request.body.json or {})
     flags: tuple[str, ...] = ("usage_inconsistent",) if native is not None and usage is None else ()
-    if usage and reply.hosted_tools:
-        usage.extra_units = (usage.extra_units or {}) | reply.hosted_tools
     if path.reads_result:  # the usage is that of the call that started the work
         return Metered(False, usage, "reported" if usage else "none", native, flags)
     model = (reply.model if usage else None) or request.body.model
@@ -41,11 +39,11 @@ def reported(attempt: Attempt, ending: Ending) -> Metered:
     if usage and _is_whole(usage, attempt, ending):
         if looks_truncated(attempt, usage.prompt or 0):
             flags += ("prompt_truncated",)
-        return Metered(True, usage, "reported", native, flags)
+        # Pictures that we counted, or the characters of a request, are no usage that the provider reported.
+        return Metered(True, usage, "none" if reply.native_usage is None else "reported", native, flags)
     if dialect.prompt_field and request.body.json is not None and not reply.unread_because:
         return Metered(True, usage, "none", native, flags, needs_estimate=True)
-    units = dialect.units_in_request(path.rest, request.body.json) if request.body.json else None
-    return Metered(True, Usage(extra_units=units) if units else None, "none", native, flags)
+    return Metered(True, None, "none", native, flags)
 
 
 def estimated(attempt: Attempt, ending: Ending, partial: Metered, budget: ContextBudget) -> Metered:

@@ -177,7 +177,9 @@ class _Journey:
             return self._relay.ending(how, refusal)
         ended_after = self._attempt.stopwatch.micros()
         if refusal:
-            return Ending(how, ended_after, Reply(), refusal.status, refusal.code, refusal)
+            return Ending(
+                how, ended_after, Reply(), refusal.status, refusal.code, refusal, error_message=refusal.message
+            )
         return Ending(how, ended_after, Reply())
 
     async def _book(self, ending: Ending) -> None:
@@ -195,7 +197,12 @@ class _Journey:
 
     def _cost_header(self) -> dict[str, str]:
         call = self._finished.call if self._finished else None
-        return {"x-tallygate-cost": f"{call.cost} {call.currency}"} if call and call.currency else {}
+        if call is None or call.currency is None:
+            return {}
+        headers = {"x-tallygate-cost": f"{call.cost} {call.currency}"}
+        if call.left_out:
+            headers["x-tallygate-cost-incomplete"] = "true"
+        return headers
 
     def _observe(self) -> None:
         finished = self._finished

@@ -69,6 +69,9 @@ class UpstreamSettings(Settings):
     provider: Annotated[str, AnyCase] | None = Field(
         None, description="Whose table prices apply; `local` is free. Default: known from the host, else none."
     )
+    region: Annotated[str, AnyCase] | None = Field(
+        None, description="Where it serves from, if that costs extra. Default: known from OpenAI's regional hosts."
+    )
     currency: Currency | None = Field(None, description="What it bills in. Any but USD turns the price table off.")
     models: Names = Field(["*"], description="Globs of the models that it takes.")
     request_usage: bool = Field(True, description="Ask for usage on chat and completions streams.")

@@ -1,6 +1,7 @@
 """The schema, as an append-only list of migrations. Never edit one that has been released: add another."""
 
 from tallygate.accounting import timestamps
+from tallygate.accounting.database import rollup_migration
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database
 from tallygate.accounting.errors import UserError
 
@@ -100,7 +101,24 @@ CREATE TABLE _cap_holds (
 CREATE INDEX _cap_holds_by_account ON _cap_holds (scope, period, who)
 """
 
-MIGRATIONS = {"calls": _CALLS, "rollups": _ROLLUPS, "scores": _SCORES, "runs": _RUNS, "access": _ACCESS}
+_LEFT_OUT = """
+ALTER TABLE calls ADD COLUMN terms {json};
+ALTER TABLE calls ADD COLUMN left_out {json};
+ALTER TABLE calls ADD COLUMN provider_request_id {text};
+ALTER TABLE calls ADD COLUMN error_message {text};
+CREATE INDEX calls_not_wholly_priced ON calls (started_at) WHERE cost IS NULL OR left_out IS NOT NULL
+"""
+
+MIGRATIONS = {
+    "calls": _CALLS,
+    "rollups": _ROLLUPS,
+    "scores": _SCORES,
+    "runs": _RUNS,
+    "access": _ACCESS,
+    # Format 1 ends here.
+    "left_out": _LEFT_OUT,
+    "rollups_by_request_model": rollup_migration.BY_REQUEST_MODEL,
+}
 
 
 def migrate(database: Database) -> None:

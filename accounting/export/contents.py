@@ -17,7 +17,7 @@ from tallygate.accounting.record import Record
 # A new one that holds a secret, or can quote a prompt or an answer, must be added.
 _SECRET_COLUMNS = {"keys": {"hash"}}
 _TEXT_TABLES = {"transcripts"}
-_TEXT_COLUMNS = {"scores": {"feedback", "metadata"}, "run_attempts": {"attempt"}}
+_TEXT_COLUMNS = {"calls": {"error_message"}, "scores": {"feedback", "metadata"}, "run_attempts": {"attempt"}}
 
 # The table and column that a column of this name refers to, in whichever table it stands.
 _REFERENCES = {

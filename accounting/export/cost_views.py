@@ -15,6 +15,7 @@ _COUNTS = (
     "calls",
     "estimated_calls",
     "unpriced_calls",
+    "incomplete_calls",
     "failed_calls",
     "rejected_calls",
     *rollups.TOKEN_SUMS,

@@ -17,7 +17,7 @@ from tallygate.accounting.errors import UserError
 from tallygate.accounting.storable import to_json
 from tallygate.accounting.transcript import Transcript
 
-VERSION = 1
+VERSION = 2
 _SEGMENT_BYTES = 4 << 20
 _MOST_UNWRITTEN_BYTES = 16 << 20
 # Empty lines, which readers skip. A whole block of them, as a full disk may still have room in the file's last one.

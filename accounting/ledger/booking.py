@@ -29,6 +29,8 @@ _RESULT_FIELDS = (
     "native_usage",
     "usage_source",
     "extra_units",
+    "other_models",
+    "error_message",
     "provider_charge",
     "provider_currency",
 )
@@ -111,6 +113,7 @@ class Ledger:
         from_result = {name: getattr(result, name) for name in _RESULT_FIELDS}
         call = msgspec.structs.replace(pending, **from_result)
         call.model = result.model or pending.model
+        call.add_terms(result.terms or ())
         for flag in ("background", *result.flags):
             call.flag(flag)
         self._pricer.price(call)

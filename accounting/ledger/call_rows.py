@@ -15,7 +15,18 @@ SELECT_FIELDS = quoted(FIELDS)
 COLUMNS = (*FIELDS, "cost_micros", "cost_picos", "savings_micros", "savings_picos")
 Columns = dict[str, Sequence[Any]]
 
-_JSON_FIELDS = ("flags", "tool_names", "native_usage", "extra_units", "other_models", "cost_lines", "trimmed", "tags")
+_JSON_FIELDS = (
+    "flags",
+    "tool_names",
+    "native_usage",
+    "extra_units",
+    "other_models",
+    "cost_lines",
+    "trimmed",
+    "tags",
+    "terms",
+    "left_out",
+)
 _BOOLEAN_FIELDS = ("stream", "billable", "forced")
 _MONEY_FIELDS = ("cost", "cache_savings", "provider_charge")
 # The amounts that are summed, and the two integer columns in which each is also stored.

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -38,10 +38,12 @@ def reprice(
     *,
     dry_run: bool,
     force: bool = False,
+    read_again: Callable[[Call], None] = lambda call: None,
 ) -> tuple[list[Record], int]:
     """Returns what changed, and how many calls were left as booked to keep their cost.
 
     `providers` has each upstream of the config, with its provider where the config names one.
+    `read_again` adds to a call what its stored usage shows, and was not read when it was booked.
     """
     kept = 0
     changes: dict[_Group, Counter[str]] = defaultdict(Counter)
@@ -50,7 +52,7 @@ def reprice(
         for old in batch:
             if old.outcome == "pending":
                 continue
-            new = _repriced(old, pricer, providers)
+            new = _repriced(old, pricer, providers, read_again)
             if _price_of(old) == _price_of(new):
                 continue
             if _loses_cost(old, new, providers) and not force:
@@ -76,17 +78,28 @@ def _loses_cost(old: Call, new: Call, upstreams: Container[str | None]) -> bool:
     return new.currency != old.currency and old.upstream not in upstreams
 
 
-def _repriced(call: Call, pricer: Pricer, providers: Mapping[str, str | None]) -> Call:
+def _repriced(
+    call: Call, pricer: Pricer, providers: Mapping[str, str | None], read_again: Callable[[Call], None]
+) -> Call:
     """Priced as the provider that the config names today, while the call keeps the one that it was booked with."""
     provider = providers.get(call.upstream or "") or call.provider
     new = msgspec.structs.replace(call, provider=provider)
+    read_again(new)
     pricer.price(new)
     new.provider = call.provider
     return new
 
 
 def _price_of(call: Call) -> tuple[object, ...]:
-    return call.cost, call.currency, call.cost_source, call.cost_lines, call.cache_savings, set(call.flags)
+    return (
+        call.cost,
+        call.currency,
+        call.cost_source,
+        call.cost_lines,
+        call.cache_savings,
+        call.left_out,
+        set(call.flags),
+    )
 
 
 def _count_change(changes: dict[_Group, Counter[str]], old: Call, new: Call) -> None:

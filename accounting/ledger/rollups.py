@@ -46,6 +46,7 @@ MEASURES = {
     "no_price_calls": f"CASE WHEN cost IS NULL AND {_WAS_USED} THEN 1 END",
     "failed_calls": "CASE WHEN outcome IN ('upstream_error', 'timeout') THEN 1 END",
     "rejected_calls": "CASE WHEN outcome = 'rejected' THEN 1 END",
+    "incomplete_calls": "CASE WHEN CAST(flags AS TEXT) LIKE '%price_incomplete%' THEN 1 END",
 }
 _SUMS_OF_CALLS = ", ".join(f"COALESCE(SUM({value}), 0)" for value in MEASURES.values())
 _SUMS_OF_SUMS = ", ".join(f"SUM({name})" for name in MEASURES)
@@ -53,7 +54,7 @@ _COST_MICROS_AT = list(MEASURES).index("cost_micros")
 _COST_PICOS_AT = list(MEASURES).index("cost_picos")
 
 # Every roll-up is grouped by the shared columns, and by at most one of the extra ones.
-_SHARED = ("kind", "upstream", "provider", "model", "key", "currency")
+_SHARED = ("kind", "upstream", "provider", "model", "request_model", "key", "currency")
 _EXTRAS = ("tags", "user", "prompt_hash")
 # Calls are first summed by the minute and by all of those columns. Each roll-up adds up these finest groups.
 _FINEST = ("minute", *_SHARED, *_EXTRAS)

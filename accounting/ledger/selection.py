@@ -13,6 +13,7 @@ from tallygate.accounting.errors import UserError
 # The dimensions that are columns of `calls`. The others are the periods, and `tag:NAME`.
 COLUMN_OF = {
     "model": "model",
+    "request_model": "request_model",
     "upstream": "upstream",
     "provider": "provider",
     "user": "user",

@@ -1,5 +1,5 @@
 """Turns a call's usage into its cost. Nothing here touches the database.
 
-`pricing` is the way in. It takes rates from the config (`catalog`) or from the bundled table (`price_table`), and
-`rates` multiplies them out. `cost_basis` says in words how a cost is known.
+`pricing` is the way in. `finding` takes rates from the config (`catalog`) or the bundled `price_table`, `billing_rules`
+adds what that table lacks, and `rates` multiplies them by the call's `units`. `cost_basis` says how a cost is known.
 """

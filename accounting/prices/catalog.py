@@ -1,9 +1,10 @@
 """Finds what the config says about a model, through globs and aliases."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from fnmatch import fnmatchcase
 
-from tallygate.accounting.settings import ModelSettings, PriceRule
+from tallygate.accounting.settings import ExtraRate, ModelSettings, PriceRule
 
 
 def matches(name: str, glob: str) -> bool:
@@ -27,6 +28,16 @@ class Catalog:
     def price_rules(self, name: str) -> list[PriceRule]:
         return [rule for settings in self._settings(name) for rule in settings.price]
 
+    def extra_rates(self, name: str) -> dict[str, ExtraRate]:
+        return {unit: rate for settings in reversed(self._settings(name)) for unit, rate in settings.rates.items()}
+
+    def multiplier(self, names: Iterable[str], term: str) -> Decimal | None:
+        for name in names:
+            for settings in self._settings(name):
+                if term in settings.multipliers:
+                    return settings.multipliers[term]
+        return None
+
     def context_window(self, name: str) -> int | None:
         return next((settings.context_window for settings in self._settings(name) if settings.context_window), None)
 
@@ -45,8 +56,8 @@ class Catalog:
 
     def _aliases(self, name: str) -> list[str]:
         chain = [name]
-        while (target := next((s.same_as for s in self._matching(chain[-1]) if s.same_as), None)) is not None:
-            if target in chain:
-                break
+        while True:
+            target = next((settings.same_as for settings in self._matching(chain[-1]) if settings.same_as), None)
+            if target is None or target in chain:
+                return chain
             chain.append(target)
-        return chain

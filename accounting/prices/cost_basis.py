@@ -1,9 +1,27 @@
 """Says in a sentence how a call's cost is known."""
 
 from tallygate.accounting.call import Call
+from tallygate.accounting.prices.units import is_term, wholes_of
 
 
 def cost_basis(call: Call) -> str:
+    if not call.left_out:
+        return _source_of_cost(call)
+    named = "; ".join(_left_out(unit, quantity) for unit, quantity in call.left_out.items())
+    opening = "Unknown." if call.cost is None else f"Incomplete. {_source_of_cost(call)}"
+    return f"{opening} There is no rate for: {named}. `tallygate report` prints the config that mends it."
+
+
+def _left_out(unit: str, quantity: int) -> str:
+    if is_term(unit):
+        return f"{unit} (priced as if it were the standard one)"
+    if unit == "call":
+        return "the fee for each call of a search model"
+    wholes = wholes_of(unit)
+    return f"{quantity:,} {unit}" + (f" (priced as plain {wholes[0]})" if wholes else "")
+
+
+def _source_of_cost(call: Call) -> str:
     if not call.billable:
         return "Free: the provider cannot have billed this call."
     if call.outcome == "pending":

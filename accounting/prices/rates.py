@@ -1,27 +1,18 @@
-"""The one place where units and rates become cost lines, with no token charged twice."""
+"""The one place where units and rates become cost lines. No token is charged twice, and no unit is passed over."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import cached_property
 from typing import NamedTuple
 
 from tallygate.accounting.call import CostLine
 from tallygate.accounting.money import EXACT, ZERO, spell
+from tallygate.accounting.prices import units as unit_kinds
+from tallygate.accounting.prices.units import CACHE_UNITS, FEES, MEASURED_TWO_WAYS, PARTS, USUALLY_AS_THEIR_WHOLE
 
-# Each part, with the wholes that contain it. A part that has no rate of its own stays in its whole.
-_PARTS = {
-    "cache_audio_read": ("cache_read", "input_audio", "input"),
-    "cache_write_1h": ("cache_write", "input"),
-    "cache_read": ("input",),
-    "cache_write": ("input",),
-    "input_audio": ("input",),
-    "input_image": ("input",),
-    "output_audio": ("output",),
-    "output_image": ("output",),
-    "reasoning": ("output",),
-}
-_FEES = frozenset({"call", "tool_call", "web_search", "file_search"})
-_CACHE_UNITS = ("cache_read", "cache_write", "cache_write_1h")
+_TOTALS = ("input", "output")
+_PLAIN_UNITS = frozenset({*_TOTALS, *FEES})
 
 
 class Rate(NamedTuple):
@@ -34,30 +25,46 @@ class Rate(NamedTuple):
         return cls(spell(amount), per, EXACT.divide(amount, per))
 
 
+class Bill(NamedTuple):
+    lines: list[CostLine] | None
+    """None if the rates miss the very thing that the call is measured in, so that no part of its cost is known."""
+    left_out: dict[str, int]
+    """The units that have no rate. Those that are a part of the tokens are in the lines, at their whole's rate."""
+
+
 @dataclass(frozen=True)
 class Rates:
+    """One model's price, under given conditions."""
+
     currency: str
     source: str
     by_unit: Mapping[str, Rate]
     version: str | None = None
+    is_for_tier: bool = False
+    """These are the rates of the service tier that was asked about, and not just the standard ones."""
+    as_their_whole: frozenset[str] = field(default=USUALLY_AS_THEIR_WHOLE)
+    """The parts that need no rate of their own."""
 
-    def lines(self, units: Mapping[str, int]) -> list[CostLine] | None:
-        """What to bill, or None if these rates cannot price these units."""
-        rates = self.by_unit
-        if not self._covers(units):
-            return None
+    @cached_property
+    def is_flat(self) -> bool:
+        """Free, or by the call: such a price covers whatever the call used."""
+        return self.by_unit.keys() <= FEES
+
+    def bill(self, units: Mapping[str, int], more_as_their_whole: Collection[str] = ()) -> Bill:
         left = dict(units)
-        for part, wholes in () if _PARTS.keys().isdisjoint(left) else _PARTS.items():
-            if part in left and part in rates:
-                # Providers do report parts that are larger than their whole.
-                left[part] = taken = min(left[part], left.get(wholes[-1], 0))
-                for whole in wholes:
-                    left[whole] = max(0, left.get(whole, 0) - taken)
-        return [
-            CostLine(unit, quantity, rates[unit].text, rates[unit].per)
+        left_out: dict[str, int] = {}
+        if not (self.is_flat or _PLAIN_UNITS.issuperset(units)):
+            self._drop_other_measures(left)
+            left_out = self._take_parts_from_wholes(left, more_as_their_whole)
+        lines = [
+            CostLine(unit, quantity, self.by_unit[unit].text, self.by_unit[unit].per)
             for unit, quantity in left.items()
-            if quantity and unit in rates
+            if quantity and unit in self.by_unit
         ]
+        missing_totals = {unit: left[unit] for unit in _TOTALS if left.get(unit) and unit not in self.by_unit}
+        if self._covers(units, missing_totals):
+            return Bill(lines, left_out)
+        return Bill(None, missing_totals | left_out)
 
     def total(self, lines: Iterable[CostLine]) -> Decimal:
         amount = ZERO
@@ -65,24 +72,73 @@ class Rates:
             amount = EXACT.fma(self.by_unit[line.unit].each, line.quantity, amount)
         return amount
 
+    def times(self, factor: Decimal) -> "Rates":
+        """With every kind of token dearer or cheaper by a factor. Fees stay as they are."""
+        by_unit = dict(self.by_unit)
+        for unit in filter(unit_kinds.is_tokens, self.by_unit):
+            by_unit[unit] = Rate.of(EXACT.multiply(Decimal(by_unit[unit].text), factor), by_unit[unit].per)
+        return replace(self, by_unit=by_unit)
+
     def cache_savings(self, lines: Iterable[CostLine]) -> Decimal | None:
-        """What the cached tokens would have cost as plain input, less what they did. Writes can make it negative."""
-        cached = [line for line in lines if line.unit in _CACHE_UNITS]
+        """What the cached tokens would have cost uncached, less what they did. Writes can make it negative."""
+        cached = [line for line in lines if line.unit in CACHE_UNITS]
         if not cached or "input" not in self.by_unit:
             return None
-        plain = EXACT.multiply(self.by_unit["input"].each, sum(line.quantity for line in cached))
-        return EXACT.subtract(plain, self.total(cached))
+        uncached = ZERO
+        for line in cached:
+            plain_unit = next(unit for unit in PARTS[line.unit] if unit in self.by_unit and unit not in CACHE_UNITS)
+            uncached = EXACT.fma(self.by_unit[plain_unit].each, line.quantity, uncached)
+        return EXACT.subtract(uncached, self.total(cached))
 
-    def _covers(self, units: Mapping[str, int]) -> bool:
+    def _drop_other_measures(self, left: dict[str, int]) -> None:
+        """Audio is billed by the second or by the token, and a picture by the piece or by the token. Never by both."""
+        for measure, tokens in MEASURED_TWO_WAYS.items():
+            if not left.get(measure):
+                continue
+            if measure not in self.by_unit:
+                if left.get(tokens):
+                    del left[measure]
+            elif tokens in PARTS and tokens not in self.by_unit:
+                _take(left, left.pop(tokens, 0), PARTS[tokens])
+
+    def _take_parts_from_wholes(self, left: dict[str, int], more_as_their_whole: Collection[str]) -> dict[str, int]:
+        """Leaves in `left` what is to be billed at each unit's own rate. Returns the units that lack one."""
+        left_out = {}
+        in_order = [unit for unit in PARTS if unit in left] + [unit for unit in left if unit not in PARTS]
+        for unit in in_order:
+            if unit in _PLAIN_UNITS or not left[unit]:
+                continue
+            wholes = unit_kinds.wholes_of(unit)
+            if unit in self.by_unit:
+                if wholes:
+                    # Providers do report parts that are larger than their whole.
+                    left[unit] = min(left[unit], left.get(wholes[-1], 0))
+                    _take(left, left[unit], wholes)
+                continue
+            if "cache_read" in wholes and "cache_read" in self.by_unit:
+                _take(left, left[unit], wholes[1:-1])  # billed as cached, and so not again as audio
+            if unit not in self.as_their_whole and unit not in more_as_their_whole:
+                left_out[unit] = left[unit]
+        return left_out
+
+    def _covers(self, units: Mapping[str, int], missing_totals: Mapping[str, int]) -> bool:
         rates = self.by_unit
-        if "input" in units and "input" in rates and ("output" in rates or not units.get("output")):
+        if "input" in rates and "input" in units and not missing_totals:
             return True
-        metered = [unit for unit in rates if unit not in _FEES and rates[unit].each]
-        if not metered:
-            return True
-        if "input" in rates or "output" in rates:
-            return "input" in units and all(unit in rates or not units.get(unit) for unit in ("input", "output"))
-        return any(unit in units for unit in metered)
+        if not any(rate.each for unit, rate in rates.items() if unit not in FEES):
+            return True  # free, or by the call
+        if "input" in units and ("input" in rates or "output" in rates):
+            return not missing_totals
+        rated = (units.keys() & rates.keys()) - FEES
+        if "input" in units:
+            # Beside a price by the second, the page or the picture, tokens are only another measure of the same work.
+            return not rated.isdisjoint({*MEASURED_TWO_WAYS, "page"})
+        return bool(rated)
+
+
+def _take(left: dict[str, int], quantity: int, wholes: Iterable[str]) -> None:
+    for whole in wholes:
+        left[whole] = max(0, left.get(whole, 0) - quantity)
 
 
 def line_amount(line: CostLine) -> Decimal:

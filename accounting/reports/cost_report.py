@@ -27,6 +27,7 @@ FIELDS = (
     "cache_savings",
     "failed_calls",
     "rejected_calls",
+    "incomplete_calls",
 )
 _ByCurrency = dict[str | None, Counter[str]]
 

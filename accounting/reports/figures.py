@@ -66,14 +66,22 @@ def plural(number: int, noun: str) -> str:
 
 
 def cost_of(row: Mapping[str, Any]) -> str:
-    """A cost row's amount, with ~ if some of it is estimated and + if unpriced calls are left out."""
+    """A cost row's amount. ~ marks estimates, + unpriced calls that are left out, and * calls priced only in part."""
     if row["cost"] is None:
         return "unpriced"
     about = "~" if row["estimated_calls"] else ""
     more = "+" if row["unpriced_calls"] else ""
-    return f"{about}{amount(row['cost'])}{more} {row['currency'] or ''}".strip()
+    partly = "*" if row.get("incomplete_calls") else ""
+    return f"{about}{amount(row['cost'])}{more}{partly} {row['currency'] or ''}".strip()
 
 
 def cost_of_call(call: Mapping[str, Any]) -> str:
     is_estimated = call["usage_source"] == "estimated"
-    return cost_of({**call, "estimated_calls": int(is_estimated), "unpriced_calls": 0})
+    return cost_of(
+        {
+            **call,
+            "estimated_calls": int(is_estimated),
+            "unpriced_calls": 0,
+            "incomplete_calls": int("price_incomplete" in call["flags"]),
+        }
+    )

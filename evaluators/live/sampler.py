@@ -36,14 +36,14 @@ class Sampler:
     def redact(self, transcript: Transcript) -> Transcript:
         if not self._settings.redact:
             return transcript
-        redacted = msgspec.convert(map_text(msgspec.to_builtins(transcript), self._blanked), Transcript)
+        redacted = msgspec.convert(map_text(msgspec.to_builtins(transcript), self.redact_text), Transcript)
         for message, original in zip(redacted.messages, transcript.messages, strict=True):
             message.role = original.role
         secrets = _secrets_after_redaction(transcript, redacted)
         redacted.expectations = msgspec.structs.replace(redacted.expectations, must_not_contain=secrets)
         return redacted
 
-    def _blanked(self, text: str) -> str:
+    def redact_text(self, text: str) -> str:
         for pattern in self._settings.redact:
             text = pattern.sub(_BLANK, text)
         return clean(text)

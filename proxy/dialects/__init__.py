@@ -28,7 +28,8 @@ def register(dialect: Dialect) -> None:
 
 
 def dialect_named(name: str) -> Dialect:
-    return next(dialect for dialect in DIALECTS if dialect.name == name)
+    """Of several that share a name, the last is the most general."""
+    return next(dialect for dialect in reversed(DIALECTS) if dialect.name == name)
 
 
 def dialect_shown_by(headers: Mapping[str, str]) -> Dialect | None:

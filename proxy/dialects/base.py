@@ -1,6 +1,7 @@
 """What every dialect offers. The defaults are OpenAI's habits."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 
 from tallygate.accounting.call import Usage
 from tallygate.proxy.dialects.framing.base import Framing
@@ -8,7 +9,8 @@ from tallygate.proxy.dialects.framing.sse import ServerSentEvents
 from tallygate.proxy.dialects.paths import PathFacts, openai_style
 from tallygate.proxy.dialects.prompt import Prompt
 from tallygate.proxy.dialects.reply import Reply
-from tallygate.proxy.dialects.usage import openai_usage
+from tallygate.proxy.dialects.usage.fields import KnownFields, read_fields
+from tallygate.proxy.dialects.usage.openai import openai_usage
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.wire_json import Json, as_count
 
@@ -32,6 +34,9 @@ class Dialect:
     key_header = "authorization"
     required_headers: Mapping[str, str] = {}
     """Every client of this API sends these, so they give it away whatever the path."""
+
+    known_beside_usage: KnownFields = MappingProxyType({})
+    """Of the fields that `Reply.identify` notes, those that this API is known to have."""
 
     # Paths
 
@@ -77,9 +82,9 @@ class Dialect:
     def read_prompt(self, body: Json) -> Prompt:
         return Prompt(has_unseen_parts=True)
 
-    def units_in_request(self, path: str, body: Json) -> dict[str, int] | None:
-        """What is billed by the request alone, where the reply has no usage."""
-        return None
+    def terms_of(self, body: Json) -> tuple[str, ...]:
+        """What the request asks for that bears on the price, and that the reply will not repeat."""
+        return ()
 
     def usage_option(self, body: Json) -> Json | None:
         """The fields to set on a request for a stream, where it would otherwise end without its usage."""
@@ -114,8 +119,30 @@ class Dialect:
         """Whether a stream that stops now, with no closing event, has said all that it should."""
         return not self.generates or reply.is_finished
 
+    # Usage
+
     def read_usage(self, native: Json) -> Usage | None:
+        """From the usage object alone. Any count in it that has no rule must come back among the `extra_units`."""
         return openai_usage(native)
+
+    def usage_of(self, reply: Reply, path: str, body: Json) -> Usage | None:
+        """All that may be billed: the usage object, the fields beside it, and the hosted tools and media."""
+        usage = None if reply.native_usage is None else self.read_usage(reply.native_usage)
+        return self.with_the_rest(usage, reply)
+
+    def with_the_rest(self, usage: Usage | None, reply: Reply) -> Usage | None:
+        if not (reply.beside_usage or reply.seen_units):
+            return usage
+        units, terms = read_fields(reply.beside_usage or {}, self.known_beside_usage)
+        if usage is None and not (units or terms or reply.seen_units):
+            return None
+        usage = usage or Usage()
+        usage.add_units(units)
+        usage.add_units(reply.seen_units or {})
+        usage.terms += tuple(terms)
+        return usage
+
+    # Errors of our own
 
     def word_error(self, refusal: Refusal) -> Json:
         """One of the proxy's own errors, in the shape that this API's clients expect."""

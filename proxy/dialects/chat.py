@@ -4,17 +4,29 @@ from typing import Any, Literal
 
 import msgspec
 
+from tallygate.accounting.call import Usage
 from tallygate.accounting.storable import label
 from tallygate.proxy.dialects import stream_options
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.prompt import Prompt, system_opening, tool_call
 from tallygate.proxy.dialects.reply import Reply
+from tallygate.proxy.dialects.usage.openai import KNOWN_FIELDS
 from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text, numbered_objects
 
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 # Providers allow far fewer. It bounds what a broken stream can make us remember.
 _MOST_CHOICES = 4096
+# Groq's compound systems list the models that they ran. The usage object is the sum of those.
+_KNOWN_BESIDE_USAGE = {f"usage_breakdown.models.usage.{field}": unit for field, unit in KNOWN_FIELDS.items()}
 _TEXT_ONLY = {"role", "content"}
+_TEXT_PARTS = frozenset({"", "text", "output_text", "thinking", "reasoning", "refusal", "reference"})
+_FREE_IN_A_MESSAGE = frozenset({
+    "role", "content", "refusal", "tool_calls", "function_call", "annotations", "citations", "context",
+    "reasoning", "reasoning_content", "reasoning_details", "thinking_blocks", "extra_content",
+})  # fmt: skip
+_USUAL_IN_A_CHUNK = frozenset(
+    {"id", "object", "created", "model", "choices", "usage", "service_tier", "system_fingerprint", "obfuscation"}
+)
 
 
 class _PlainDelta(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -50,6 +62,7 @@ class Chat(Dialect):
     operation = "chat"
     prompt_field = "messages"
     output_cap_fields: tuple[str, ...] = ("max_completion_tokens", "max_tokens")
+    known_beside_usage = _KNOWN_BESIDE_USAGE
 
     def answers_asked_for(self, body: Json) -> int:
         return as_count(body.get("n")) or 1
@@ -93,7 +106,7 @@ class Chat(Dialect):
         usage = event.get("usage")
         # Most chunks repeat the first one's names. The tier that counts is the last one named.
         has_new_tier = event.get("service_tier", reply.service_tier) != reply.service_tier
-        if usage or reply.model is None or has_new_tier:
+        if usage or reply.model is None or has_new_tier or not _USUAL_IN_A_CHUNK.issuperset(event):
             reply.identify(event)
         choices = event.get("choices")
         for choice in as_objects(choices):
@@ -102,6 +115,10 @@ class Chat(Dialect):
             usage = usage or choice.get("usage")  # Moonshot
         if "x_groq" in event:
             usage = usage or as_object(event["x_groq"]).get("usage")
+            if breakdown := as_object(event["x_groq"]).get("usage_breakdown"):
+                reply.note_beside_usage("usage_breakdown", breakdown)
+        if event.get("web_search"):  # Zhipu
+            reply.seen_units = {"web_search": 1} | (reply.seen_units or {})
         error = event.get("error")
         if error:
             reply.fail(error)
@@ -109,6 +126,7 @@ class Chat(Dialect):
             return False
         if reply.native_usage is None or any(as_object(usage).get(name) for name in _COUNTS):
             reply.set_usage(usage)
+            reply.service_tier = reply.service_tier or label(as_object(usage).get("service_tier"))  # Mistral
         # Some servers send a running count with every chunk.
         reply.usage_is_final = not choices or reply.is_finished or bool(error)
         return not choices and not error
@@ -125,6 +143,12 @@ class Chat(Dialect):
             reply.add(delta.reasoning_content, reply.other_output)
         return True
 
+    def usage_of(self, reply: Reply, path: str, body: Json) -> Usage | None:
+        usage = super().usage_of(reply, path, body)
+        if usage and usage.extra_units and "output_audio" in usage.extra_units:
+            usage.extra_units.pop("audio", None)  # the tokens measure it
+        return usage
+
     def _read_output(self, choice: Json, reply: Reply) -> None:
         is_whole = "delta" not in choice
         message = choice.get("message") if is_whole else choice["delta"]
@@ -139,16 +163,33 @@ class Chat(Dialect):
                 return
         for part in as_objects(content):  # Mistral
             reply.add(part.get("text"), answer)
+            if as_text(part.get("type")) not in _TEXT_PARTS:
+                reply.saw(f"content.{part['type']}")
             for thought in as_objects(part.get("thinking")):
                 reply.add(thought.get("text"), reply.other_output)
         reply.add(message.get("reasoning_content") or message.get("reasoning"), reply.other_output)
         reply.add_refusal(message.get("refusal"))
         if message.get("reasoning_details") or message.get("audio"):
             reply.has_output = True
+        _read_media_and_hosted_tools(message, reply)
         if calls := message.get("tool_calls"):
             _read_tool_calls(calls, as_count(choice.get("index")), reply, is_whole)
         if function := as_object(message.get("function_call")):
             reply.add_tool_call("function_call", function.get("name"), None, function.get("arguments"))
+
+
+def _read_media_and_hosted_tools(message: Json, reply: Reply) -> None:
+    for field in message.keys() - _FREE_IN_A_MESSAGE:
+        value = message[field]
+        if field == "audio" and any(as_object(value).values()):
+            reply.seen_units = {"audio": 1} | (reply.seen_units or {})  # once, however many chunks it takes
+        elif field == "images":
+            for _ in as_objects(value):
+                reply.saw("image")
+        else:  # such as Groq's executed_tools
+            for item in as_objects(value if type(value) is list else [value]):
+                if as_text(item.get("type")):
+                    reply.saw(f"{field}.{item['type']}")
 
 
 def _read_finish(choice: Json, reply: Reply) -> None:
@@ -167,6 +208,8 @@ def _read_tool_calls(calls: Any, choice: int | None, reply: Reply, is_whole: boo
         spec = as_object(call.get("function") or call.get("custom"))
         slot: Any = (choice, place if is_whole else as_count(call.get("index")))
         call_id = label(call.get("id"))
+        if as_text(call.get("type")) not in ("", "function", "custom"):  # such as Moonshot's builtin_function
+            reply.saw(f"tool_calls.{call['type']}")
         # Gemini and Ollama give parallel calls one index, and tell them apart by id.
         if call_id and spec.get("name") and slot in reply.tools and reply.tools[slot][1] not in ("", call_id):
             reply.tools[slot, len(reply.tools)] = reply.tools.pop(slot)

@@ -26,6 +26,6 @@ class Embeddings(Dialect):
 
     def read_usage(self, native: Json) -> Usage | None:
         usage = super().read_usage(native)
-        if usage and usage.completion is None:
+        if usage and usage.prompt is not None and usage.completion is None:
             usage.completion = 0
         return usage

@@ -1,14 +1,20 @@
 """What has been learnt about a reply so far, in one form for every dialect."""
 
+import re
+from functools import lru_cache
 from typing import Any
 
 from tallygate.accounting.storable import label
 from tallygate.accounting.transcript import ToolCall
-from tallygate.proxy.wire_json import Json, compact
+from tallygate.proxy.dialects.usage.fields import count_unit, unit_name
+from tallygate.proxy.wire_json import Json, as_object, as_text, compact
 
 # An endless stream must not fill the memory. Past this, output is only counted.
 _KEPT_CHARACTERS = 2_000_000
 _KEPT_TOOL_CALLS = 4096
+_KEPT_FIELDS = 32
+_QUOTA_CODES = re.compile(r"insufficient_quota|billing_(not_active|error)|credit_balance_exhausted|spend_limit_")
+_BEARS_ON_THE_BILL = re.compile(r"usage|billed|billing|(^|_)(geo|region|tier)$", re.IGNORECASE)
 
 
 class Reply:
@@ -22,7 +28,15 @@ class Reply:
     error_code: str | None = None
     native_usage: Json | None = None
     usage_is_final = False
-    hosted_tools: dict[str, int] | None = None
+    error_message: str | None = None
+    is_out_of_quota = False
+    """The account has no money or allowance left, so waiting a moment will not help."""
+    seen_units: dict[str, int] | None = None
+    """Hosted tools and media in the output, which may have fees of their own."""
+    beside_usage: Json | None = None
+    """The fields that bear on the bill and stand outside the usage object."""
+    refusal_categories: dict[str, str] | None = None
+    """By the model that refused."""
     has_output = False
     refused = False
     closed = False
@@ -59,6 +73,19 @@ class Reply:
         self.model = label(body.get("model")) or self.model
         self.response_id = label(body.get("id")) or self.response_id
         self.service_tier = label(body.get("service_tier")) or self.service_tier
+        for name in _billing_fields(tuple(body)):
+            if body[name]:
+                self.note_beside_usage(name, body[name])
+
+    def note_beside_usage(self, name: str, value: Any) -> None:
+        noted = self.beside_usage or {}
+        if name in noted or len(noted) < _KEPT_FIELDS:
+            self.beside_usage = noted | {name: value}
+
+    def saw(self, unit: str, quantity: int = 1) -> None:
+        """Counts a hosted tool's run or a piece of media."""
+        self.seen_units = self.seen_units or {}
+        count_unit(self.seen_units, unit_name(unit), quantity)
 
     def add(self, text: Any, to: list[str]) -> None:
         if type(text) is str and text:
@@ -88,6 +115,7 @@ class Reply:
         self.other_output = []
         self.tools = {}
         self.characters = 0
+        self.seen_units = None
 
     def set_usage(self, usage: Any) -> None:
         if type(usage) is dict and usage:
@@ -99,6 +127,8 @@ class Reply:
         codes = (error.get("code"), error.get("type")) if type(error) is dict else ()
         code = next((str(code) for code in codes if type(code) in (str, int) and code), None)
         self.error_code = self.error_code or label(code) or "error"
+        self.error_message = self.error_message or _message_in(error)
+        self.is_out_of_quota = self.is_out_of_quota or _says_out_of_quota(error)
 
     def tool_calls(self) -> tuple[ToolCall, ...]:
         return tuple(ToolCall(name, "".join(parts), call_id) for name, call_id, parts in self.tools.values())
@@ -106,3 +136,27 @@ class Reply:
     def output_text(self) -> str:
         calls = [call.name + call.arguments for call in self.tool_calls()]
         return "".join([*self.other_output, *self.answer, *calls])
+
+
+def _message_in(error: Any, depth: int = 3) -> str | None:
+    """Only the sentence: a validation error also holds a copy of the request."""
+    if type(error) is list and error:
+        error = error[0]
+    if type(error) is dict and depth:
+        fields = (error.get(name) for name in ("message", "Message", "msg", "detail", "error"))
+        return _message_in(next(filter(None, fields), None), depth - 1)
+    return as_text(error) or None
+
+
+def _says_out_of_quota(error: Any) -> bool:
+    error = as_object(error)
+    codes = (error.get("code"), error.get("type"), as_object(error.get("details")).get("error_code"))
+    # Anthropic gives a plain 400 at the customer's own spend limit.
+    is_own_limit = "reached your specified" in as_text(error.get("message"))
+    return is_own_limit or any(_QUOTA_CODES.search(as_text(code)) for code in codes)
+
+
+@lru_cache(maxsize=256)
+def _billing_fields(names: tuple[str, ...]) -> list[str]:
+    """A provider sends the same fields in every reply."""
+    return [name for name in names if _BEARS_ON_THE_BILL.search(name) and name not in ("usage", "service_tier")]

@@ -1,7 +1,6 @@
 """OpenAI Responses."""
 
 import re
-from collections import Counter
 from urllib.parse import unquote
 
 from tallygate.accounting.call import Usage
@@ -11,6 +10,7 @@ from tallygate.proxy.dialects.other import Other
 from tallygate.proxy.dialects.paths import PathFacts, openai_style
 from tallygate.proxy.dialects.prompt import Prompt, system_opening, tool_call
 from tallygate.proxy.dialects.reply import Reply
+from tallygate.proxy.dialects.usage import hosted_tools
 from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text, numbered_objects
 
 _CLOSING_EVENTS = frozenset({"response.completed", "response.incomplete", "response.failed", "response.cancelled"})
@@ -27,6 +27,11 @@ class Responses(Dialect):
     prompt_field = "input"
     output_cap_fields = ("max_output_tokens",)
     stores_replies = True
+    known_beside_usage = hosted_tools.KNOWN_BESIDE_USAGE
+
+    def terms_of(self, body: Json) -> tuple[str, ...]:
+        window = label(as_object(body.get("background_options")).get("completion_window"))
+        return (f"completion_window:{window.lower()}",) if window else ()
 
     def system_opening(self, body: Json) -> str:
         return as_text(body.get("instructions")) or system_opening(body.get("input"))
@@ -59,6 +64,13 @@ class Responses(Dialect):
             reply.fail(body.get("error"))
         if output := as_objects(body.get("output")):
             _read_output(output, reply)
+        hosted_tools.note_image_model(body, reply)
+
+    def usage_of(self, reply: Reply, path: str, body: Json) -> Usage | None:
+        usage = super().usage_of(reply, path, body)
+        if usage and reply.beside_usage:
+            hosted_tools.apply_tool_usage(usage, reply, body)
+        return usage
 
     def read_event(self, event: Json, reply: Reply) -> bool:
         kind = as_text(event.get("type"))
@@ -72,6 +84,8 @@ class Responses(Dialect):
             item = as_object(event.get("item"))
             if as_text(item.get("type")) in _TOOL_CALLS:
                 reply.add_tool_call(as_count(event.get("output_index")), item.get("name"), item.get("call_id"), None)
+        elif kind == "response.output_item.done":  # in case the stream never gets to its closing event
+            hosted_tools.count_item(as_object(event.get("item")), reply)
         elif kind in _CLOSING_EVENTS:
             self.read_reply(as_object(event.get("response")), reply)
             reply.closed = True
@@ -111,6 +125,9 @@ class StoredResponse(Other):
     def read_usage(self, native: Json) -> Usage | None:
         return self._responses.read_usage(native)
 
+    def usage_of(self, reply: Reply, path: str, body: Json) -> Usage | None:
+        return self._responses.usage_of(reply, path, body)
+
 
 def _read_item(item: Json, position: int, prompt: Prompt) -> None:
     kind = as_text(item.get("type"))
@@ -130,17 +147,12 @@ def _read_item(item: Json, position: int, prompt: Prompt) -> None:
 def _read_output(items: list[Json], reply: Reply) -> None:
     """The final response holds all the output, so it replaces what the deltas built."""
     reply.forget_output()
-    hosted: Counter[str] = Counter()
     for place, item in enumerate(items):
         kind = as_text(item.get("type"))
         if kind in _TOOL_CALLS or kind in _CLIENT_TOOLS:
             arguments = item.get("arguments", item.get("input", item.get("action")))
             reply.add_tool_call(place, item.get("name") or kind.removesuffix("_call"), item.get("call_id"), arguments)
-        elif kind == "file_search_call":
-            hosted["file_search"] += 1
-        elif kind == "web_search_call" and as_object(item.get("action")).get("type") in (None, "search"):
-            hosted["web_search"] += 1  # opening or searching a page that was found is free
+        hosted_tools.count_item(item, reply)
         for part in as_objects(item.get("content")) + as_objects(item.get("summary")):
             reply.add(part.get("text"), reply.answer if kind == "message" else reply.other_output)
             reply.add_refusal(part.get("refusal"))
-    reply.hosted_tools = dict(hosted) or None

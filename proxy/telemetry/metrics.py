@@ -54,6 +54,7 @@ class _Series:
         self.duration, self.first_chunk = _Histogram(_SECOND_BOUNDS), _Histogram(_SECOND_BOUNDS)
         self.cost: dict[str, float] = {}
         self.unpriced = 0
+        self.incomplete = 0
 
 
 class CallMetrics:
@@ -72,13 +73,15 @@ class CallMetrics:
             series.duration.add(call.duration_ms / 1000)
         if call.ttft_ms is not None:
             series.first_chunk.add(call.ttft_ms / 1000)
+        if "price_incomplete" in call.flags:
+            series.incomplete += 1
         if call.cost is None:
             series.unpriced += 1
         elif call.currency:
             series.cost[call.currency] = series.cost.get(call.currency, 0) + float(call.cost)
 
     def collect(self) -> list[Metric]:
-        tokens, durations, first_chunks, costs, unpriced = [], [], [], [], []
+        tokens, durations, first_chunks, costs, unpriced, incomplete = [], [], [], [], [], []
         for series in list(self._series.values()):
             attributes = series.attributes
             tokens += series.input.points(attributes | {"gen_ai.token.type": "input"})
@@ -87,6 +90,7 @@ class CallMetrics:
             first_chunks += series.first_chunk.points(attributes)
             costs += [Point(attributes | {"currency": currency}, cost) for currency, cost in list(series.cost.items())]
             unpriced += [Point(attributes, series.unpriced)] if series.unpriced else []
+            incomplete += [Point(attributes, series.incomplete)] if series.incomplete else []
         operation = "gen_ai.client.operation"
         return [
             Metric("gen_ai.client.token.usage", "histogram", "{token}", "Tokens in a call", tokens, _TOKEN_BOUNDS),
@@ -96,6 +100,7 @@ class CallMetrics:
             ),
             Metric("tallygate.cost", "counter", "", "Spend; the ledger has the exact figure", costs),
             Metric("tallygate.unpriced_calls", "counter", "", "Calls whose cost is unknown", unpriced),
+            Metric("tallygate.incomplete_calls", "counter", "", "Calls with something that has no rate", incomplete),
         ]
 
     def _new_series(self, key: tuple[object, ...], finished: Finished) -> _Series:

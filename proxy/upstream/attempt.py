@@ -112,6 +112,9 @@ class Ending(Struct, frozen=True, gc=False):
     """The upstream may have got the request, and did not refuse it."""
     was_streamed: bool = False
     first_token_after: int | None = None
+    error_message: str | None = None
+    """The proxy's own words."""
+    provider_request_id: str | None = None
     model_list: bytes = b""
     """The reply, where the call fetched the upstream's models."""
 

@@ -6,12 +6,17 @@ from functools import lru_cache
 from aiohttp import hdrs
 from multidict import CIMultiDict, istr
 
+from tallygate.accounting.storable import label
+
 _HOP_BY_HOP = frozenset({
     "connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer",
     "transfer-encoding", "upgrade",
 })  # fmt: skip
 _NOT_SENT_UP = _HOP_BY_HOP | {"host", "content-length", "accept-encoding", "expect"}
 _NOT_SENT_DOWN = _HOP_BY_HOP | {"content-length"}
+_REQUEST_ID_HEADERS = tuple(
+    map(istr, ("x-request-id", "request-id", "x-amzn-requestid", "apim-request-id", "mistral-correlation-id"))
+)
 # aiohttp has already undone these.
 _DECODED = frozenset({"gzip", "deflate", "br", "zstd"})
 
@@ -25,6 +30,14 @@ def for_upstream(received: Mapping[str, str]) -> CIMultiDict[str]:
 
 def for_client(received: Mapping[str, str]) -> CIMultiDict[str]:
     return _without(received, _NOT_SENT_DOWN)
+
+
+def request_id(received: Mapping[str, str]) -> str | None:
+    """The provider's own id of the call, which its support asks for."""
+    for name in _REQUEST_ID_HEADERS:
+        if name in received:
+            return label(received[name])
+    return None
 
 
 def _without(received: Mapping[str, str], unwanted: frozenset[str]) -> CIMultiDict[str]:

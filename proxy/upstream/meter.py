@@ -1,9 +1,16 @@
 """Reads a copy of a reply, whole or streamed, with the request's dialect."""
 
+import html
+import re
+
 from tallygate.proxy import wire_json
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.faults import Guard
 from tallygate.proxy.upstream.attempt import Attempt
+
+_PAGE_BYTES = 4096
+_TITLE = re.compile(r"<title>([^<]+)", re.IGNORECASE)
+_TAG = re.compile(r"<[^<>]*>")
 
 
 def meter_whole(attempt: Attempt, reply: Reply, status: int, data: bytes) -> None:
@@ -12,12 +19,21 @@ def meter_whole(attempt: Attempt, reply: Reply, status: int, data: bytes) -> Non
         body = wire_json.parse_reply(data)
         if status >= 400:
             dialect.read_error(body, reply)
+            if body is None:
+                reply.error_message = _words_of_page(data)
         elif body is not None:
             dialect.read_reply(body, reply)
         elif dialect.prompt_field:
             reply.unread_because = "reply_unreadable"
             if status < 300:
                 reply.error_code = "reply_unreadable"
+
+
+def _words_of_page(data: bytes) -> str | None:
+    """An error from a load balancer is plain text, or a page whose title says it all."""
+    text = data[:_PAGE_BYTES].decode(errors="replace")
+    title = _TITLE.search(text)
+    return html.unescape(title[1] if title else _TAG.sub(" ", text)).strip() or None
 
 
 class StreamMeter:

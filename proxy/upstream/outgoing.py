@@ -31,7 +31,7 @@ def build(attempt: Attempt, upstream: Upstream, usage_option: Json | None) -> Ou
     if request.caller:
         credentials.remove_from_headers(request.caller.secret, sent_headers)
         query = credentials.query_without(request.caller.secret, query)
-    if upstream.holds_key:
+    if upstream.key:
         usual_header = request.client_dialect.key_header
         if usual_header == "authorization":
             usual_header = incoming.route.path.key_header or usual_header

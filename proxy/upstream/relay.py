@@ -98,6 +98,8 @@ class Relay:
             may_be_accepted=self._may_be_accepted,
             was_streamed=self._meter is not None,
             first_token_after=self._meter.first_token_after if self._meter else None,
+            error_message=failure.message if failure else None,
+            provider_request_id=headers.request_id(self._response.headers) if self._response else None,
             model_list=self._model_list,
         )
 

@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from multidict import CIMultiDict
 from yarl import URL
 
+from tallygate.accounting.prices.billing_rules import provider_and_region_at
 from tallygate.accounting.prices.catalog import matches
 from tallygate.proxy.dialects import dialect_named
 from tallygate.proxy.dialects.paths import PathFacts
@@ -29,23 +30,22 @@ class Upstream:
         self.base_url = URL(settings.base_url)
         self.refuses_usage_option: set[str | None] = set()
         """The models for which it has refused to be asked for a stream's usage."""
-        self._key = key
+        region = settings.region or provider_and_region_at(settings.base_url)[1]
+        self.terms = (f"region:{region}",) if region else ()
+        """What bears on the price of all its calls."""
+        self.key = key
 
     @cached_property
     def client(self) -> UpstreamClient:
         return UpstreamClient(self.settings)
 
-    @property
-    def holds_key(self) -> bool:
-        return self._key is not None
-
     def authorize(self, headers: CIMultiDict[str], usual_header: str) -> None:
         """Puts our key in place of the caller's, if we hold one. `usual_header` is where the API expects it."""
-        if self._key is None:
+        if self.key is None:
             return
         if self.provider == "azure" and usual_header == "authorization":
             usual_header = "api-key"
-        put_key(headers, self.settings.api_key_header or usual_header, self._key)
+        put_key(headers, self.settings.api_key_header or usual_header, self.key)
 
     async def model_list(self, seconds: float = 10) -> tuple[int, bytes]:
         """The status and body of its `/models`. Raises aiohttp.ClientError or TimeoutError."""

@@ -13,6 +13,7 @@ from tallygate.accounting.reports import figures
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_selection
 from tallygate.config import Config
+from tallygate.proxy.rereading import read_again
 from tallygate.service.prices import Prices
 
 
@@ -40,7 +41,9 @@ def command(config: Config, selection: Selection, dry_run: bool, force: bool, re
         name: prices.providers[name] if upstream.provider else None for name, upstream in config.upstreams.items()
     }
     ledger = Ledger(database, prices.pricer)
-    changes, kept = repricing.reprice(ledger, prices.pricer, selection, providers, dry_run=dry_run, force=force)
+    changes, kept = repricing.reprice(
+        ledger, prices.pricer, selection, providers, dry_run=dry_run, force=force, read_again=read_again
+    )
     if form != "table":
         output.print_records(form, repricing.FIELDS, changes)
     elif changes:

@@ -9,6 +9,7 @@ from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger import cap_store
 from tallygate.config import Config
 from tallygate.evaluators.judges.local import LocalJudge
+from tallygate.evaluators.live.sampler import Sampler
 from tallygate.proxy.access.admission import Access
 from tallygate.proxy.booking import Booker
 from tallygate.proxy.context.check import ContextBudget
@@ -90,6 +91,6 @@ def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
         spans=spans,
         sampler=runtime.sampler,
         caps=caps,
-        booker=Booker(books.journal, pricer, budget, runtime.sampler),
+        booker=Booker(books.journal, pricer, budget, runtime.sampler, Sampler(config.evaluation).redact_text),
         observers=[spans.end, books.call_metrics.observe, runtime.windows.observe, books.homes.observe],
     )

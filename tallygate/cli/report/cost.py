@@ -1,18 +1,16 @@
 """`tallygate report cost`."""
 
-import json
 from collections.abc import Sequence
 
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.prices.catalog import Catalog
 from tallygate.accounting.record import Record
-from tallygate.accounting.reports import figures
+from tallygate.accounting.reports import figures, mends
 from tallygate.accounting.reports.cost_report import FIELDS, cost_report, unpriced_models
 from tallygate.cli import output
 from tallygate.cli.report.table import Columns, print_report
 from tallygate.config import Config
-
-_MOST_MODELS_NAMED = 10
 
 
 def show(config: Config, database: Database, selection: Selection, by: Sequence[str], form: str) -> None:
@@ -31,8 +29,15 @@ def show(config: Config, database: Database, selection: Selection, by: Sequence[
         for total in report.totals:
             _explain_total(total)
     unpriced = sum(total["unpriced_calls"] for total in report.totals)
+    incomplete = sum(total["incomplete_calls"] for total in report.totals)
+    models = unpriced_models(database, selection) if unpriced else []
     if unpriced:
-        _explain_unpriced(config, unpriced, unpriced_models(database, selection))
+        _explain_unpriced(unpriced, models)
+    if incomplete:
+        output.note(f"* Something billable has no rate in {figures.plural(incomplete, 'call')}.")
+        output.note("`tallygate calls --flag price_incomplete` lists them.")
+    if models or incomplete:
+        _suggest_prices(config, database, selection, models)
 
 
 def _explain_total(total: Record) -> None:
@@ -49,24 +54,20 @@ def _explain_total(total: Record) -> None:
         output.note(f"~ includes {figures.plural(total['estimated_calls'], 'call')} with estimated usage{worth}.")
 
 
-def _explain_unpriced(config: Config, unpriced: int, models: list[Record]) -> None:
+def _explain_unpriced(unpriced: int, models: list[Record]) -> None:
     output.note(f"+ The cost leaves out {figures.plural(unpriced, 'unpriced call')}.")
     without_usage = unpriced - sum(model["calls"] for model in models)
     if without_usage:
         output.note(f"No usage is known for {without_usage:,} of them (interrupted, pending or unreadable).")
-    if models:
-        _suggest_prices(config, models)
 
 
-def _suggest_prices(config: Config, models: list[Record]) -> None:
+def _suggest_prices(config: Config, database: Database, selection: Selection, models: list[Record]) -> None:
     currencies = {name: upstream.currency or "USD" for name, upstream in config.upstreams.items()}
     without_provider = {model["upstream"] for model in models if model["provider"] is None}
     for upstream in sorted(without_provider):
         # The table's prices are in dollars, so a provider would not help an upstream that bills in anything else.
         if currencies.get(upstream, "USD") == "USD":
             output.note(f"Upstream {upstream!r} has no known provider: set `provider` (`local` if it is free).")
-    output.note("To price these models, fill this into the config, then run `tallygate reprice`:\n\nmodels:")
-    currency_of = {model["model"]: currencies.get(model["upstream"], "USD") for model in models}
-    for name, currency in list(currency_of.items())[:_MOST_MODELS_NAMED]:
-        output.note(f"  {json.dumps(name, ensure_ascii=False)}:")
-        output.note(f"    price: {{currency: {currency}, per: 1000000, input: RATE, output: RATE}}")
+    if lines := mends.config_lines(database, selection, models, Catalog(config.models), currencies):
+        output.note("To price these models, fill this into the config, then run `tallygate reprice`:\n")
+        output.note("\n".join(lines))

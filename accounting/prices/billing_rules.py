@@ -1,0 +1,73 @@
+"""What providers publish about their billing, and the price table does not hold."""
+
+import re
+from decimal import Decimal
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+PLAIN_TIERS = frozenset({"default", "standard", "auto", "on_demand"})
+# Two terms that the dialects set. Any other is `KIND:NAME`, such as `region:us`.
+FALLBACK = "fallback"
+"""The provider had another model answer than the one that was asked for."""
+REFUSED_BEFORE_OUTPUT = "refused_before_output"
+
+_ONE = Decimal(1)
+_REGIONAL_OPENAI = re.compile(r"(?P<region>[a-z]{2})\.api\.openai\.com")
+# OpenAI's regional hosts cost more for models released from March 2026 on. Of any other model we know neither.
+_NEWER_OPENAI_MODEL = re.compile(r"gpt-(5\.([4-9]|\d\d)|[6-9])")
+_OLDER_OPENAI_MODEL = re.compile(r"(chat)?gpt-([34]|5($|-|\.[1-3]\b))|o[134]\b|text-embedding-|whisper-1|tts-1")
+# By provider and term.
+_MULTIPLIERS: dict[tuple[str | None, str], Decimal] = {
+    ("anthropic", "region:us"): Decimal("1.1"),
+    ("anthropic", REFUSED_BEFORE_OUTPUT): Decimal(0),
+    ("openai", "completion_window:2h"): Decimal("0.7"),
+    ("openai", "completion_window:8h"): Decimal("0.6"),
+    ("azure", "tier:flex"): Decimal("0.5"),
+}
+_SEARCHES_ON_EVERY_CALL = re.compile(r"search-preview|search-api|[-:]online$|(^|/)sonar(?!-deep)")
+_SHORTEST_AUDIO_SECONDS = {"groq": 10}
+# A model that takes or makes only one kind of thing has that kind's rate as its plain `input` or `output`.
+_MADE_FOR = {
+    "output_image": re.compile(r"gpt-image|/images/"),
+    "input_audio": re.compile(r"transcri|/audio/translations"),
+    "output_audio": re.compile(r"-tts\b|/audio/speech"),
+}
+
+
+def provider_and_region_at(base_url: str) -> tuple[str | None, str | None]:
+    """For the hosts that the table does not know."""
+    host = urlsplit(base_url).hostname or ""
+    if regional := _REGIONAL_OPENAI.fullmatch(host):
+        return "openai", regional["region"]
+    return ("together" if host == "api.together.ai" else None), None
+
+
+def multiplier(provider: str | None, model: str, term: str, *, is_list_price: bool) -> Decimal | None:
+    """What a term does to the rates of tokens. None if we do not know.
+
+    The user's own price may or may not have a region or a discount in it already, so we do not know that either.
+    """
+    if term in (FALLBACK, REFUSED_BEFORE_OUTPUT):
+        return _MULTIPLIERS.get((provider, term), _ONE)
+    if not is_list_price:
+        return None
+    if provider == "openai" and term.startswith("region:"):
+        if _NEWER_OPENAI_MODEL.match(model):
+            return Decimal("1.1")
+        return _ONE if _OLDER_OPENAI_MODEL.match(model) else None
+    return _MULTIPLIERS.get((provider, term))
+
+
+@lru_cache(maxsize=1024)
+def searches_on_every_call(model: str) -> bool:
+    """Such a model has a fee for each call, which its usage does not show."""
+    return bool(_SEARCHES_ON_EVERY_CALL.search(model.lower()))
+
+
+def billed_audio_seconds(provider: str | None, seconds: int) -> int:
+    return max(seconds, _SHORTEST_AUDIO_SECONDS.get(provider or "", 0)) if seconds else 0
+
+
+@lru_cache(maxsize=1024)
+def parts_at_plain_rate(model: str, endpoint: str | None) -> frozenset[str]:
+    return frozenset(unit for unit, pattern in _MADE_FOR.items() if pattern.search(f"{model.lower()} {endpoint}"))
