@@ -88,6 +88,9 @@ class Database(ABC):
     def erase_deleted(self) -> None:
         """Clears deleted text from the database's own log, as far as a client can."""
 
+    def leave_in_order(self) -> None:  # noqa: B027
+        """For the end of a process: a ledger that is a file then holds every call without the log beside it."""
+
     def close(self) -> None:
         """Closes this thread's connection."""
         connection = getattr(self._thread, "connection", None)

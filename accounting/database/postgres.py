@@ -61,7 +61,8 @@ class Postgres(Database):
 
     def __init__(self, url: str) -> None:
         super().__init__()
-        self._options = _CONNECTION_DEFAULTS | _options_of(url)
+        # Whatever the URL, the environment or the server would choose: users' text may be in any language.
+        self._options: dict[str, Any] = _CONNECTION_DEFAULTS | _options_of(url) | {"client_encoding": "utf8"}
         host = self._options.get("host", "")
         port = f":{self._options['port']}" if "port" in self._options else ""
         self.name = f"postgresql://{host}{port}/{self._options.get('dbname', '')}"
@@ -178,9 +179,7 @@ class Postgres(Database):
     def _connect(self) -> psycopg.Connection[Row]:
         try:
             # Nothing is prepared: a plan made while a table was empty would be kept when it is large.
-            connection = psycopg.connect(
-                **self._options, autocommit=True, prepare_threshold=None, client_encoding="utf8"
-            )
+            connection = psycopg.connect(**self._options, autocommit=True, prepare_threshold=None)
         except psycopg.Error as error:
             raise DatabaseUnavailable(_first_line(error)) from error
         # JSON comes back as text, as it does from SQLite.

@@ -83,9 +83,12 @@ class SQLite(Database):
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> None:
         head = f"INSERT INTO {table} ({quoted(columns)})"
         marks_of_row = "(" + ",".join("?" * len(columns)) + ")"
+        with _translated_errors():
+            # Before version 3.32, a statement could have only 999 parameters.
+            most_rows = self._connection().getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // len(columns)
         done = 0
         for size in _ROWS_PER_STATEMENT:
-            while len(rows) - done >= size:
+            while size <= min(len(rows) - done, most_rows):
                 marks = ",".join([marks_of_row] * size)
                 values = list(chain.from_iterable(rows[done : done + size]))
                 with _translated_errors():
@@ -114,6 +117,10 @@ class SQLite(Database):
 
     def erase_deleted(self) -> None:
         self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def leave_in_order(self) -> None:
+        # SQLite does this itself only when the last connection closes, and other threads still have theirs.
+        self.query("PRAGMA wal_checkpoint(PASSIVE)")
 
     def has_table(self, table: str) -> bool:
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", [table]))

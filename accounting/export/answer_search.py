@@ -24,7 +24,8 @@ _WORD_TO_SQLITE = re.compile(r"[^\W_]+")
 _CHARACTER = re.compile(f"[{_UNSPACED}]|[^{_UNSPACED}]+")
 
 
-def add_answer_search(export: sqlite_utils.Database) -> None:
+def add_answer_search(export: sqlite_utils.Database) -> int:
+    """Returns the number of answers."""
     answers = export.create_table(
         "answers",
         {"call_id": str, "day": str, "model": str, "question": str, "answer": str},
@@ -41,6 +42,7 @@ def add_answer_search(export: sqlite_utils.Database) -> None:
             rowid = export.execute("INSERT INTO answers VALUES (?, ?, ?, ?, ?)", row).lastrowid
             words = " ".join([transcript.answer, *_stretches(transcript.answer)])
             export.execute("INSERT INTO answers_fts (rowid, answer) VALUES (?, ?)", [rowid, words])
+    return answers.count
 
 
 def _question(transcript: Transcript) -> str | None:

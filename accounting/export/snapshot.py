@@ -27,6 +27,7 @@ _APPLICATION_ID = b"TGex"
 _APPLICATION_ID_OFFSET = 68
 # Amounts are text, as a float would round them.
 _PYTHON_TYPES = {"text": str, "json": str, "money": str, "int": int, "real": float}
+_OWNER_ONLY = 0o600
 
 
 def check_replaceable(path: Path) -> None:
@@ -60,7 +61,8 @@ def write_snapshot(database: Database, selection: Selection, path: Path, *, with
             export.table("calls").create_index(["day"])
             add_cost_views(export)
             if with_text:
-                add_answer_search(export)
+                counts["answers"] = add_answer_search(export)
+                draft.chmod(_OWNER_ONLY)
             export.index_foreign_keys()
     except OSError as error:
         raise _cannot_write(path, error.strerror) from error

@@ -63,6 +63,7 @@ class Original(_Fields):
     latency_ms: float | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    price_incomplete: bool = False
 
 
 class Case(_Fields):

@@ -39,6 +39,7 @@ def case_of(call: Call, transcript: Transcript) -> dict[str, Any]:
             "prompt_tokens": call.prompt_tokens,
             "completion_tokens": call.completion_tokens,
             "latency_ms": call.duration_ms,
+            **({"price_incomplete": True} if "price_incomplete" in call.flags else {}),
         },
     }
     return {name: value for name, value in case.items() if value is not None}

@@ -28,8 +28,20 @@ class ChatReply:
 class ModelError(Exception):
     """The model answered with an error status, or could not be reached (502)."""
 
-    def __init__(self, status: int, message: str, code: str | None = None, body: str = "") -> None:
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        code: str | None = None,
+        body: str = "",
+        *,
+        retry_after: float | None = None,
+        is_out_of_quota: bool = False,
+    ) -> None:
+        """`retry_after` is the number of seconds that the provider asked us to wait."""
         super().__init__(message)
+        self.retry_after = retry_after
+        self.is_out_of_quota = is_out_of_quota or code == "insufficient_quota"
         self.status = status
         self.code = code
         self.body = body

@@ -25,6 +25,7 @@ from tallygate.evaluators.settings import EvaluationSettings
 
 _ATTEMPTS = 8
 _LONGEST_BACK_OFF = 60
+_LONGEST_RETRY_AFTER = 3600
 _POLL_SECONDS = 1
 log = logging.getLogger(__name__)
 
@@ -110,8 +111,7 @@ class Worker:
                 if await self._judge(job):
                     await asyncio.to_thread(self._jobs.finish, [job.call_id])
                 else:
-                    delay = min(2**job.attempts, _LONGEST_BACK_OFF)
-                    self._paused_until = time.monotonic() + delay
+                    delay = self._pause(min(2**job.attempts, _LONGEST_BACK_OFF))
                     await asyncio.to_thread(self._jobs.postpone, [job.call_id], delay, failed=True)
         except Exception as fault:
             self._faults[:] = [fault]
@@ -124,6 +124,12 @@ class Worker:
         finally:
             del self._running[job.call_id]
             self.wake.set()
+
+    def _pause(self, seconds: float) -> float:
+        """Takes no new job for at least that long. Returns how long the pause now has to run."""
+        now = time.monotonic()
+        self._paused_until = max(self._paused_until, now + seconds)
+        return self._paused_until - now
 
     async def _judge(self, job: Job) -> bool:
         """Returns whether the job is done."""
@@ -138,7 +144,11 @@ class Worker:
             except ModelError as error:
                 mend = "set api_key_env on its upstream" if error.status == 401 else "run `tallygate doctor`"
                 self._warn_once(f"the judge {seat.judge_name} answered {error.status}; {mend}")
+                if error.retry_after:
+                    self._pause(min(error.retry_after, _LONGEST_RETRY_AFTER))
                 if error.is_temporary and job.attempts + 1 < _ATTEMPTS:
+                    if error.retry_after:  # the other evaluators would ask the same judge too soon
+                        return False
                     is_done = False
                     continue
                 response = EvaluationResponse("unscored", feedback=str(error), reason="judge_error")

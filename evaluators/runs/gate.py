@@ -55,9 +55,9 @@ def run_report(run_id: str, setup: Setup, attempts: Sequence[Attempt], threshold
 def answer_figures(attempts: Sequence[Attempt]) -> Record:
     """What one pass over the cases costs to answer, judges left out."""
     answers = [attempt.answer for attempt in attempts if attempt.answer]
-    total = spend(Charge(answer.cost, answer.currency) for answer in answers)
+    total = spend(Charge(answer.cost, answer.currency, answer.price_incomplete) for answer in answers)
     latencies = [answer.latency_ms for answer in answers if answer.latency_ms is not None]
-    is_known = answers and not total["unpriced_calls"]
+    is_known = answers and not total["unpriced_calls"] and not total["incomplete_calls"]
     return {
         "n": len(answers),
         "cost": total["cost"] if is_known else None,

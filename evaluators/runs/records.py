@@ -38,10 +38,11 @@ class Charge(Struct):
 
     cost: str | None
     currency: str | None
+    price_incomplete: bool = False
 
     @classmethod
     def of(cls, call: Call) -> "Charge":
-        return cls(call.cost, call.currency)
+        return cls(call.cost, call.currency, "price_incomplete" in call.flags)
 
 
 class Result(Struct):
@@ -69,6 +70,7 @@ class Answer(Struct):
     cost: str | None = None
     currency: str | None = None
     latency_ms: float | None = None
+    price_incomplete: bool = False
 
 
 class Attempt(Struct):
@@ -156,8 +158,9 @@ class Attempt(Struct):
 def spend(charges: Iterable[Charge]) -> dict[str, Any]:
     """The sum in each currency as `costs`. `cost` is null unless all that is known is in one currency."""
     picos: dict[str, int] = defaultdict(int)
-    unpriced = 0
+    unpriced = incomplete = 0
     for charge in charges:
+        incomplete += charge.price_incomplete
         if charge.cost is None:
             unpriced += 1
         elif charge.currency:
@@ -169,4 +172,10 @@ def spend(charges: Iterable[Charge]) -> dict[str, Any]:
         [(currency, cost)] = costs.items()
     elif not costs and not unpriced:
         cost = "0"
-    return {"cost": cost, "currency": currency, "costs": costs, "unpriced_calls": unpriced}
+    return {
+        "cost": cost,
+        "currency": currency,
+        "costs": costs,
+        "unpriced_calls": unpriced,
+        "incomplete_calls": incomplete,
+    }

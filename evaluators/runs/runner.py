@@ -26,6 +26,7 @@ Answerer = Callable[[Case], Awaitable[Answer]]
 _SECRET_HEADER = re.compile("auth|key|token|cookie|secret|password", re.IGNORECASE)
 # A run needs each answer whole and at once.
 _NOT_SENT = ("stream", "stream_options", "background")
+_NAMES_OF_USER = ("user", "safety_identifier")
 
 
 @dataclass
@@ -165,6 +166,8 @@ def request_for(case: Case, answer: Answer, patterns: Sequence[ContextPattern]) 
 def body_for(case: Case, *, with_context: bool) -> dict[str, Any]:
     """The request that asks a case. An app finds its own context, and a bare model is given the case's."""
     body = {name: value for name, value in case.request.items() if name not in _NOT_SENT}
+    if case.original:
+        body = _without_user(body)
     if case.api != "chat":
         return body
     if case.messages:
@@ -176,6 +179,16 @@ def body_for(case: Case, *, with_context: bool) -> dict[str, Any]:
         messages.append({"role": "system", "content": _system_prompt(case.question or "", documents)})
     messages.append({"role": "user", "content": case.question})
     return body | {"messages": messages}
+
+
+def _without_user(recorded: dict[str, Any]) -> dict[str, Any]:
+    """A replay is not the customer's doing: not for their cap here, nor for their record at the provider."""
+    body = {name: value for name, value in recorded.items() if name not in _NAMES_OF_USER}
+    if isinstance(body.get("metadata"), dict) and "user_id" in body["metadata"]:
+        metadata = {name: value for name, value in body.pop("metadata").items() if name != "user_id"}
+        if metadata:
+            body["metadata"] = metadata
+    return body
 
 
 def _system_prompt(question: str, documents: Sequence[Document]) -> str:

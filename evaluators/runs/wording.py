@@ -53,6 +53,8 @@ def cost_of(spend: Record) -> str:
     parts = [f"{figures.amount(amount)} {currency}" for currency, amount in spend["costs"].items()]
     if spend["unpriced_calls"]:
         parts.append(figures.plural(spend["unpriced_calls"], "unpriced call"))
+    if spend.get("incomplete_calls"):  # a run of format 1 has no such count
+        parts.append(f"what has no rate in {figures.plural(spend['incomplete_calls'], 'call')}")
     return " + ".join(parts) or "0"
 
 

@@ -14,7 +14,8 @@ from tallygate.proxy.wire_json import Json, as_object, compact
 
 def from_head(incoming: Incoming, limits: Limits) -> Attribution:
     headers = incoming.headers
-    tags: dict[str, str] = {}
+    # A judge's call has the judged call's tags, so that a team sees what judging its answers costs.
+    tags = incoming.parent.tags if incoming.parent else {}
     for text in (incoming.route.tags, headers.get("x-tallygate-tags")):
         if text:
             tags = _merged(tags, _parse_tags(text), limits)

@@ -3,8 +3,10 @@
 import asyncio
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 from tallygate.accounting.database.connect import open_database
+from tallygate.accounting.database.interface import DatabaseUnavailable
 from tallygate.accounting.database.migrations import ledger_id
 from tallygate.accounting.journal.writer import Journal
 from tallygate.accounting.ledger.booking import Ledger
@@ -69,6 +71,8 @@ class Books:
             await asyncio.to_thread(self._booking.join, 0.1)
         self.bookkeeper.close()
         self.telemetry.shutdown()
+        with suppress(DatabaseUnavailable):
+            self.database.leave_in_order()
         self.database.close()
 
     def _losses(self) -> list[Metric]:

@@ -1,5 +1,6 @@
 """Carries out evaluation runs over one dataset, and stores their reports."""
 
+import asyncio
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -7,7 +8,12 @@ from dataclasses import dataclass
 
 from tallygate.accounting.call import new_id
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.ledger import double_booking
+from tallygate.accounting.ledger.booking import Ledger
+from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
+from tallygate.accounting.reports import figures
 from tallygate.evaluators.datasets.cases import Dataset
 from tallygate.evaluators.panel import Seat
 from tallygate.evaluators.runs import comparison
@@ -16,11 +22,14 @@ from tallygate.evaluators.runs.records import Attempt, Setup
 from tallygate.evaluators.runs.run_store import Run, RunStore
 from tallygate.evaluators.runs.runner import Runner
 from tallygate.service.evaluation.eval_session import Candidate, EvalSession
+from tallygate.service.evaluation.run_models import APP_UPSTREAM
 
 # Given the number of steps, it shows progress while it is entered, and yields the function to call after each step.
 Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]
 _HOW_IT_STOPPED = {"max_cost": "at --max-cost", "interrupt": "on request"}
 _RUN_ID_LENGTH = 16
+# For this process and the proxy to book their last calls, which each does five times a second.
+_SECONDS_TO_BOOK = 0.8
 
 
 def _no_progress(total: int) -> AbstractContextManager[Callable[[], None]]:
@@ -74,6 +83,8 @@ class EvalRun:
         report["stopped_by"] = self.session.allowance.stopped_by
         report["credentials"] = self.session.credentials()
         report["comparison"] = None
+        if candidate.target:
+            report["notes"] += await self._book_the_apps_cost_once(run_id)
         if how := _HOW_IT_STOPPED.get(report["stopped_by"]):
             report["notes"].append(f"The run stopped {how}. Add --resume to carry on without paying again.")
         elif baseline and report["pass_rate"] is not None:
@@ -95,6 +106,18 @@ class EvalRun:
         if runner.fatal:
             raise UserError(str(runner.fatal))
         return attempts
+
+    async def _book_the_apps_cost_once(self, run_id: str) -> list[str]:
+        """Returns a note for the report, if the app turns out to call through Tallygate."""
+        await asyncio.sleep(_SECONDS_TO_BOOK)
+        gateway = self.session.gateway
+        to_the_app = Selection(filters={"run": [run_id], "upstream": [APP_UPSTREAM]})
+        calls = [call for call in CallStore(gateway.database).newest(to_the_app, None) if call.billable]
+        struck = double_booking.strike_out_doubles(Ledger(gateway.database, gateway.runtime.prices.pricer), calls)
+        if not struck:
+            return []
+        answers = figures.plural(struck, "answer")
+        return [f"The app called through Tallygate, so the books have the cost of {answers} under its own calls."]
 
     def _add_comparison(self, report: Record, setup: Setup, baseline: Run) -> None:
         """A run that is worse than its baseline fails, even above the threshold."""

@@ -169,6 +169,7 @@ class EvalSession:
         )
         answer.prompt_tokens, answer.completion_tokens = call.prompt_tokens, call.completion_tokens
         answer.cost, answer.currency = call.cost, call.currency
+        answer.price_incomplete = "price_incomplete" in call.flags
         return answer
 
 

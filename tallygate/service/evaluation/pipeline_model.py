@@ -19,6 +19,7 @@ from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.exchange import Incoming, Interruption
 from tallygate.proxy.front_door.routes import find_route
 from tallygate.proxy.upstream.credentials import put_key
+from tallygate.proxy.upstream.retry_after import seconds_to_wait
 from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.service.gateway import Gateway
 
@@ -27,6 +28,7 @@ class _InProcessClient:
     def __init__(self, body: bytes) -> None:
         self._request = body
         self.status = 502
+        self.headers: CIMultiDict[str] = CIMultiDict()
         self.body = b""
         self.time_limit: asyncio.Timeout | None = None
 
@@ -34,10 +36,13 @@ class _InProcessClient:
         return self._request
 
     async def send(self, status: int, headers: CIMultiDict[str], body: bytes) -> None:
-        self.status, self.body = status, body
+        self.status = status
+        self.headers = headers
+        self.body = body
 
     async def start(self, status: int, headers: CIMultiDict[str]) -> None:
         self.status = status
+        self.headers = headers
 
     async def write(self, data: bytes) -> None:
         self.body += data
@@ -100,10 +105,10 @@ class PipelineModel:
                 await self._gateway.handle(incoming, client, self.upstream)
         except TimeoutError:
             raise ModelError(504, f"{self.name} gave no answer in {self._timeout:g} s") from None
-        return _read(route.dialect, client.status, client.body)
+        return _read(route.dialect, client.status, client.headers, client.body)
 
 
-def _read(dialect: Dialect, status: int, data: bytes) -> tuple[ChatReply, wire_json.Json]:
+def _read(dialect: Dialect, status: int, headers: Mapping[str, str], data: bytes) -> tuple[ChatReply, wire_json.Json]:
     body, reply = wire_json.parse_reply(data), Reply()
     dialect.read_reply(body or {}, reply)
     if status >= 300 or body is None or reply.error_code:
@@ -111,7 +116,14 @@ def _read(dialect: Dialect, status: int, data: bytes) -> tuple[ChatReply, wire_j
         message = wire_json.compact(wire_json.as_object(error).get("message") or error or data.decode(errors="replace"))
         # A provider quotes the key that it refuses.
         message = "the key was refused" if status == 401 else message[:500]
-        raise ModelError(status if status >= 300 else 502, message, reply.error_code, data.decode(errors="replace"))
+        raise ModelError(
+            status if status >= 300 else 502,
+            message,
+            reply.error_code,
+            data.decode(errors="replace"),
+            retry_after=seconds_to_wait(headers),
+            is_out_of_quota=reply.is_out_of_quota,
+        )
     choice = next(iter(wire_json.as_objects(body.get("choices"))), {})
     logprobs = wire_json.as_objects(wire_json.as_object(choice.get("logprobs")).get("content"))
     text = "".join(reply.answer)

@@ -1,6 +1,7 @@
 """The models of an evaluation run: they retry, keep to its allowance, and tell blocked from broken."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
@@ -18,6 +19,10 @@ from tallygate.service.evaluation.pipeline_model import PipelineModel
 from tallygate.service.gateway import Gateway
 
 _BACK_OFF_SECONDS = (0.5, 2, 8)
+# A provider that asks for more than this is not waited for. The run can be resumed later.
+_LONGEST_WAIT_SECONDS = 120
+_SECONDS_BETWEEN_LOOKS = 0.1
+APP_UPSTREAM = "eval-target"
 
 
 class RunModel:
@@ -28,6 +33,7 @@ class RunModel:
         """How to unblock it."""
         self._allowance = allowance
         self._is_app = is_app
+        self._resting_until = 0.0
         self.settings: JudgeSettings | None = None
 
     async def complete(self, request: Mapping[str, Any]) -> ChatReply:
@@ -36,6 +42,7 @@ class RunModel:
     async def call(self, api: str, request: Mapping[str, Any], headers: Mapping[str, str]) -> tuple[ChatReply, Json]:
         pauses = iter(_BACK_OFF_SECONDS)
         while self.model and not self.blocked:
+            await self._rest()
             bound, _ = self.model.upper_bound(request) or (Decimal(0), None)
             try:
                 async with self._allowance.room_for(self.name, bound):
@@ -45,10 +52,20 @@ class RunModel:
                 if self.blocked:
                     break
                 pause = next(pauses, None)
-                if pause is None or not error.is_temporary or error.code == "insufficient_quota":
+                if pause is None or not error.is_temporary or error.is_out_of_quota:
                     raise
-                await asyncio.sleep(pause)
+                if (error.retry_after or 0) > _LONGEST_WAIT_SECONDS:
+                    raise
+                if error.retry_after:
+                    self._resting_until = max(self._resting_until, time.monotonic() + error.retry_after)
+                else:
+                    await asyncio.sleep(pause)
         raise Blocked(self.blocked or "")
+
+    async def _rest(self) -> None:
+        """A provider's wish for a pause holds for all the cases that are under way. Stopping the run ends it."""
+        while time.monotonic() < self._resting_until and not self._allowance.stopped_by:
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def _diagnose(self, model: PipelineModel, error: ModelError) -> None:
         if error.code == "upstream_unreachable":
@@ -101,7 +118,7 @@ class RunModels:
         return PipelineModel(self._gateway, model.name, upstream, None, model.settings.timeout)
 
     def app(self, url: str, model: str, timeout: float) -> RunModel:
-        upstream = self._add_upstream("eval-target", url.rstrip("/").removesuffix("/chat/completions"), None)
+        upstream = self._add_upstream(APP_UPSTREAM, url.rstrip("/").removesuffix("/chat/completions"), None)
         upstream.is_users_app = True
         return RunModel(
             model, self._allowance, PipelineModel(self._gateway, model, upstream, None, timeout), is_app=True

@@ -348,6 +348,10 @@ def test_nothing_but_an_earlier_export_is_ever_replaced(launch):
     assert sorted(folder.iterdir()) == before and len(project.calls()) == 1
 
 
+def test_an_export_with_text_is_for_its_owner_alone(books):
+    assert export(books, "with-text.db", "--with-text").stat().st_mode & 0o777 == 0o600
+
+
 def test_a_replaced_export_stays_as_private_as_it_was(books):
     file = books.folder / "private.db"
     file.touch(0o600)
