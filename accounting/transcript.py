@@ -11,6 +11,13 @@ class ToolCall(Struct, omit_defaults=True):
     id: str = ""
 
 
+class Document(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """A passage that the model was given."""
+
+    id: str | None = None
+    text: str
+
+
 class Message(Struct, omit_defaults=True):
     """One turn. The role is system, developer, user, assistant or tool."""
 
@@ -19,13 +26,8 @@ class Message(Struct, omit_defaults=True):
     name: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
-
-
-class Document(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    """A passage that the model was given."""
-
-    id: str | None = None
-    text: str
+    documents: tuple[Document, ...] = ()
+    """The parts of `text` that the API itself marks as documents."""
 
 
 class Expectations(Struct, frozen=True, omit_defaults=True, kw_only=True):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tallygate.accounting.transcript import Message, ToolCall
+from tallygate.accounting.transcript import Document, Message, ToolCall
 from tallygate.proxy.wire_json import Json, as_object, as_objects, as_text, compact
 
 _TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
@@ -51,8 +51,9 @@ class Prompt:
     ) -> None:
         texts: list[str] = []
         images: list[Image] = []
-        self._read_parts(content, texts, images)
-        self.turns.append(Turn(Message(role, "\n".join(texts), name, tool_calls, tool_call_id), position, images))
+        documents = self._read_parts(content, texts, images)
+        message = Message(role, "\n".join(texts), name, tool_calls, tool_call_id, documents)
+        self.turns.append(Turn(message, position, images))
 
     def begin_with(self, system: Any) -> None:
         if system:
@@ -81,9 +82,12 @@ class Prompt:
     def messages(self) -> list[Message]:
         return [turn.message for turn in self.turns] or [Message("user", i) for i in self.inputs if isinstance(i, str)]
 
-    def _read_parts(self, content: Any, texts: list[str], images: list[Image]) -> None:
+    def _read_parts(self, content: Any, texts: list[str], images: list[Image]) -> tuple[Document, ...]:
+        """Adds to `texts` and `images`. Returns the texts that came in a document's block."""
         if type(content) is str:
             texts.append(content)
+            return ()
+        documents = []
         for part in as_objects(content):
             kind, source = as_text(part.get("type")), as_object(part.get("source"))
             if kind in _TEXT_PARTS:
@@ -91,9 +95,12 @@ class Prompt:
             elif kind in IMAGE_PARTS:
                 images.append(_image(part, source))
             elif kind in _PASSAGE_PARTS and source.get("type") in (None, "text", "content"):
+                start = len(texts)
                 self._read_parts(source.get("data") or source.get("content") or part.get("content"), texts, images)
+                documents.append(Document(id=as_text(part.get("title")) or None, text="\n".join(texts[start:])))
             else:
                 self.has_unseen_parts = True
+        return tuple(documents)
 
 
 def _image(part: Json, source: Json) -> Image:

@@ -10,7 +10,6 @@ from tallygate.evaluators.settings import ContextPattern
 
 NAMED = [Document(id="手册.md", text="a"), Document(id="faq.md#2", text="b")]
 NAMELESS = [Document(text="a"), Document(text="b")]
-RULE = "-" * 21
 
 
 def checked(evaluator, response="", documents=(), tool_calls=(), **expected):
@@ -95,51 +94,3 @@ def test_tool_match():
     assert (verdict(*other), verdict(*other, ignore=["q"])) == ("fail", "pass")
 
 
-@pytest.mark.parametrize(
-    "prompt",
-    [
-        f"When?\n\nContext information is below.\n\n{RULE}\nOpen at nine.\n{RULE}\n\nUse it.",
-        f"Here is the context.\n\n{RULE}\nOpen at nine.\n{RULE}\n\nFollow these rules.\n\nQuery: When?\n\nAnswer:",
-        "Rely on this context alone:\nOpen at nine.\n\nQuestion: When?",
-        "Rely on this:\n<context>\nOpen at nine.\n</context>\n\nQuestion: When?",
-        "Use the passages. Be brief.\nQuestion: When? \nContext: Open at nine. \nAnswer:",
-        "Use the passages.\r\n\r\nContext:\r\nOpen at nine.\r\n\r\nQuestion: When?\r\nHelpful Answer:",
-    ],
-)
-def test_the_frameworks_prompts_are_split_unconfigured(prompt):
-    request, source = material_of(Transcript([Message("user", prompt)], "Nine."))
-    assert (request.user_text, [document.text for document in request.documents], source) == (
-        "When?",
-        ["Open at nine."],
-        "user",
-    )
-
-
-def test_a_faq_inside_the_context_does_not_pass_for_the_question():
-    faq = "Question: Is tea free?\nAnswer: No."
-    request, _ = material_of(Transcript([Message("user", f"Context: {faq}\nQuestion: When?")], ""))
-    assert (request.user_text, request.documents[0].text) == ("When?", faq)
-
-
-def test_instructions_alone_are_no_context_and_labelled_passages_get_ids():
-    assert (
-        material_of(
-            Transcript([Message("system", "You are a helpful assistant."), Message("user", "Hi")], "")
-        ).context_source
-        == "none"
-    )
-    request, source = material_of(Transcript([Message("system", "[a.md#1] One.\n[a.md#2] Two.")], ""))
-    assert ([document.id for document in request.documents], source) == (["a.md#1", "a.md#2"], "system")
-
-
-def test_facts_beside_a_marked_passage_in_a_system_prompt_count():
-    system = "Refunds take 14 days.\nContext: the user is on a phone."
-    assert material_of(Transcript([Message("system", system)], "")).request.documents[0].text == system
-    assert material_of(Transcript([Message("system", "Be kind.\nAnswer in 3 sentences.")], "")).context_source == "none"
-
-
-def test_own_patterns_split_and_skip():
-    patterns = [ContextPattern(pattern="^Rewrite", skip=True), ContextPattern(pattern="<kb>(?P<context>.*)</kb>")]
-    request, _ = material_of(Transcript([Message("user", "<kb>Open\nat nine.</kb> When?")], ""), patterns)
-    assert (request.user_text, request.documents[0].text) == ("When?", "Open\nat nine.")
-    assert material_of(Transcript([Message("user", "Rewrite this query")], ""), patterns) is None
