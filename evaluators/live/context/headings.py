@@ -19,7 +19,7 @@ _WORDS: dict[Topic, tuple[str, str]] = {
         "|结果|数据|记录|来源|参考|政策|手册|情報|文書|コンテキスト|문서|자료|컨텍스트",
     ),
     "question": (
-        "questions?|query|q|asks?|asked|wanted|wants to know|inquiry|(?:user|customer)(?:'s)? (?:message|input|request)"
+        "questions?|query|^q$|asks?|asked|wanted|wants to know|inquiry|(?:user|customer)(?:'s)? (?:message|input|request)"
         "|frage|anfrage|pregunta|pergunta|consulta|domanda|вопрос",
         "[问問][题題]|提[问問]|^[问問]$|用户输入|質問|질문",
     ),

@@ -1,6 +1,7 @@
 """The marks that give a prompt its shape: pairs of tags, headings and labels, fences and rules."""
 
 import re
+from bisect import bisect
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from tallygate.evaluators.live.context.headings import Topic, is_sentence, topic
 
 _TAG = re.compile(r"<(?P<closes>/?)(?P<name>[^\W\d][\w.-]{0,40})(?P<attributes>\s[^<>\n]{0,300})?>")
 _ID = re.compile(r"""\b(?:id|index|source|name|title)\s*=\s*(?:"([^"]+)"|'([^']+)'|(\w+))""")
-_FENCE = re.compile(r"\s*(?:```|~~~|\"\"\"|''')[\w+-]*\s*")
+_FENCE = re.compile(r"^[ \t]*(?:```|~~~|\"\"\"|''')[\w+-]*[ \t\r]*$", re.MULTILINE)
 _RULE = re.compile(r"\s*(?:[-=*_~#─━]\s?){3,}\s*")
 _HEADING = re.compile(
     r"\s*(?:(?P<hashes>#{1,6})\s*(?P<a>[^#]{1,80}?)[\s#:：]*"
@@ -62,9 +63,16 @@ def outermost_elements(text: str, *, only_with_topic: bool) -> list[Element]:
                 pairs.pop()
             if opening.end() < tag.start() and not (pairs and pairs[-1][1].end() > opening.start()):
                 pairs.append((opening, tag))
+    fences = [mark.start() for mark in _FENCE.finditer(text)]
+
+    def is_fenced(first: re.Match[str], last: re.Match[str]) -> bool:
+        marks_before = bisect(fences, first.start())
+        return marks_before % 2 == 1 and marks_before == bisect(fences, last.end()) < len(fences)
+
     return [
         Element(first["name"], _id_in(first), text[first.end() : last.start()].strip(), first.start(), last.end())
         for first, last in pairs
+        if not is_fenced(first, last)
     ]
 
 
@@ -73,10 +81,13 @@ def lines_of(text: str) -> list[Line]:
     lines = []
     is_fenced = False
     follows_gap = True
+    marks_left = len(_FENCE.findall(text))
     for written in _LABEL_INSIDE_LINE.sub("\n", text).splitlines():
         is_short = len(written) <= _LONGEST_MARK
-        if is_short and _FENCE.fullmatch(written):
-            is_fenced = not is_fenced
+        if _FENCE.fullmatch(written):
+            marks_left -= 1
+            # A passage may be cut in the middle of its code. A fence that never closes is none.
+            is_fenced = not is_fenced and marks_left > 0
             follows_gap = True
         elif not written.strip():
             follows_gap = True

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tallygate.accounting.transcript import Document, Message, Transcript
 from tallygate.evaluators.interface import EvaluationRequest
 from tallygate.evaluators.live.context.markup import PASSAGE_LABEL
-from tallygate.evaluators.live.context.moods import is_about_answering
+from tallygate.evaluators.live.context.moods import is_about_answering, points_to_earlier_question
 from tallygate.evaluators.live.context.reading import Reading, read_system, read_user
 from tallygate.evaluators.settings import ContextPattern
 from tallygate.evaluators.text import sentences
@@ -110,7 +110,8 @@ def _question(turns: list[_Turn]) -> str:
     is_answered = True
     for role, reading, calls_tools in turns:
         asked = reading.question.strip()
-        is_note = not is_answered and all(map(is_about_answering, sentences(asked)))
+        goes_on = not is_answered or (bool(question) and points_to_earlier_question(asked))
+        is_note = goes_on and all(map(is_about_answering, sentences(asked)))
         if asked and not is_note:
             question = asked
             is_answered = role != "user"

@@ -54,6 +54,11 @@ def mentions_material(sentence: str) -> bool:
     return bool(words.MATERIAL.search(sentence[:_CHARACTERS_READ].lower()))
 
 
+def points_to_earlier_question(text: str) -> bool:
+    """As a step that refines an answer does."""
+    return bool(words.EARLIER_QUESTION.search(text[:_CHARACTERS_READ].lower()))
+
+
 def is_personal(sentence: str) -> bool:
     """Whether someone speaks of themselves, as people do on the way to their question."""
     return bool(words.PERSONAL.match(_undecorated(sentence).lower()))

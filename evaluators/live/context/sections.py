@@ -85,7 +85,7 @@ def _of_lines(lines: list[Line], around: Topic | None, is_from_user: bool) -> li
             if is_between_rules and line is last_rule:
                 sections.append(Section(around))
                 is_between_rules = False
-            elif not is_between_rules and _opens_evidence(lines[:place][-2:], current):
+            elif not is_between_rules and _opens_evidence(lines[max(0, place - 2) : place], current):
                 sections.append(Section("evidence"))
                 is_between_rules = line is not last_rule
             elif current.topic != "evidence":
@@ -148,11 +148,13 @@ def _ends_section(line: Line, current: Section) -> bool:
     """Evidence runs on until something else is announced. A label reaches to the end of its paragraph."""
     if current.topic in (None, "evidence"):
         return False
-    if current.depth < LABEL_DEPTH:
+    # The question is one paragraph, whatever its heading: what follows it must be read for what it is.
+    if current.depth < LABEL_DEPTH and current.topic != "question":
         return line.depth <= current.depth
     if current.topic == "example":
         return line.depth < LABEL_DEPTH or (line.starts_paragraph and not line.label and not line.is_fenced)
-    return line.starts_paragraph and bool(current.lines) and not line.is_fenced
+    # A fence after an instruction shows a format. After the question, it holds what is asked about.
+    return line.starts_paragraph and bool(current.lines) and (current.topic == "question" or not line.is_fenced)
 
 
 def _question_label(lines: list[Line], is_from_user: bool) -> Line | None:

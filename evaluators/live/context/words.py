@@ -57,7 +57,7 @@ COMMANDING = _any_of(
     r"^(?:you|never|always|don't|do not|please|under no circumstances)\b",
     r"^(?:if|when) (?:you|the user|a user|asked|unsure|in doubt)\b",
     r"(?:^|[，,；、])(?:[请請]|不要|不得|不能|不准|不许|禁止|严禁|切勿|勿|别|务必|必须|始终|总是|永远|尽量|一律|避免|保持|确保"
-    r"|使用|只[能用回根依]|仅[根依使]|根据|依据|基于|结合|直接|先|优先|主动|帮|给出|列出|写|总结|概括|翻译|解释|介绍|回答|回复|用|以|把|将)",
+    r"|使用|只[能用回根依]|仅[根依使]|根据|依据|基于|结合|直接|最多|每次最|推荐|先|优先|主动|帮|给出|列出|写|总结|概括|翻译|解释|介绍|回答|回复|用|以|把|将)",
     r"^(?:如果|若|如|遇到|当|对于).*(?:用户|不知道|不确定|无法|没有|你)",
     r"必ず|(?:ください|下さい|こと|して|いて|しない|ましょう|하세요|십시오|마세요|해줘)[。.]?$",
     r"^(?:antworte|beantworte|sei|verwende|nutze|benutze|bleibe?|halte|gib|nenne|erfinde|vermeide|schreibe?|fasse"
@@ -99,3 +99,4 @@ PERSONAL = _any_of(
     r"(?:i|i'm|i've|i'd|my|we're|we've|hi|hello|hey|thanks|thank you|ok|okay|so|sorry|good (?:morning|evening))\b",
     r"我(?!们|国)|[你您]好|谢谢|私|こんにちは|(?:ich|mein\w*|hallo|yo|mi|tengo|hola|je|j'\w+|mon|bonjour)\b",
 )
+EARLIER_QUESTION = _any_of(r"\banswer the (?:question|query)\b|\b(?:original|existing) answer\b", "原[有始来]?的?(?:问题|回答|答案)")
