@@ -1,5 +1,6 @@
 """Compares two runs case by case."""
 
+from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
 
@@ -9,7 +10,7 @@ from tallygate.accounting.record import Record
 from tallygate.evaluators.runs.gate import answer_figures, by_case, share_passed
 from tallygate.evaluators.runs.records import Attempt, Setup
 from tallygate.evaluators.runs.run_store import Run, RunStore
-from tallygate.evaluators.scores import statistics
+from tallygate.evaluators.scores import reasons, statistics
 
 _SIGNIFICANCE = 0.05
 
@@ -37,35 +38,65 @@ def compare_runs(store: RunStore, baseline: Run, candidate: Run, force: bool) ->
     check_comparable(candidate, baseline.setup, force)
     warnings = [f"The runs have {found}." for found in mismatches(baseline.setup, candidate.setup)]
     compared = compare(store.attempts(baseline.id), store.attempts(candidate.id))
-    left_out = max(baseline.setup.dataset_size, candidate.setup.dataset_size) - compared["n"]
-    if left_out:
-        warnings.append(f"Cases left out, as one run does not have them: {left_out}.")
+    missing = max(baseline.setup.dataset_size, candidate.setup.dataset_size) - compared["n"] - compared["unscored"]
+    if missing:
+        warnings.append(f"Cases left out, as one run does not have them: {missing}.")
+    if compared["unscored"]:
+        why = reasons.listed(compared["unscored_reasons"])
+        warnings.append(f"Cases left out, as they are unscored in one run or both: {compared['unscored']}. {why}")
     return {"baseline": baseline.id, "candidate": candidate.id, **compared, "warnings": warnings}
 
 
 def compare(baseline: Sequence[Attempt], candidate: Sequence[Attempt]) -> Record:
-    before = _reached_cases(baseline)
-    after = _reached_cases(candidate)
-    shared = [case for case in before if case in after]
+    """Only tries that every evaluator scored count: a judge's failure says nothing about the model."""
+    reached_before = _reached_cases(baseline)
+    reached_after = _reached_cases(candidate)
+    shared = [case for case in reached_before if case in reached_after]
     if not shared:
         raise UserError("the runs have no finished case in common")
+    before = {case: _scored(reached_before[case]) for case in shared}
+    after = {case: _scored(reached_after[case]) for case in shared}
+    scored = [case for case in shared if before[case] and after[case]]
+    unscored = [reached_before[case] + reached_after[case] for case in shared if not (before[case] and after[case])]
 
-    changes = {case: share_passed(after[case]) - share_passed(before[case]) for case in shared}
+    changes = {case: share_passed(after[case]) - share_passed(before[case]) for case in scored}
     p_value = statistics.paired_p_value(list(changes.values()))
-    difference = statistics.paired_difference(list(changes.values()))
-    tries_before = [attempt for case in shared for attempt in before[case]]
-    tries_after = [attempt for case in shared for attempt in after[case]]
+    difference = statistics.paired_difference(list(changes.values())) if scored else None
+    can_tell = len(unscored) <= reasons.MOST_UNSCORED * len(shared)
     return {
-        "verdict": _verdict(p_value, difference.value),
+        "verdict": _verdict(p_value, difference.value) if difference and can_tell else "inconclusive",
         "p_value": p_value,
-        "n": len(shared),
-        "baseline_pass_rate": float(share_passed(tries_before)),
-        "candidate_pass_rate": float(share_passed(tries_after)),
+        "n": len(scored),
+        "unscored": len(unscored),
+        "unscored_reasons": _reasons(unscored),
+        "baseline_pass_rate": _pass_rate([before[case] for case in scored]),
+        "candidate_pass_rate": _pass_rate([after[case] for case in scored]),
         **statistics.as_fields(difference, "difference"),
         "regressed": [case for case, change in changes.items() if change < 0],
         "improved": [case for case, change in changes.items() if change > 0],
-        **_cost_and_latency(answer_figures(tries_before), answer_figures(tries_after)),
+        **_cost_and_latency(_figures(reached_before, shared), _figures(reached_after, shared)),
     }
+
+
+def _scored(tries: Sequence[Attempt]) -> list[Attempt]:
+    # Even one that another evaluator failed is left out. Else only failures would survive a judge's bad hour.
+    return [attempt for attempt in tries if not attempt.judges_failures]
+
+
+def _reasons(unscored_cases: Sequence[Sequence[Attempt]]) -> list[Record]:
+    """Each case is counted once, under its first reason."""
+    counts = Counter(
+        next(reason for attempt in tries for reason in attempt.judges_failures) for tries in unscored_cases
+    )
+    return [{"reason": reason, "why": reasons.in_words(reason), "n": n} for reason, n in counts.most_common()]
+
+
+def _pass_rate(cases: Sequence[Sequence[Attempt]]) -> float | None:
+    return float(sum(map(share_passed, cases)) / len(cases)) if cases else None
+
+
+def _figures(tries: dict[str, list[Attempt]], cases: Sequence[str]) -> Record:
+    return answer_figures([attempt for case in cases for attempt in tries[case]])
 
 
 def _reached_cases(attempts: Sequence[Attempt]) -> dict[str, list[Attempt]]:

@@ -106,6 +106,12 @@ class Attempt(Struct):
         return "unscored"
 
     @property
+    def judges_failures(self) -> list[str | None]:
+        """The reason of each evaluator that applied, and could not tell."""
+        unscored = [result.reason for result in self.results.values() if result.verdict == "unscored"]
+        return [reason for reason in unscored if reason != NOT_APPLICABLE]
+
+    @property
     def denied(self) -> bool:
         return any(result.metadata.get("refused") is True for result in self.results.values())
 

@@ -150,11 +150,16 @@ def _probes(report: Record) -> str:
 
 def _conclusion(compared: Record) -> str:
     verdict = compared["verdict"]
+    if verdict == "inconclusive":
+        cases = compared["n"] + compared["unscored"]
+        return f"no verdict against {compared['baseline']}: {compared['unscored']} of {cases} cases are unscored"
     relation = "no evidence of a difference from" if verdict == "no_evidence" else f"{verdict} than"
     return f"{relation} {compared['baseline']} (p = {compared['p_value']:.3g}, n = {compared['n']})"
 
 
 def _rate_change(compared: Record) -> str:
+    if compared["difference"] is None:
+        return "no case was scored in both runs"
     before = figures.share(compared["baseline_pass_rate"])
     after = figures.share(compared["candidate_pass_rate"])
     interval = f"{_points(compared['ci_low'])} to {_points(compared['ci_high'])}"

@@ -1,12 +1,13 @@
 """Pass rates of sampled answers, each with its n and interval, and corrected where people have labelled some."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record, Report
 from tallygate.evaluators.interface import NOT_APPLICABLE
+from tallygate.evaluators.scores.reasons import MOST_UNSCORED, in_words
 from tallygate.evaluators.scores.score_store import ScoreStore, Tally
 from tallygate.evaluators.scores.statistics import Cell, as_fields, corrected_rate, judged_rate
 
@@ -30,7 +31,14 @@ FIELDS = (
     "corrected_pass_rate",
     "corrected_ci_low",
     "corrected_ci_high",
+    "scored",
+    "scored_ci_low",
+    "scored_ci_high",
+    "too_many_unscored",
+    "checked_share",
 )
+FEWEST_LABELS = 10
+"""With fewer, a corrected rate would mostly show which answers happened to be labelled."""
 
 
 def quality_report(database: Database, selection: Selection, by: Sequence[str]) -> Report:
@@ -69,7 +77,9 @@ def _record(tallies: Sequence[Tally]) -> Record:
     applicable = [tally for tally in tallies if tally.reason != NOT_APPLICABLE]
     sampled = [tally for tally in applicable if tally.is_sampled]
     forced = [tally for tally in applicable if not tally.is_sampled]
-    scored_rate = judged_rate(_cells(tally for tally in sampled if tally.verdict != "unscored"))
+    scored = [tally for tally in sampled if tally.verdict != "unscored"]
+    whole_sample = [tally for tally in tallies if tally.is_sampled]
+    labels = sum(tally.calls for tally in sampled if tally.label is not None)
     # People are never given a skipped answer to label, so their labels cannot speak for those.
     corrected = corrected_rate(_cells(tally for tally in sampled if not tally.is_skipped))
     return {
@@ -85,10 +95,27 @@ def _record(tallies: Sequence[Tally]) -> Record:
         "forced": sum(tally.calls for tally in forced),
         "forced_not_passed": sum(tally.calls for tally in forced if tally.verdict != "pass"),
         **as_fields(judged_rate(_cells(sampled)), "pass_rate"),
-        "scored_pass_rate": scored_rate.value if scored_rate else None,
-        "labels": sum(tally.calls for tally in sampled if tally.label is not None),
-        **as_fields(corrected, "corrected_pass_rate", prefix="corrected_"),
+        **as_fields(judged_rate(_cells(scored)), "scored_pass_rate", prefix="scored_"),
+        "labels": labels,
+        **as_fields(corrected if labels >= FEWEST_LABELS else None, "corrected_pass_rate", prefix="corrected_"),
+        "scored": _count(scored),
+        "too_many_unscored": _count(sampled) - _count(scored) > MOST_UNSCORED * _count(sampled),
+        "checked_share": _count(scored) / _count(whole_sample) if whole_sample else None,
+        "not_checked": _reasons(tally for tally in whole_sample if tally.verdict == "unscored"),
     }
+
+
+def _count(tallies: Iterable[Tally]) -> int:
+    return sum(tally.calls for tally in tallies)
+
+
+def _reasons(unscored: Iterable[Tally]) -> list[Record]:
+    """The commonest first."""
+    counts: Counter[tuple[str | None, str]] = Counter()
+    for tally in unscored:
+        counts[tally.reason, tally.why_not_applicable or in_words(tally.reason)] += tally.calls
+    ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0][1]))
+    return [{"reason": reason, "why": why, "n": n} for (reason, why), n in ranked]
 
 
 def _cells(sampled: Iterable[Tally]) -> list[Cell]:

@@ -9,7 +9,7 @@ from tallygate.accounting import timestamps
 from tallygate.accounting.database.interface import Database, Row, quoted
 from tallygate.accounting.ledger.selection import Grouping, Selection
 from tallygate.accounting.storable import clean, to_json
-from tallygate.evaluators.interface import EvaluationResponse, Verdict
+from tallygate.evaluators.interface import NOT_APPLICABLE, EvaluationResponse, Verdict
 from tallygate.evaluators.panel import Seat
 
 
@@ -53,6 +53,7 @@ class Tally(NamedTuple):
     judge: str | None
     verdict: Verdict
     reason: str | None
+    why_not_applicable: str | None
     label: str | None
     forced: int
     sample_probability: float | None
@@ -77,6 +78,7 @@ _TALLY_COLUMNS = (
     "judge_model",
     "verdict",
     "reason",
+    f"CASE WHEN reason = '{NOT_APPLICABLE}' THEN feedback END",
     "label",
     "forced",
     "sample_probability",

@@ -139,3 +139,10 @@ def print_facts(facts: Iterable[tuple[str, str]]) -> None:
             break_on_hyphens=False,
         )
         click.echo(wrapped)
+
+
+def print_passage(heading: str, text: str) -> None:
+    """The text is indented, so that none of it can pass for a heading."""
+    click.echo(f"\n{plain(heading)}:")
+    for line in text.splitlines():
+        click.echo(f"  {plain(line)}")

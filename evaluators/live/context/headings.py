@@ -9,21 +9,24 @@ Topic = Literal["evidence", "question", "answer", "task", "instruction", "exampl
 _WORDS: dict[Topic, tuple[str, str]] = {
     "evidence": (
         # A draft that is to be refined rests on passages that the model saw earlier.
-        "(?:original|existing|previous|earlier|current|draft) answer|frequently asked questions|tool outputs?"
+        "(?:original|existing|previous|earlier|current|draft) answer|draft|frequently asked questions|tool outputs?"
         "|contexts?|documents?|docs?|passages?|sources?|excerpts?|extracts?|snippets?|chunks?|articles?|references?"
         "|knowledge(?: base)?|kb|facts?|evidence|results?|hits|information|info|data|records?|rows|contents?|faqs?"
         "|polic(?:y|ies)|manual|handbook|transcript|notes|summaries|materials?|observations?|memor(?:y|ies)|text"
         "|kontext|dokumente?|quellen?|auszüge|informationen|contexto|documentos?|fuentes|fontes|fragmentos"
         "|información|contexte|extraits?|informations|contesto|documenti|контекст|документы",
-        "常见问题|[原初已现][有始步]的?(?:回答|答案)|上下文|[资資]料|文[档檔]|[信讯][息]|知[识識][库庫]?|[内內]容|原文|材料|文章|片段"
+        "常见问题|[原初已现][有始步]的?(?:回答|答案)|上下文|已知|背景|[资資]料|文[档檔]|[信讯][息]|知[识識][库庫]?|[内內]容|原文|材料|文章|片段"
         "|结果|数据|记录|来源|参考|政策|手册|情報|文書|コンテキスト|문서|자료|컨텍스트",
     ),
     "question": (
-        "questions?|query|^q$|asks?|asked|wanted|wants to know|inquiry|(?:user|customer)(?:'s)? (?:message|input|request)"
-        "|frage|anfrage|pregunta|pergunta|consulta|domanda|вопрос",
+        "questions?|query|^q$|asks?|asked|wanted|wants to know|inquiry"
+        "|(?:user|customer)(?:'s)? (?:message|input|request)|frage|anfrage|pregunta|pergunta|consulta|domanda|вопрос",
         "[问問][题題]|提[问問]|^[问問]$|用户输入|質問|질문",
     ),
-    "answer": ("answer|^a$|^response$|^reply$|antwort|respuesta|resposta|réponse|risposta|ответ", "回答|答案|^答$|답변"),
+    "answer": (
+        "answer|^a$|^response$|^reply$|antwort|respuesta|resposta|réponse|risposta|ответ",
+        "回答|答案|^答$|답변",
+    ),
     "task": ("task|job|goal|objective|aufgabe|tarea|tarefa|tâche", "任[务務]|目标|タスク"),
     "instruction": (
         "instructions?|rules?|guidelines?|guidance|directives?|constraints?|requirements?|restrictions?|guardrails?"

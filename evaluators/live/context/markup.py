@@ -16,9 +16,13 @@ _HEADING = re.compile(
     r"\s*(?:(?P<hashes>#{1,6})\s*(?P<a>[^#]{1,80}?)[\s#:：]*"
     r"|(?:[-=*]{2,}|[■◆▼【\[<])\s*(?P<b>[^-=*【】\[\]<>]{1,40}?)[:：]?\s*(?:[-=*]{2,}|[】\]>])?[:：]?\s*)"
 )
-_LABEL = re.compile(r"\s*(?:Human: )?(?:\*\*)?(?:【(?P<a>[^】\d]{1,12})】[:：]?|(?P<b>[^:：]{1,240}?)(?:\*\*)?[:：](?!//))\**")
+_LABEL = re.compile(
+    r"\s*(?:Human: )?(?:\*\*)?(?:【(?P<a>[^】\d]{1,12})】[:：]?|(?P<b>[^:：]{1,240}?)(?:\*\*)?[:：](?!//))\**"
+)
 # Some templates run their parts together on one line.
-_LABEL_INSIDE_LINE = re.compile(r"(?<=[.?。？]) (?=(?:Context|Question|Query|Answer):)|(?<=[。？])(?=(?:已知信息|问题)[:：])")
+_LABEL_INSIDE_LINE = re.compile(
+    r"(?<=[.?。？]) (?=(?:Context|Question|Query|Answer):)|(?<=[。？])(?=(?:已知信息|问题)[:：])"
+)
 _LONGEST_MARK = 300
 PASSAGE_LABEL = re.compile(r"^[ \t]*\[((?:[^\[\]\n#]{1,200}#)?\d{1,6})\]", re.MULTILINE)
 """`[1]` or `[name#1]`, at the start of a line."""

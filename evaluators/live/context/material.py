@@ -1,16 +1,19 @@
 """Puts the readings of a transcript's messages together into what the evaluators are shown."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tallygate.accounting.transcript import Document, Message, Transcript
 from tallygate.evaluators.interface import EvaluationRequest
+from tallygate.evaluators.live.context.headings import is_bare, topic_of
 from tallygate.evaluators.live.context.markup import PASSAGE_LABEL
 from tallygate.evaluators.live.context.moods import is_about_answering, points_to_earlier_question
 from tallygate.evaluators.live.context.reading import Reading, read_system, read_user
 from tallygate.evaluators.settings import ContextPattern
 from tallygate.evaluators.text import sentences
 
+_OPENING_MARK = re.compile(r"[\s<#*【]*([\w ]{1,30})[>:：】\n]")
 
 
 class Material(NamedTuple):
@@ -80,10 +83,15 @@ def _read(role: str, message: Message, expects_material: bool) -> Reading:
     elif role == "tool":
         reading = Reading(marked=[Document(text=text.strip())])
     else:
-        # What the model said earlier would let a made-up claim support itself. Only passages that an app put there count.
-        reading = Reading(marked=read_system(text).marked if text.lstrip().startswith("<") else [])
+        # The model's earlier answers would let a made-up claim support itself. Passages that an app put there count.
+        reading = Reading(marked=read_system(text).marked if _opens_as_context(text) else [])
     reading.marked[:0] = message.documents
     return reading
+
+
+def _opens_as_context(text: str) -> bool:
+    opening = _OPENING_MARK.match(text)
+    return bool(opening and topic_of(opening[1]) == "evidence" and is_bare(opening[1]))
 
 
 def _evidence(turns: list[_Turn]) -> list[tuple[str, Document]]:

@@ -13,7 +13,9 @@ _DECORATION = re.compile(r"</?[\w-]+[^<>\n]{0,200}>|\*\*|^[\s>*•・·–—#|-
 _SHOUT = re.compile(r"(?:important|note|remember|warning|critical|human|system|注意|重要)\s*[:：!]\s*", re.IGNORECASE)
 # "If you don't know, say so": the main clause has the verb that counts.
 _CONDITION = re.compile(r"(?:if|when|whenever|unless|before|after|for|given|using|based|in|at|where|while|once|as)\b")
-_NAME_OR_NUMBER = re.compile(r"\d|(?<=[a-z,] )[A-Z][a-z]|^(?:Our|We)\b|@|://|[一二两三四五六七八九十百]+[天年月日点元个小]")
+_NAME_OR_NUMBER = re.compile(
+    r"\d|(?<=[a-z,] )[A-Z][a-z]|^(?:Our|We)\b|@|://|[一二两三四五六七八九十百]+[天年月日点元个小]"
+)
 _LATIN = re.compile("[a-z]")
 _LONGEST_FRAGMENT_WORDS = 7
 # Its start and end show what a sentence does, and a line of data can be megabytes long.
@@ -80,7 +82,7 @@ def _commanding_verb(text: str) -> str | None:
         # Many verbs are nouns too: "Support is free", "Use: indoors", "Order 17 has shipped".
         is_subject = any(word in words.AUXILIARIES for word in rest) or rest[:1] in ([":"], ["of"])
         if opening or not is_subject:
-            return first
+            return str(first)
     return None
 
 

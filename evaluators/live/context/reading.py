@@ -1,6 +1,6 @@
 """Sorts one message into evidence, the question, and instructions."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -105,15 +105,26 @@ def _take_evidence(lines: list[Line], reading: Reading, may_end_in_question: boo
     end = len(lines)
     while end and not lines[end - 1].is_fenced and _only_directs(lines[end - 1].text):
         end -= 1
-    if may_end_in_question and end > 1 and not lines[end - 1].is_fenced:
+    if may_end_in_question and end and not lines[end - 1].is_fenced:
         last = _paragraphs(lines[:end])[-1]
         if len(last) < end and _is_request(_sentences(last)):
             end -= len(last)
-        elif _sentences(lines[end - 1 : end])[-1].mood == "question":
-            end -= 1
+        else:
+            stated, asked = _without_closing_question(lines[end - 1])
+            lines = [*lines[: end - 1], *stated, *asked, *lines[end:]]
+            end += len(stated) - 1
     if end:
         reading.marked.append(Document(text=text_of(lines[:end])))
     return _paragraphs(lines[end:])
+
+
+def _without_closing_question(line: Line) -> tuple[list[Line], list[Line]]:
+    """The line up to the question that ends it, and that question. Either may be missing."""
+    last = _sentences([line])[-1]
+    if last.mood != "question":
+        return [line], []
+    before = line.text.rpartition(last.text)[0].rstrip()
+    return [replace(line, text=before)] if before else [], [Line(last.text, starts_paragraph=True)]
 
 
 def _is_request(paragraph: list[_Sentence]) -> bool:
@@ -136,15 +147,20 @@ def _is_full_statement(text: str) -> bool:
     return any(map(str.isdigit, text)) or text.endswith((".", "。")) or mood_of(text.lower()) == "remark"
 
 
-def _take_question(paragraphs: list[list[_Sentence]], reading: Reading, expects_material: bool) -> list[list[_Sentence]]:
+def _take_question(
+    paragraphs: list[list[_Sentence]], reading: Reading, expects_material: bool
+) -> list[list[_Sentence]]:
     """A question stands before or after the material. Returns the paragraphs without it."""
     if not paragraphs:
         return []
-    for moods in (("question",), _ASKS):
+    for moods in (("question",), ("direction",), _ASKS):
         for place in (len(paragraphs) - 1, 0, *range(len(paragraphs) - 2, 0, -1)):
             asked, rest = _split_off(paragraphs[place], moods, expects_material)
             if asked:
-                reading.question = _joined(asked)
+                # Where nothing is put as a question, the task may be spread over several directions.
+                is_spread = moods != ("question",)
+                others = [other for other in paragraphs[:place] if is_spread and _is_request(other)]
+                reading.question = "\n".join(map(_joined, [*others, asked]))
                 return [*paragraphs[:place], *([rest] if rest else []), *paragraphs[place + 1 :]]
     # Nothing is put as a question, so the shorter end is, as with a few words for a search.
     place = min((len(paragraphs) - 1, 0), key=lambda place: _size(paragraphs[place]))

@@ -153,6 +153,8 @@ def _ends_section(line: Line, current: Section) -> bool:
         return line.depth <= current.depth
     if current.topic == "example":
         return line.depth < LABEL_DEPTH or (line.starts_paragraph and not line.label and not line.is_fenced)
+    if line.label and not line.after_label and current.topic == "instruction" and current.lines:
+        return True
     # A fence after an instruction shows a format. After the question, it holds what is asked about.
     return line.starts_paragraph and bool(current.lines) and (current.topic == "question" or not line.is_fenced)
 
@@ -165,7 +167,9 @@ def _question_label(lines: list[Line], is_from_user: bool) -> Line | None:
     for line, after in zip(labelled, following, strict=False):
         if line.topic == "question" and (line.after_label or not _also_announces_material(line)):
             asked.append(line)
-            is_answered = after is not None and after.topic == "answer" and (after.after_label or after is not lines[-1])
+            is_answered = (
+                after is not None and after.topic == "answer" and (after.after_label or after is not lines[-1])
+            )
             if not is_answered:
                 unanswered.append(line)
     if not unanswered:

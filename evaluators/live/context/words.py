@@ -15,11 +15,11 @@ def _set_of(words: str) -> frozenset[str]:
 
 
 VERBS_OF_SPEECH = _set_of(
-    """acknowledge act address admit adopt advise answer apologise apologize ask assist assume be brainstorm cite clarify
-    classify compare compose decline describe disclose discuss draft elaborate empathise empathize encourage escalate
-    explain extract fabricate greet guess hallucinate help imagine invent list mention narrate offer output paraphrase
-    praise pretend promise quote reassure recommend redirect refine refuse rephrase reply respond reveal rewrite
-    roleplay say sound speak speculate suggest summarise summarize talk tell thank think translate write"""
+    """acknowledge act address admit adopt advise answer apologise apologize ask assist assume be brainstorm cite
+    clarify classify compare compose decline describe disclose discuss draft elaborate empathise empathize encourage
+    escalate explain extract fabricate greet guess hallucinate help imagine invent list mention narrate offer output
+    paraphrase praise pretend promise quote reassure recommend redirect refine refuse rephrase reply respond reveal
+    rewrite roleplay say sound speak speculate suggest summarise summarize talk tell thank think translate write"""
 )
 VERBS = _set_of(
     """adapt add adhere aim allow analyse analyze apply attach avoid base begin break bring build calculate call check
@@ -43,21 +43,22 @@ BEFORE_THE_VERB = re.compile(
 PERSONA = _any_of(
     r"you(?:'re| are) (?!(?:not )?(?:entitled|eligible|covered|charged|billed|able|required|allowed|liable)\b)",
     r"your (?:job|task|role|goal|name|purpose|mission|aim|objective|tone|personality|\w+ (?:goal|task|role))\b",
-    r"you (?:work|serve|act|speak|specialise|specialize|represent|have access to)\b",
+    r"you (?:work|serve|act|speak|specialise|specialize|represent|conduct|run|handle|staff|tutor|have access to)\b",
     r"(?:this is|the following is) a (?:\w+ )?conversation",
     r"[你您](?!可以|的订单|的账|好)|作为一|あなたは|당신은|너는",
-    r"(?:du bist|sie sind|eres|tu es|vous êtes|você é|sei un|ты|вы)\b",
+    r"(?:du|sie sind|eres|tu|vous êtes|você é|sei un|ты|вы)\b",
 )
 ASKING = _any_of(
     r"^(?:what|which|who|whose|why|where|when|how(?: \w+)?)(?:'s| (?:is|are|was|were|do|does|did|can|should|will))\b",
     r"^(?:can|could|would|should|do|does|is|are) (?:i|you|we|it|there)\b",
+    r"\b(?:wants?|would like|needs?) to know\b",
     r"(?:吗|呢|多少钱?|怎么办|怎么样|是什么|ですか|ますか)。?$|^请问",
 )
 COMMANDING = _any_of(
     r"^(?:you|never|always|don't|do not|please|under no circumstances)\b",
     r"^(?:if|when) (?:you|the user|a user|asked|unsure|in doubt)\b",
     r"(?:^|[，,；、])(?:[请請]|不要|不得|不能|不准|不许|禁止|严禁|切勿|勿|别|务必|必须|始终|总是|永远|尽量|一律|避免|保持|确保"
-    r"|使用|只[能用回根依]|仅[根依使]|根据|依据|基于|结合|直接|最多|每次最|推荐|先|优先|主动|帮|给出|列出|写|总结|概括|翻译|解释|介绍|回答|回复|用|以|把|将)",
+    r"|使用|只[能用回根依]|仅[根依使]|根据|依据|基于|结合|直接|不超过|不回答|不讨论|不提供|不透露|拒绝|仿照|参照|按照|最多|每次最|推荐|先|优先|主动|帮|给出|列出|写|总结|概括|翻译|解释|介绍|回答|回复|用|以|把|将)",
     r"^(?:如果|若|如|遇到|当|对于).*(?:用户|不知道|不确定|无法|没有|你)",
     r"必ず|(?:ください|下さい|こと|して|いて|しない|ましょう|하세요|십시오|마세요|해줘)[。.]?$",
     r"^(?:antworte|beantworte|sei|verwende|nutze|benutze|bleibe?|halte|gib|nenne|erfinde|vermeide|schreibe?|fasse"
@@ -82,7 +83,8 @@ ANSWERING = _any_of(
 )
 # Statements in form, and directions in effect.
 RULE_FOR_ANSWERS = _any_of(
-    r"^(?:(?:all|every|each|the|your|any|short|long) )*(?:answers?|repl(?:y|ies)|responses?|output|assistant|ai|bot|tone)"
+    r"^(?:(?:all|every|each|the|your|any|short|long) )*"
+    r"(?:answers?|repl(?:y|ies)|responses?|output|assistant|ai|bot|tone)"
     r"\b[^:]*\b(?:must|should|needs?|shall|never|always|only|preferred|talkative|helpful)\b",
     r"\b(?:contexts?|information|documents?|passages?|sources?|excerpts?|results)\b.{0,60}\b(?:below|above|follows?)\b",
     r"^(?:here (?:is|are)|here's|below (?:is|are)|the following (?:is|are))\b.{0,80}$",
@@ -93,10 +95,12 @@ MATERIAL = _any_of(
     r"\b(?:contexts?|documents?|passages?|excerpts?|articles?|transcript|below|above|following|provided|attached"
     r"|summari[sz]e|according to|based on|this (?:text|email|review|report|note))\b",
     r"上下文|资料|文档|以下|下面|下列|上述|以上|上面|根据|总结|概括|这[段篇]|次の|要約",
-    r"\b(?:kontext\w*|folgende\w*|contexto|siguientes?|contexte|suivante?s?|ci-dess\w+)\b",
+    r"\b(?:kontext\w*|folgende\w*|zusammen|r[eé]sume|contexto|siguientes?|contexte|suivante?s?|ci-dess\w+)\b",
 )
 PERSONAL = _any_of(
     r"(?:i|i'm|i've|i'd|my|we're|we've|hi|hello|hey|thanks|thank you|ok|okay|so|sorry|good (?:morning|evening))\b",
     r"我(?!们|国)|[你您]好|谢谢|私|こんにちは|(?:ich|mein\w*|hallo|yo|mi|tengo|hola|je|j'\w+|mon|bonjour)\b",
 )
-EARLIER_QUESTION = _any_of(r"\banswer the (?:question|query)\b|\b(?:original|existing) answer\b", "原[有始来]?的?(?:问题|回答|答案)")
+EARLIER_QUESTION = _any_of(
+    r"\banswer the (?:question|query)\b|\b(?:original|existing) answer\b", "原[有始来]?的?(?:问题|回答|答案)"
+)

@@ -17,7 +17,10 @@ from tallygate.evaluators.runs.run_store import RunStore
 @with_formats("table", "json", "csv", "markdown")
 @with_config()
 def command(config: Config, baseline: str, candidate: str, force: bool, form: str) -> int:
-    """Say whether the second run is better or worse than the first. The exit status is 1 if it is worse."""
+    """Say whether the second run is better or worse than the first. The exit status is 1 if it is worse.
+
+    It is 3 if too many cases are unscored to tell.
+    """
     store = RunStore(existing_ledger(config))
     compared = compare_runs(store, store.get(baseline), store.get(candidate), force)
     if form == "json":
@@ -28,4 +31,4 @@ def command(config: Config, baseline: str, candidate: str, force: bool, form: st
         click.echo(wording.markdown("Tallygate: comparison", wording.comparison_facts(compared)))
     else:
         output.print_facts(wording.comparison_facts(compared))
-    return 1 if compared["verdict"] == "worse" else 0
+    return {"worse": 1, "inconclusive": 3}.get(compared["verdict"], 0)

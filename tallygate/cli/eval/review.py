@@ -56,8 +56,7 @@ def _show(request: EvaluationRequest) -> None:
     }
     for heading, text in parts.items():
         if text:
-            # Indented, so that no text can pass for a heading.
-            click.echo(f"\n{heading}:\n" + "\n".join(f"  {output.plain(line)}" for line in text.splitlines()))
+            output.print_passage(heading, text)
 
 
 def _ask(question: str) -> str:

@@ -8,7 +8,8 @@ from tallygate.accounting.record import Record, Report
 from tallygate.accounting.reports import figures
 from tallygate.cli import output
 from tallygate.cli.report.table import Columns, print_report
-from tallygate.evaluators.scores.quality_report import FIELDS, gate_failures, quality_report
+from tallygate.evaluators.scores.quality_report import FEWEST_LABELS, FIELDS, gate_failures, quality_report
+from tallygate.evaluators.scores.reasons import listed
 
 NO_SCORES = "No scores match. To judge answers, run `tallygate serve --judge MODEL --sample 0.05`."
 _LEFT_OUT = {
@@ -27,6 +28,8 @@ def show(database: Database, selection: Selection, by: Sequence[str], form: str,
         "unscored": lambda row: f"{row['unscored']:,}",
         "judge's rate\n(95%)": lambda row: figures.rate(row["pass_rate"], row["ci_low"], row["ci_high"]),
     }
+    if any(total["unscored"] for total in report.totals):
+        columns["of the scored\n(95%)"] = _scored_rate
     if any(total["labels"] for total in report.totals):
         columns["labels"] = lambda row: f"{row['labels']:,}"
         columns["corrected\n(95%)"] = lambda row: figures.rate(
@@ -43,6 +46,12 @@ def show(database: Database, selection: Selection, by: Sequence[str], form: str,
     return _gate(report, threshold)
 
 
+def _scored_rate(row: Record) -> str:
+    if row["too_many_unscored"]:
+        return "too few scored"
+    return figures.rate(row["scored_pass_rate"], row["scored_ci_low"], row["scored_ci_high"])
+
+
 def _gate(report: Report, threshold: float) -> int:
     if failures := gate_failures(report, threshold):
         output.note(f"The gate fails: {'; '.join(failures)}.")
@@ -55,6 +64,14 @@ def _gate(report: Report, threshold: float) -> int:
 
 
 def _explain(totals: Sequence[Record]) -> None:
+    for total in totals:
+        if total["not_checked"]:
+            checked = f"{total['evaluator']} checked {figures.share(total['checked_share'])} of the sample"
+            output.note(output.plain(f"{checked}. Not checked: {listed(total['not_checked'])}"))
+    if any(total["unscored"] for total in totals):
+        output.note("The judge's rate counts the unscored as not passed. To compare rows, use that of the scored.")
+    if any(0 < total["labels"] < FEWEST_LABELS for total in totals):
+        output.note(f"A corrected rate needs {FEWEST_LABELS} labels or more.")
     for field, words in _LEFT_OUT.items():
         count = sum(total[field] for total in totals)
         if count:

@@ -17,7 +17,8 @@ from tallygate.dashboard import charts, scope
 from tallygate.dashboard.slots import Slots, slots_of
 from tallygate.dashboard.tables import Cell, Column, Table, rate_cell
 from tallygate.dashboard.visit import Page, Visit
-from tallygate.evaluators.scores.quality_report import FIELDS, quality_report
+from tallygate.evaluators.scores.quality_report import FEWEST_LABELS, FIELDS, quality_report
+from tallygate.evaluators.scores.reasons import listed
 from tallygate.evaluators.scores.score_store import ScoreStore
 from tallygate.evaluators.scores.statistics import Estimate
 
@@ -45,6 +46,8 @@ def page(visit: Visit) -> Page:
             total | {"name": _name(total, report.totals), "chart": _chart(slots, report.rows, total)}
             for total in report.totals
         ],
+        "listed": listed,
+        "fewest_labels": FEWEST_LABELS,
         "rates": Table("rates", (slots.unit, *FIELDS), report.rows),
         "choices": list(choices),
         "chosen": chosen,
@@ -70,11 +73,13 @@ def _rows_of(total: Record, rows: Sequence[Record]) -> list[Record]:
 
 
 def _rate(row: Record) -> tuple[Estimate, int]:
-    return Estimate(row["pass_rate"], row["ci_low"], row["ci_high"]), row["n"]
+    """Of the scored answers: a judge's failure says nothing about a model or a day."""
+    return Estimate(row["scored_pass_rate"], row["scored_ci_low"], row["scored_ci_high"]), row["scored"]
 
 
-def _chart(slots: Slots, rows: Sequence[Record], total: Record) -> charts.Chart:
-    return charts.rates_over_time(slots, {row[slots.unit]: _rate(row) for row in _rows_of(total, rows)})
+def _chart(slots: Slots, rows: Sequence[Record], total: Record) -> charts.Chart | None:
+    rates = {row[slots.unit]: _rate(row) for row in _rows_of(total, rows) if not row["too_many_unscored"]}
+    return charts.rates_over_time(slots, rates) if rates else None
 
 
 def _models(visit: Visit, judged: Selection, costed: Selection, total: Record) -> list[Record]:
@@ -104,7 +109,7 @@ def _costs_per_1000(visit: Visit, selection: Selection) -> dict[str | None, list
 
 def _scatters(models: Sequence[Record]) -> list[charts.Chart]:
     """One for each currency. A free model is free in all of them."""
-    priced = [row for row in models if row["cost_per_1000"] is not None]
+    priced = [row for row in models if row["cost_per_1000"] is not None and not row["too_many_unscored"]]
     scatters = []
     for currency in sorted({row["currency"] for row in priced if row["currency"]}):
         shown = [_rated_model(row) for row in priced if row["currency"] in (currency, None)]
@@ -125,12 +130,20 @@ def _model_table(visit: Visit, models: Sequence[Record]) -> Table:
         Column("#", lambda row: row["mark"], "word"),
         Column("Model", name, "name"),
         Column("Per 1,000 answers", lambda row: figures.cost_of(row | {"cost": row["cost_per_1000"]})),
-        Column("Pass rate (95%)", rate_cell),
-        Column("n", lambda row: f"{row['n']:,}"),
+        Column("Pass rate (95%)", _scored_rate_cell),
+        Column("n", _scored_cell),
         Column("Corrected (95%)", lambda row: rate_cell(row, "corrected_"), is_minor=True),
         Column("Labels", lambda row: f"{row['labels']:,}", is_minor=True),
     ]
     return Table("models", ("model", *FIELDS, *_COST_FIELDS), models, columns, _MOST_MODELS)
+
+
+def _scored_rate_cell(row: Record) -> Cell:
+    return Cell("too few scored") if row["too_many_unscored"] else rate_cell(row, "scored_")
+
+
+def _scored_cell(row: Record) -> Cell:
+    return Cell(f"{row['scored']:,}", note=f"{row['unscored']:,} unscored" if row["unscored"] else None)
 
 
 def _failures(visit: Visit, selection: Selection, totals: Sequence[Record]) -> Table:

@@ -13,6 +13,7 @@ from tallygate.evaluators.runs.comparison import compare_runs
 from tallygate.evaluators.runs.gate import by_case, worst_try
 from tallygate.evaluators.runs.records import Attempt
 from tallygate.evaluators.runs.run_store import Run, RunStore
+from tallygate.evaluators.scores.statistics import as_fields, wilson
 
 _MOST_RUNS = 200
 _MOST_CASES = 200
@@ -95,12 +96,19 @@ def side_by_side(visit: Visit) -> Page:
     compared = compare_runs(store, baseline, candidate, force=True)
     values = {
         "sides": {"Baseline": baseline.summary, "Candidate": candidate.summary},
+        "rates": {side.title(): _rate(compared, side) for side in _SIDES},
         "author": _author,
         "compared": compared,
         "facts": [(label, text) for label, text in wording.comparison_facts(compared) if label != "warning"],
         "changes": _changes(compared, store.attempts(baseline.id), store.attempts(candidate.id)),
     }
     return Page("compare.html", values)
+
+
+def _rate(compared: Record, side: str) -> Record:
+    """On the cases that were scored in both runs."""
+    rate = compared[f"{side}_pass_rate"]
+    return as_fields(None if rate is None else wilson(rate, compared["n"]), "pass_rate")
 
 
 def _run(store: RunStore, run_id: str) -> Run:
@@ -110,11 +118,11 @@ def _run(store: RunStore, run_id: str) -> Run:
         raise NotFound(str(error)) from error
 
 
-def _cases_counted(run: Record) -> str:
+def _cases_counted(run: Record) -> Cell:
     if "passed" not in run:  # it never finished
-        return figures.UNKNOWN
+        return Cell(figures.UNKNOWN)
     cases = run["passed"] + run["failed"] + run["unscored"]
-    return f"{cases:,}"
+    return Cell(f"{cases:,}", note=f"{run['unscored']:,} unscored" if run["unscored"] else None)
 
 
 def _author(run: Record) -> str:

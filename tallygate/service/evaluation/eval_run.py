@@ -126,6 +126,9 @@ class EvalRun:
         if report["comparison"]["verdict"] == "worse":
             report["status"] = "fail"
             report["reasons"].append("It is worse than the baseline.")
+        elif report["comparison"]["verdict"] == "inconclusive":
+            report["status"] = "fail"
+            report["reasons"].append("Too many cases are unscored to compare it with the baseline.")
 
     def _setup(self, repeat: int = 1) -> Setup:
         return self.session.setup(self.dataset, self.seats, repeat)

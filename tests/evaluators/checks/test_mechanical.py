@@ -2,11 +2,8 @@ import asyncio
 
 import pytest
 
-from tallygate.accounting.transcript import Message, Transcript
 from tallygate.evaluators import Citations, Document, EvaluationRequest, Expectations, Refusal, ToolCall, ToolMatch
 from tallygate.evaluators.checks.citation_marks import find_citations
-from tallygate.evaluators.live.context import material_of
-from tallygate.evaluators.settings import ContextPattern
 
 NAMED = [Document(id="手册.md", text="a"), Document(id="faq.md#2", text="b")]
 NAMELESS = [Document(text="a"), Document(text="b")]
@@ -92,5 +89,3 @@ def test_tool_match():
     assert verdict(wanted[0]) == verdict(*wanted, wanted[1]) == "fail"
     other = (ToolCall("find", '{"q": "chai", "n": 2}'), wanted[1])
     assert (verdict(*other), verdict(*other, ignore=["q"])) == ("fail", "pass")
-
-

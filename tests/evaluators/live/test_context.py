@@ -77,7 +77,12 @@ LANGUAGES = {
         "When does the ferry leave?",
         ("Context", "Question"),
     ),
-    "zh": ("请根据资料回答，不要编造。", ["渡轮早上7点40分从码头出发。", "自行车免费，宠物须拴绳。"], "渡轮几点出发？", ("参考资料", "问题")),
+    "zh": (
+        "请根据资料回答，不要编造。",
+        ["渡轮早上7点40分从码头出发。", "自行车免费，宠物须拴绳。"],
+        "渡轮几点出发？",
+        ("参考资料", "问题"),
+    ),
     "de": (
         "Beantworte die Frage nur mit dem Kontext.",
         ["Die Fähre legt um 07:40 ab.", "Fahrräder fahren kostenlos mit."],
@@ -136,9 +141,9 @@ def test_any_markup_order_and_message_gives_the_same_evidence_and_question(langu
 @pytest.mark.parametrize(
     "system",
     [
-        "You are Pip, the helper of Brightwater Pools.\n- Greet people by name\n- Escalate billing disputes\n- No slang",
+        "You are Pip, of Brightwater Pools.\n- Greet people by name\n- Escalate billing disputes\n- No slang",
         "Rules:\n1. Stay on topic.\n2. Politely decline medical questions.\n3. Responses should be under 100 words.",
-        "# Role\nTravel planner\n\n# Output format\n```json\n{\"days\": 3}\n```\n\n# Tone\nWarm and brisk",
+        '# Role\nTravel planner\n\n# Output format\n```json\n{"days": 3}\n```\n\n# Tone\nWarm and brisk',
         "<persona>A dry-witted butler.</persona>\n<escalation>If the user is angry, hand over to a human.</escalation>",
         "Classify the ticket.\n\nExamples:\nTicket: Card declined twice\nLabel: billing",
         "你是一名健身教练。\n- 语气要积极\n- 不要给出医疗建议\n- 每次最多推荐3个动作",

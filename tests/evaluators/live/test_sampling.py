@@ -105,6 +105,23 @@ def test_the_context_is_what_the_model_was_given(echoing, provider, path, fields
     assert (score.metadata, score.context_source) == ({"question": "Hello", "documents": ["Open at 9."]}, source)
 
 
+def test_explain_shows_what_the_judges_were_given_and_said(echoing):
+    source = {"type": "text", "media_type": "text/plain", "data": "Ask at the desk. Why wait?"}
+    content = [{"type": "document", "title": "hours.md", "source": source}, {"type": "text", "text": "Where do I ask?"}]
+    reply = echoing.post("/v1/messages", {"model": "gpt-4o", "messages": [{"role": "user", "content": content}]})
+    score = echoing.scores(reply)["echo"]
+    explained = echoing.json("eval", "explain", score.call_id)
+    assert (explained["question"], explained["context_source"]) == ("Where do I ask?", "user")
+    assert explained["documents"] == [{"id": "hours.md", "text": source["data"]}]
+    assert [(each["evaluator"], each["verdict"]) for each in explained["scores"]] == [("echo", "pass")]
+    shown = echoing.run("eval", "explain", score.call_id).stdout
+    assert "Document 1 [hours.md] (source: user):\n  Ask at the desk." in shown and "echo, pass" in shown
+
+    unsampled = echoing.booked(echoing.chat("quiet-1"))
+    assert "not sampled" in echoing.run("eval", "explain", unsampled.id).stderr
+    assert "exactly one call" in echoing.run("eval", "explain", "zz", status=2).stderr
+
+
 def test_text_is_redacted_before_it_is_written(echoing, provider):
     provider.script = replies.chat("Card 1234-5678")
     assert echoing.scores(echoing.chat(messages="Mine is 1234-5678"))["echo"].feedback == "Card [redacted]"
