@@ -9,6 +9,7 @@ from tallygate.accounting.ledger import rollups
 _VIEWS = {
     "cost_by_day": ["day"],
     "cost_by_model": ["model"],
+    "cost_by_request_model": ["request_model"],
     "cost_by_day_and_model": ["day", "model"],
 }
 _COUNTS = (
@@ -27,7 +28,8 @@ _COST_IS_KNOWN = "currency IS NOT NULL OR SUM(unpriced_calls) = 0"
 def add_cost_views(export: sqlite_utils.Database) -> None:
     # Datasette gives up on a query after a second, so the calls are summed once, here, and the views read the sums.
     sums = ", ".join(f"COALESCE(SUM({value}), 0) AS {name}" for name, value in rollups.MEASURES.items())
-    export.execute(f"CREATE TABLE daily_sums AS SELECT day, model, currency, {sums} FROM calls GROUP BY 1, 2, 3")
+    by = "day, model, request_model, currency"
+    export.execute(f"CREATE TABLE daily_sums AS SELECT {by}, {sums} FROM calls GROUP BY {by}")
     for name, dimensions in _VIEWS.items():
         export.create_view(name, _view(dimensions))
 

@@ -1,5 +1,6 @@
 """Looks through a bounded stretch of the books, so that a rare filter never reads them all."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import msgspec
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger import call_rows
+from tallygate.accounting.ledger.rollups import PRICE_IS_INCOMPLETE
 from tallygate.accounting.ledger.selection import Selection, Sql
 
 # The kinds of call to which a page can be narrowed, each with its condition.
@@ -16,6 +18,7 @@ SORTS_OF_CALL = {
     "errors": "outcome IN ('upstream_error', 'timeout')",
     "estimated": "usage_source = 'estimated'",
     "unpriced": "cost IS NULL",
+    "incomplete": PRICE_IS_INCOMPLETE,
     "sampled": "EXISTS (SELECT 1 FROM transcripts WHERE call_id = calls.id)",
 }
 
@@ -36,7 +39,7 @@ class Found(NamedTuple):
 
 
 class CallSearch:
-    """The dashboard's questions about calls, none of which takes longer as the ledger grows."""
+    """The dashboard's questions about calls. Those that draw a page take no longer as the ledger grows."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -64,6 +67,21 @@ class CallSearch:
             last_shown = calls[size - 1]
             return Found(calls[:size], Place(last_shown.started_at, last_shown.id))
         return Found(calls, Place(stretch_start) if stretch_start else None)
+
+    def every(self, selection: Selection, only: str | None, most: int) -> list[Call] | None:
+        """All the period's matches, the newest first. None if there are more than `most`."""
+        where, params = self._where(selection, only, None)
+        if self._database.query(f"SELECT 1 FROM calls WHERE {where} LIMIT 1 OFFSET {most:d}", params):
+            return None
+        sql = f"SELECT {call_rows.SELECT_FIELDS} FROM calls WHERE {where} ORDER BY started_at DESC, id DESC"
+        return [call_rows.from_row(row) for row in self._database.stream(sql, params)]
+
+    def incomplete_by_run(self, run_ids: Sequence[str]) -> dict[str, int]:
+        """How many of each run's calls have an incomplete price. Runs that have none are left out."""
+        is_among, params = self._database.one_of("run_id", run_ids)
+        # The first condition is that of an index.
+        where = f"(cost IS NULL OR left_out IS NOT NULL) AND {PRICE_IS_INCOMPLETE} AND {is_among}"
+        return dict(self._database.query(f"SELECT run_id, COUNT(*) FROM calls WHERE {where} GROUP BY 1", params))
 
     def reach(self, selection: Selection, calls: int) -> datetime | None:
         """When the newest so many calls of the period began, whatever the filters. None if it has no more."""

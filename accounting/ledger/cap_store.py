@@ -164,7 +164,7 @@ def release_older(database: Database, before: str) -> int:
         return database.execute(f"DELETE FROM _cap_holds WHERE EXISTS ({booked})", [before])
 
 
-def cap_fills(database: Database, caps: Sequence[Cap], most: int = 5) -> list[Record]:
+def cap_fills(database: Database, caps: Sequence[Cap], most: int | None = 5) -> list[Record]:
     """The fullest accounts of each cap. It only reads, so it also works for a cap that no proxy has yet counted."""
     fills = [
         _fill(cap, account, spent, _held(database, account))
@@ -174,7 +174,7 @@ def cap_fills(database: Database, caps: Sequence[Cap], most: int = 5) -> list[Re
     return sorted(fills, key=lambda fill: -fill["share"])
 
 
-def _biggest_spenders(database: Database, cap: Cap, most: int) -> list[tuple[Account, int]]:
+def _biggest_spenders(database: Database, cap: Cap, most: int | None) -> list[tuple[Account, int]]:
     """Where nothing has been spent, it gives one empty account, so that the cap is still shown."""
     empty = Account.of(cap.scope, timestamps.now(), cap.currency, None, None, {})._replace(who=cap.only or "")
     spent = _counted(database, like=empty) if _is_counted(database, cap) else _booked(database, cap)

@@ -31,6 +31,7 @@ TOKEN_SUMS = (
 _ESTIMATED = "CASE WHEN usage_source = 'estimated' THEN {} END"
 # The model did some work, so a missing cost is for want of a price.
 _WAS_USED = "(usage_source <> 'none' OR api = 'other' AND outcome = 'ok')"
+PRICE_IS_INCOMPLETE = "CAST(flags AS TEXT) LIKE '%price_incomplete%'"
 # What each call adds to each sum.
 MEASURES = {
     "calls": "1",
@@ -46,7 +47,7 @@ MEASURES = {
     "no_price_calls": f"CASE WHEN cost IS NULL AND {_WAS_USED} THEN 1 END",
     "failed_calls": "CASE WHEN outcome IN ('upstream_error', 'timeout') THEN 1 END",
     "rejected_calls": "CASE WHEN outcome = 'rejected' THEN 1 END",
-    "incomplete_calls": "CASE WHEN CAST(flags AS TEXT) LIKE '%price_incomplete%' THEN 1 END",
+    "incomplete_calls": f"CASE WHEN {PRICE_IS_INCOMPLETE} THEN 1 END",
 }
 _SUMS_OF_CALLS = ", ".join(f"COALESCE(SUM({value}), 0)" for value in MEASURES.values())
 _SUMS_OF_SUMS = ", ".join(f"SUM({name})" for name in MEASURES)
@@ -95,10 +96,10 @@ class _Rollup:
         return needed <= set(self.columns)
 
     def floor(self, moment: datetime) -> datetime:
-        return moment - (moment - _EPOCH) % self.width
+        return _EPOCH + (moment - _EPOCH) // self.width * self.width
 
     def ceiling(self, moment: datetime) -> datetime:
-        return self.floor(moment + self.width - timedelta.resolution)
+        return self.floor(moment.astimezone(UTC) + self.width - timedelta.resolution)
 
     def start_of(self, minute: str) -> str:
         """The timestamp at which the bucket of a minute, such as 2026-06-01T08:20, begins."""

@@ -67,7 +67,10 @@ def expression(database: Database, dimension: str) -> Sql:
 
 @dataclass(frozen=True)
 class Selection:
-    """Calls that started in [since, until) and match every filter. Values for one dimension are alternatives."""
+    """Calls that started in [since, until) and match every filter. Values for one dimension are alternatives.
+
+    A filter on `model` matches the name that answered or the one that was asked for.
+    """
 
     since: datetime | None = None
     until: datetime | None = None
@@ -84,12 +87,20 @@ class Selection:
             conditions.append("started_at < ?")
             params.append(timestamps.from_datetime(self.until))
         for dimension, wanted in self.filters.items():
-            value, value_params = expression(database, dimension)
-            marks = ", ".join("?" * len(wanted))
-            # An empty value selects the calls that have none.
-            conditions.append(f"COALESCE({value}, '') IN ({marks})")
-            params += [*value_params, *wanted]
+            condition, values = _matching(database, dimension, wanted)
+            conditions.append(condition)
+            params += values
         return " AND ".join(conditions), params
+
+
+def _matching(database: Database, dimension: str, wanted: Sequence[str]) -> Sql:
+    value, value_params = expression(database, dimension)
+    marks = ", ".join("?" * len(wanted))
+    # An empty value selects the calls that have none.
+    condition = f"COALESCE({value}, '') IN ({marks})"
+    if dimension == "model":
+        return f"({condition} OR NULLIF(request_model, '') IN ({marks}))", [*wanted, *wanted]
+    return condition, [*value_params, *wanted]
 
 
 class Grouping:

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from tallygate.accounting.call import Kind, Outcome, UsageSource
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.ledger.local_days import start_of_day
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection, check_dimension
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -20,14 +21,17 @@ _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?)(?::?(00|15|30|45))?", re.IGNORE
 _LARGEST_OFFSET_HOURS = 14
 
 
-def parse_selection(since: str | None, until: str | None, zone_name: str | None, where: Iterable[str]) -> Selection:
+def parse_selection(
+    since: str | None, until: str | None, zone_name: str | None, where: Iterable[str], now: datetime | None = None
+) -> Selection:
+    now = now or datetime.now(UTC)
     zone = parse_zone(zone_name) if zone_name else UTC
     filters: dict[str, list[str]] = {}
     for condition in where:
         dimension, value = _parse_filter(condition)
         filters.setdefault(dimension, []).append(value)
-    start = parse_time(since, zone) if since else None
-    end = parse_time(until, zone) if until else None
+    start = parse_time(since, zone, now) if since else None
+    end = parse_time(until, zone, now) if until else None
     if start and end and start >= end:
         raise UserError(f"no time is both since {since} and before {until}; the end of a period is not part of it")
     return Selection(start, end, filters, zone)
@@ -69,16 +73,16 @@ def parse_duration(text: str) -> timedelta | None:
     return timedelta(**{_UNITS[unit[0].lower()]: float(number)})
 
 
-def parse_time(text: str, zone: tzinfo = UTC) -> datetime:
-    """A duration means that long ago. A date or time with no offset is in `zone`."""
+def parse_time(text: str, zone: tzinfo = UTC, now: datetime | None = None) -> datetime:
+    """A duration means that long ago. A date or time with no offset is in `zone`. The result is in UTC."""
+    now = now or datetime.now(UTC)
     text = text.strip()
     try:
         ago = parse_duration(text)
         if ago is not None:
-            return datetime.now(UTC) - ago
+            return now - ago
         if text.lower() in _DAYS_AGO:
-            midnight = datetime.now(zone).replace(hour=0, minute=0, second=0, microsecond=0)
-            return midnight - timedelta(days=_DAYS_AGO[text.lower()])
+            return start_of_day(now, zone, _DAYS_AGO[text.lower()])
         moment = datetime.fromisoformat(_DATE.sub(_iso_date, text.upper(), count=1))
         if moment.tzinfo is None:
             moment = moment.replace(tzinfo=zone)

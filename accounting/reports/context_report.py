@@ -7,6 +7,7 @@ from tallygate.accounting.database.interface import Database, group_by_first
 from tallygate.accounting.ledger.call_store import NEAR_WINDOW
 from tallygate.accounting.ledger.selection import Grouping, GroupKey, Selection, by_names
 from tallygate.accounting.record import Record, Report
+from tallygate.accounting.reports.model_names import beside_failures, with_requested
 
 # The calls for which there is both our count and the provider's.
 _COMPARED = "usage_source = 'reported' AND prompt_tokens > 0 AND counted_prompt_tokens IS NOT NULL"
@@ -23,23 +24,28 @@ _SUMS = {
     "truncated": "CASE WHEN CAST(flags AS TEXT) LIKE ? THEN 1 END",
 }
 _TRUNCATED_FLAG = '%"prompt_truncated"%'
+_FAILURES = "COUNT(CASE WHEN outcome <> 'ok' THEN 1 END)"
 _MEANS = ("mean_error", "mean_absolute_error")
 FIELDS = tuple(_SUMS)
 
 
 def context_report(database: Database, selection: Selection, by: Sequence[str]) -> Report:
-    grouping = Grouping(database, by, selection.zone)
+    grouping = Grouping(database, with_requested(by), selection.zone)
     where, params = selection.where(database)
     sums = ", ".join(f"COALESCE(SUM({value}), 0)" for value in _SUMS.values())
     sql = (
-        f"SELECT {', '.join(grouping.columns)}, {sums} FROM calls "
-        f"WHERE {where} AND api <> 'other' {group_by_first(len(by))}"
+        f"SELECT {', '.join(grouping.columns)}, {sums}, {_FAILURES} FROM calls "
+        f"WHERE {where} AND api <> 'other' {group_by_first(len(grouping.by))}"
     )
-    groups: dict[GroupKey, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    as_booked: dict[GroupKey, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for row in database.query(sql, [*grouping.params, _TRUNCATED_FLAG, *params]):
-        group = groups[grouping.key(row)]
-        for name, value in zip(FIELDS, row[len(by) :], strict=True):
+        group = as_booked[grouping.key(row)]
+        for name, value in zip((*FIELDS, "failures"), row[len(grouping.by) :], strict=True):
             group[name] += float(value)
+    groups: dict[GroupKey, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for key, group in beside_failures(by, as_booked, lambda group: group["failures"] > 0):
+        for name in FIELDS:
+            groups[key][name] += group[name]
     if not groups:
         return Report([], [])
     rows = [dict(zip(by, key, strict=True)) | _record(groups[key]) for key in sorted(groups, key=by_names)]

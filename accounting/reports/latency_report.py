@@ -10,6 +10,7 @@ from tallygate.accounting.database.interface import Database, Row
 from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.selection import Grouping, GroupKey, Selection, by_names
 from tallygate.accounting.record import Record, Report
+from tallygate.accounting.reports.model_names import beside_failures, with_requested
 
 PERCENTILES = (50, 95, 99)
 FIELDS = (
@@ -64,6 +65,9 @@ class _Timings:
         self.duration += other.duration
         self.speed += other.speed
 
+    def has_failures(self) -> bool:
+        return self.outcomes.total() > self.outcomes["ok"]
+
     def record(self, one_in: int) -> Record:
         calls = self.outcomes.total()
         errors = self.outcomes["upstream_error"] + self.outcomes["timeout"]
@@ -91,11 +95,14 @@ def latency_report(
 ) -> Report:
     """Over more than `most_calls`, every figure comes from a sample, and `one_call_in` says how thin a one."""
     one_in = _thinning(database, selection, most_calls) if most_calls else 1
-    grouping = Grouping(database, by, selection.zone)
+    grouping = Grouping(database, with_requested(by), selection.zone)
+    as_booked: dict[GroupKey, _Timings] = defaultdict(_Timings)
+    for values, timings in _read(database, selection, grouping, one_in).items():
+        as_booked[grouping.key(values)].take_in(timings)
     groups: dict[GroupKey, _Timings] = defaultdict(_Timings)
     total = _Timings()
-    for values, timings in _read(database, selection, grouping, one_in).items():
-        groups[grouping.key(values)].take_in(timings)
+    for key, timings in beside_failures(by, as_booked, _Timings.has_failures):
+        groups[key].take_in(timings)
         total.take_in(timings)
     rows = [dict(zip(by, key, strict=True)) | groups[key].record(one_in) for key in sorted(groups, key=by_names)]
     return Report(rows, [total.record(one_in)] if rows else [])

@@ -40,7 +40,8 @@ def config_lines(
     """`unpriced` has the models with no price at all. `currencies` are by upstream."""
     needs: dict[str, _Need] = defaultdict(_Need)
     seen = set()
-    for call in _newest_not_wholly_priced(database, selection):
+    calls = list(_newest_not_wholly_priced(database, selection))
+    for call in calls:
         if call.model and (call.left_out or call.total_tokens is not None or call.extra_units):
             _note_needs(call, needs, catalog, call.currency or currencies.get(call.upstream or "", "USD"))
             seen.add(call.model)
@@ -52,6 +53,8 @@ def config_lines(
         lines += [f"  {_quoted(name)}:", *_lines_for(need)]
     if len(needs) > _MOST_MODELS:
         lines.append(f"  # and {len(needs) - _MOST_MODELS} more")
+    if lines and len(calls) == _CALLS_LOOKED_AT:
+        lines.append(f"  # from the newest {_CALLS_LOOKED_AT:,} such calls; older ones may need more")
     return lines
 
 

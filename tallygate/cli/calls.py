@@ -62,10 +62,10 @@ def command(
         _show_one(store, call_id, form, selection.zone)
     elif follow:
         _follow(store.follow(selection, only, backlog=limit), form, selection.zone)
-    elif sort == "cost":
-        _list(store.dearest(selection, limit, only), form, selection.zone)
     else:
-        _list(store.newest(selection, limit, only), form, selection.zone)
+        in_order = store.dearest if sort == "cost" else store.newest
+        with output.limited(lambda most: in_order(selection, most, only), limit) as calls:
+            _list(calls, form, selection.zone)
 
 
 def _show_one(store: CallStore, call_id: str, form: str, zone: tzinfo) -> None:
@@ -106,10 +106,12 @@ def _follow(calls: Iterable[Call], form: str, zone: tzinfo) -> None:
 
 def _row(call: Call, zone: tzinfo) -> list[str]:
     about = "~" if call.usage_source == "estimated" else ""
+    # Unmarked, Tallygate's own calls would look like repeats of the app's.
+    kind = "" if call.kind == "app" else f" ({call.kind})"
     return [
         call.id[:_SHORT_ID_LENGTH],
         f"{datetime.fromisoformat(call.started_at).astimezone(zone):%m-%d %H:%M}",
-        call.model or call.endpoint or "",
+        (call.model or call.endpoint or "") + kind,
         call.outcome,
         about + figures.count(call.prompt_tokens),
         about + figures.count(call.completion_tokens),

@@ -4,8 +4,10 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
 
 import click
 import msgspec
@@ -25,6 +27,7 @@ _COMFORTABLE_NAME = 24
 _NARROWEST_NAME = 10
 _COLUMN_GAP = 2
 _LABEL_WIDTH = 12
+_Item = TypeVar("_Item")
 
 
 class _Column(NamedTuple):
@@ -39,6 +42,16 @@ class _Column(NamedTuple):
 
 def note(message: str) -> None:
     click.echo(plain_lines(message), err=True)
+
+
+@contextmanager
+def limited(fetch: Callable[[int], Iterable[_Item]], limit: int) -> Iterator[Iterable[_Item]]:
+    """Gives the items of a listing under --limit. Once they are printed, it says so if there were more."""
+    items = iter(fetch(limit + 1 if limit else 0))
+    yield islice(items, limit or None)
+    if list(items):
+        sys.stdout.flush()
+        note(f"More match than the {limit:,} listed; pass --limit 0 for all.")
 
 
 def plain(text: object) -> str:

@@ -1,5 +1,7 @@
 """`tallygate scores`."""
 
+from collections.abc import Iterable
+
 import click
 import msgspec
 
@@ -25,7 +27,12 @@ def command(config: Config, selection: Selection, verdict: str | None, limit: in
     \b
     tallygate scores --verdict fail --where tag:team=search
     """
-    scores = ScoreStore(existing_ledger(config)).newest(selection, limit, verdict)
+    store = ScoreStore(existing_ledger(config))
+    with output.limited(lambda most: store.newest(selection, most, verdict), limit) as scores:
+        _list(scores, form)
+
+
+def _list(scores: Iterable[Score], form: str) -> None:
     if form != "table":
         output.print_records(form, Score.__struct_fields__, map(msgspec.structs.asdict, scores))
     elif rows := [_row(score) for score in scores]:

@@ -1,7 +1,7 @@
 """The geometry of charts, in percent of the plot, so that they fit any width while their text keeps its size."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import groupby
@@ -76,8 +76,13 @@ class Chart:
     """Runs of neighbouring points, each drawn as a line in its band. A slot with no data is a gap."""
 
 
-def stacked(slots: Slots, series: Sequence[tuple[str, Mapping[str, Decimal]]], unit: str) -> Chart:
-    """A bar for each slot. Each series is a name, and its amounts by slot."""
+def stacked(
+    slots: Slots, series: Sequence[tuple[str, Mapping[str, Decimal]]], unit: str, incomplete: Container[tuple[int, str]]
+) -> Chart:
+    """A bar for each slot. Each series is a name, and its amounts by slot.
+
+    `incomplete` has the series' number and the slot of each amount that leaves out something billable.
+    """
     tallest = max(sum(amounts.get(slot, 0) for _, amounts in series) for slot in slots.labels)
     top, ticks = _scale(float(tallest))
     y_ticks = [Tick(100 - tick.at, tick.text) for tick in ticks]
@@ -93,7 +98,8 @@ def stacked(slots: Slots, series: Sequence[tuple[str, Mapping[str, Decimal]]], u
                 continue
             height = float(amount) / top * 100
             y -= height
-            title = f"{slot}, {name}: {figures.amount(amount).removesuffix('.00')} {unit}"
+            mark = "*" if (number, slot) in incomplete else ""
+            title = f"{slot}, {name}: {figures.amount(amount).removesuffix('.00')}{mark} {unit}"
             chart.bars.append(Bar(middle - width / 2, y, width, height, number, title))
     return chart
 

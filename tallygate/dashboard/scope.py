@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.call_search import CallSearch
+from tallygate.accounting.ledger.local_days import start_of_day
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection
 from tallygate.dashboard.visit import Visit
 from tallygate.evaluators.scores.score_search import ScoreSearch
@@ -34,9 +35,8 @@ def for_sums(visit: Visit, selection: Selection, by: Sequence[str]) -> Scope:
     # Local days are summed from quarter hours, and a busy ledger has many of those for each set of tags.
     is_by_local_period = selection.zone is not UTC and any(name in PERIOD_FORMATS for name in by)
     if has_tags and is_by_local_period and CallSearch(visit.database).reach(selection, BUSY_CALLS):
-        end = min(selection.until or visit.now, visit.now).astimezone(selection.zone)
-        start = end.replace(hour=0, minute=0) - timedelta(days=_BUSY_DAYS - 1)
-        return _cut(visit, selection, start.astimezone(UTC))
+        end = min(selection.until or visit.now, visit.now)
+        return _cut(visit, selection, start_of_day(end, selection.zone, _BUSY_DAYS - 1))
     return Scope(selection)
 
 
@@ -50,7 +50,7 @@ def for_scores(visit: Visit, selection: Selection) -> Scope:
 
 def _cut(visit: Visit, selection: Selection, start: datetime | None) -> Scope:
     """From `start` on, unless the reader has asked for the whole period."""
-    if start is None or visit.address.get("whole"):
+    if start is None or visit.reads_all:
         return Scope(selection)
     start = start.replace(second=0, microsecond=0)
     if selection.since and start <= selection.since:

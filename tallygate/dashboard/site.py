@@ -22,7 +22,7 @@ from tallygate.accounting.reports.spreadsheet import write_csv
 from tallygate.config import Config
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.messages import Ask, Reply
-from tallygate.dashboard.pages import call, calls, overview, quality, review, runs
+from tallygate.dashboard.pages import call, calls, health, overview, quality, review, runs
 from tallygate.dashboard.tables import Table
 from tallygate.dashboard.visit import PERIODS, NotFound, Page, Visit
 
@@ -37,6 +37,15 @@ _PAGES: dict[str, Callable[[Visit], Page]] = {
 }
 # These take the last part of the path, which is an id.
 _PAGES_OF_ONE: dict[str, Callable[[Visit, str], Page]] = {"/ui/calls": call.page, "/ui/runs": runs.one}
+# Tables that are made by themselves for an export, so that it need not wait for the rest of a busy page.
+_EXPORTS: dict[tuple[str, str], Callable[[Visit], Table]] = {
+    ("/ui", "spend"): overview.whole_spend,
+    ("/ui", "spenders"): overview.whole_spenders,
+    ("/ui", "latency"): health.whole_latency,
+    ("/ui", "errors"): health.whole_errors,
+    ("/ui", "caps"): health.caps,
+    ("/ui/calls", "calls"): calls.every_call,
+}
 
 
 class _UnusableLedger(Exception):
@@ -82,9 +91,9 @@ class Site:
         if form is not None:
             fields = Address.parse("", form.decode(errors="replace"))
             return Reply(HTTPStatus.SEE_OTHER, {"Location": review.store_label(visit, fields)})
-        page = _page(visit)
         if table_name := visit.address.get("csv"):
-            return _csv(page, table_name)
+            return _csv(_table(visit, table_name))
+        page = _page(visit)
         return self._html(HTTPStatus.OK, page.template, page.values | {"address": visit.address, "visit": visit})
 
     def _opened(self) -> Database:
@@ -125,15 +134,21 @@ def _page(visit: Visit) -> Page:
     raise NotFound("there is no such page")
 
 
-def _csv(page: Page, name: str) -> Reply:
-    tables = {value.name: value for value in page.values.values() if isinstance(value, Table)}
+def _table(visit: Visit, name: str) -> Table:
+    if export := _EXPORTS.get((visit.address.path, name)):
+        return export(visit)
+    tables = {value.name: value for value in _page(visit).values.values() if isinstance(value, Table)}
     if name not in tables:
         raise NotFound(f"this page has no table {name!r}")
+    return tables[name]
+
+
+def _csv(table: Table) -> Reply:
     text = io.StringIO()
-    write_csv(text, tables[name].fields, tables[name].records)
+    write_csv(text, table.fields, table.records)
     headers = {
         "Content-Type": "text/csv; charset=utf-8",
-        "Content-Disposition": f'attachment; filename="tallygate-{name}.csv"',
+        "Content-Disposition": f'attachment; filename="tallygate-{table.name}.csv"',
     }
     # Without the byte-order mark, Excel garbles Chinese.
     return Reply(HTTPStatus.OK, headers, text.getvalue().encode("utf-8-sig", errors="replace"))

@@ -7,8 +7,9 @@ from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection
 from tallygate.dashboard.visit import Visit
 
 _LABELS = {"hour": "%H:00", "day": "%b %d", "month": "%b %Y"}
-# No longer than the shortest slot of each unit, so that a walk in such steps misses none.
-_STEPS = {"hour": timedelta(hours=1), "day": timedelta(hours=12), "month": timedelta(days=14)}
+# No longer than the shortest slot of each unit, so that a walk in such steps misses none. Some clocks change by half
+# an hour.
+_STEPS = {"hour": timedelta(minutes=30), "day": timedelta(hours=12), "month": timedelta(days=14)}
 _SHORTEST_CHART = timedelta(hours=11)
 _LONGEST_BY_HOUR = timedelta(days=2)
 _LONGEST_BY_DAY = timedelta(days=120)

@@ -1,7 +1,7 @@
 """One view of one page: the books, and the calls that its URL selects."""
 
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,8 +13,8 @@ from tallygate.accounting.ledger.selection_text import parse_selection
 from tallygate.config import Config
 from tallygate.dashboard.address import Address
 
+# Each name but `all` is read as --since reads it.
 PERIODS = {"today": "Today", "7d": "7 days", "30d": "30 days", "90d": "90 days", "all": "All"}
-_DAYS = {"today": 1, "7d": 7, "30d": 30, "90d": 90}
 _DEFAULT_PERIOD = "30d"
 _MOST_FILTERS = 30
 _MOST_TAGS_OFFERED = 20
@@ -61,15 +61,20 @@ class Visit:
         filters = address.every("where")
         if len(filters) > _MOST_FILTERS:
             raise UserError(f"a page takes at most {_MOST_FILTERS} filters")
-        selection = parse_selection(address.get("since"), address.get("until"), address.get("tz"), filters)
+        since = None if self.period == "all" else self.period or address.get("since")
+        selection = parse_selection(since, address.get("until"), address.get("tz"), filters, self.now)
         if any(moment and moment.year not in _YEARS for moment in (selection.since, selection.until)):
             raise UserError(f"a time must be in the years {_YEARS[0]} to {_YEARS[-1]}")
-        if self.period is None or self.period == "all":
-            return selection
-        # Whole days, which the roll-ups answer at once.
-        midnight = self.now.astimezone(selection.zone).replace(hour=0, minute=0, second=0, microsecond=0)
-        since = midnight - timedelta(days=_DAYS[self.period] - 1)
-        return replace(selection, since=since.astimezone(UTC))
+        return selection
+
+    @property
+    def is_export(self) -> bool:
+        return self.address.get("csv") is not None
+
+    @property
+    def reads_all(self) -> bool:
+        """Whether the limits that keep a page quick are lifted. A file cannot say that it was cut, so it never is."""
+        return self.is_export or self.address.get("whole") is not None
 
     @cached_property
     def first_call_at(self) -> datetime | None:

@@ -58,7 +58,7 @@ def _usage(prompt: int, cached: int, completion: int) -> dict[str, Any]:
 
 def _whole(model: str, text: str, usage: dict[str, Any]) -> web.Response:
     choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
-    return web.json_response({"model": model, "choices": [choice], "usage": usage})
+    return web.json_response({"model": script.SNAPSHOTS.get(model, model), "choices": [choice], "usage": usage})
 
 
 async def _streamed(
@@ -68,7 +68,7 @@ async def _streamed(
     await response.prepare(request)
     for piece, finish in ((text[:10], None), (text[10:], "stop")):
         choice = {"index": 0, "delta": {"content": piece}, "finish_reason": finish}
-        chunk = {"model": model, "choices": [choice], "usage": usage if finish else None}
+        chunk = {"model": script.SNAPSHOTS.get(model, model), "choices": [choice], "usage": usage if finish else None}
         await response.write(f"data: {json.dumps(chunk)}\n\n".encode())
         await asyncio.sleep(0 if finish else 0.1)
     await response.write(b"data: [DONE]\n\n")

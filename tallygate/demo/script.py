@@ -57,6 +57,13 @@ MODELS = {
     "gpt-5-mini": (3, 0.12, 0.15),
     UNPRICED: (0.3, 0.3, 0.03),
 }
+# As real providers do, it answers under the name of a dated snapshot.
+SNAPSHOTS = {
+    BASELINE: "gpt-4o-2024-08-06",
+    CANDIDATE: "gpt-4o-mini-2024-07-18",
+    "gpt-5-mini": "gpt-5-mini-2025-08-07",
+    JUDGE: "claude-haiku-4-5-20251001",
+}
 
 
 def invents(text: str) -> bool:

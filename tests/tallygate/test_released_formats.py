@@ -47,3 +47,11 @@ def test_a_key_still_works_and_its_spend_still_counts(upgraded):
     assert upgraded.chat().status_code == 401
     refusal = upgraded.chat(headers=KEY)
     assert refusal.status_code == 429 and "0.0159" in refusal.text
+
+
+def test_its_sums_are_known_by_the_requested_model(upgraded):
+    rows = upgraded.json("report", "--by", "request_model", "--where", "outcome=ok")["rows"]
+    summed = upgraded.json("report", "--by", "request_model")["rows"]
+    for found in (rows, summed):
+        costs = {row["request_model"]: row["cost"] for row in found if row["cost"] not in (None, "0")}
+        assert costs == {"gpt-4o": "0.015", "gpt-4o-mini": "0.0009"}

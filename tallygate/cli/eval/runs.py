@@ -39,7 +39,11 @@ def command(config: Config, run_id: str | None, limit: int, form: str) -> None:
             raise UserError(f"run {run.id} never finished; repeat its command with --resume")
         run_output.show_report(run.report, store.attempts(run.id), form)
         return
-    records = [{name: run.summary.get(name) for name in _COLUMNS} for run in store.newest(limit)]
+    with output.limited(store.newest, limit) as runs:
+        _list([{name: run.summary.get(name) for name in _COLUMNS} for run in runs], form)
+
+
+def _list(records: list[Record], form: str) -> None:
     if form in ("json", "csv"):
         output.print_records(form, _COLUMNS, records)
     else:

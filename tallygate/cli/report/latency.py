@@ -7,12 +7,14 @@ from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.accounting.reports.latency_report import FIELDS, MOST_CALLS, PERCENTILES, latency_report
+from tallygate.accounting.reports.model_names import failures_filtered_out
 from tallygate.cli import output
 from tallygate.cli.report.table import print_report
 
 
 def show(database: Database, selection: Selection, by: Sequence[str], form: str, exact: bool) -> None:
-    report = latency_report(database, selection, by, most_calls=None if exact else MOST_CALLS)
+    # A file travels without the note that says that it is a sample.
+    report = latency_report(database, selection, by, most_calls=None if exact or form == "csv" else MOST_CALLS)
     columns = {
         "first token\np50 / p95 / p99": lambda row: _times(row, "ttft"),
         "total time\np50 / p95 / p99": lambda row: _times(row, "duration"),
@@ -23,6 +25,9 @@ def show(database: Database, selection: Selection, by: Sequence[str], form: str,
     one_in = report.totals[0]["one_call_in"] if report.totals else 1
     if one_in > 1:
         output.note(f"These figures are from a sample of one call in {one_in}; pass --exact to read them all.")
+    for model, failed in failures_filtered_out(database, selection).items():
+        output.note(f"The error rate leaves out {figures.plural(failed, 'failed call')} booked as {model}.")
+        output.note(f"To count them, filter by the name that was asked for: --where model={model}")
 
 
 def _times(row: Record, name: str) -> str:

@@ -81,13 +81,16 @@ def _lines(call: Call) -> Table:
         msgspec.structs.asdict(line) | {"amount": money.rounded(line_amount(line)), "currency": call.currency}
         for line in call.cost_lines
     ]
+    shown = len(records)
+    # The page names these in a sentence. The file has them as lines with no rate, so that it does not look whole.
+    records += [{"unit": unit, "quantity": quantity} for unit, quantity in (call.left_out or {}).items()]
     columns = [
         Column("Billed", lambda line: line["unit"].replace("_", " "), "name"),
         Column("Quantity", lambda line: f"{line['quantity']:,}"),
         Column("Rate", lambda line: Cell(line["rate"], note=f"per {line['per']:,}")),
         Column(call.currency or "Amount", lambda line: line["amount"]),
     ]
-    return Table("cost", ("unit", "quantity", "rate", "per", "amount", "currency"), records, columns)
+    return Table("cost", ("unit", "quantity", "rate", "per", "amount", "currency"), records, columns, shown)
 
 
 def _facts(visit: Visit, record: Record) -> list[tuple[str, Cell]]:

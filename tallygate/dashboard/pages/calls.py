@@ -17,14 +17,14 @@ from tallygate.evaluators.scores.score_search import ScoreSearch
 PAGE_SIZE = 50
 # How many calls one page looks through for those that match.
 STRETCH = 100_000
+# A file is made in memory, so one of more calls than this is refused.
+MOST_EXPORTED = 50_000
 # A `Place` in a URL: the timestamp, then the id if there is one.
 _PLACE = re.compile(r"(2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z)(.*)", re.ASCII)
 
 
 def page(visit: Visit) -> Page:
-    only = visit.address.get("only")
-    if only and only not in SORTS_OF_CALL:
-        raise UserError(f"`only` cannot be {only!r}; use {', '.join(SORTS_OF_CALL)}")
+    only = _only(visit)
     found = CallSearch(visit.database).page(visit.selection, only, _place(visit), PAGE_SIZE, STRETCH)
     verdicts = ScoreSearch(visit.database).verdicts([call.id for call in found.calls])
     records = [call_rows.to_record(call) for call in found.calls]
@@ -39,6 +39,24 @@ def page(visit: Visit) -> Page:
         "searched_to": older.started_at if older and ran_out else None,
     }
     return Page("calls.html", values)
+
+
+def every_call(visit: Visit) -> Table:
+    """All that match, whichever page of them the reader is on."""
+    calls = CallSearch(visit.database).every(visit.selection, _only(visit), MOST_EXPORTED)
+    if calls is None:
+        raise UserError(
+            f"more than {MOST_EXPORTED:,} calls match, which is too many to download here; choose a shorter period, "
+            "or run `tallygate calls --limit 0 --format csv` with your --since and --where"
+        )
+    return Table("calls", call_rows.FIELDS, [call_rows.to_record(call) for call in calls])
+
+
+def _only(visit: Visit) -> str | None:
+    only = visit.address.get("only")
+    if only and only not in SORTS_OF_CALL:
+        raise UserError(f"`only` cannot be {only!r}; use {', '.join(SORTS_OF_CALL)}")
+    return only
 
 
 def _place(visit: Visit) -> Place | None:

@@ -8,8 +8,7 @@ from typing import Any
 from tallygate.accounting.ledger import cap_store, rollups
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
-from tallygate.accounting.reports import figures, latency_report
-from tallygate.accounting.reports.cost_report import cost_report
+from tallygate.accounting.reports import figures, latency_report, model_names
 from tallygate.dashboard import scope
 from tallygate.dashboard.scope import Scope
 from tallygate.dashboard.tables import Cell, Column, Table
@@ -21,32 +20,54 @@ _LATENCY_SAMPLE = 20_000
 _RARE_SHARE = 0.02
 _MOST_LATENCY_ROWS = 10
 _MOST_ERROR_ROWS = 8
+_MOST_ACCOUNTS_OF_A_CAP = 5
 _COUNTS = ("calls", "failed_calls", "rejected_calls")
 _ERROR_FIELDS = ("model", "sent_calls", "failed_calls", "error_rate", "ci_low", "ci_high", "rejected_calls")
 
 
 def panels(visit: Visit, selection: Selection) -> dict[str, Any]:
-    # Nobody waits for a judge, so its calls would only blur the app's times and errors.
-    of_apps = replace(selection, filters={"kind": ["app"]} | selection.filters)
+    of_apps = _of_apps(selection)
     shown, most_calls = _latency_scope(visit, of_apps)
-    by_model = cost_report(visit.database, of_apps, ["model"]).rows
+    by_model = _counts_by_model(visit, of_apps)
     report = latency_report.latency_report(visit.database, shown.selection, ["model"], most_calls)
     return {
         "latency": _latency(visit, report.rows),
         "latency_total": report.totals[0] if report.totals else None,
         "latency_scope": shown,
         "errors": _errors(visit, by_model),
-        "error_total": _error_record({name: sum(row[name] for row in by_model) for name in _COUNTS}),
-        "caps": Table("caps", cap_store.FIELDS, cap_store.cap_fills(visit.database, visit.config.caps)),
+        "error_total": _error_record({name: sum(row[name] for row in by_model.values()) for name in _COUNTS}),
+        "failures_filtered_out": model_names.failures_filtered_out(visit.database, of_apps),
+        "caps": caps(visit),
     }
 
 
-def _latency_scope(visit: Visit, selection: Selection) -> tuple[Scope, int]:
+def whole_latency(visit: Visit) -> Table:
+    report = latency_report.latency_report(visit.database, _of_apps(visit.selection), ["model"], most_calls=None)
+    return _latency(visit, report.rows)
+
+
+def whole_errors(visit: Visit) -> Table:
+    return _errors(visit, _counts_by_model(visit, _of_apps(visit.selection)))
+
+
+def caps(visit: Visit) -> Table:
+    most = None if visit.is_export else _MOST_ACCOUNTS_OF_A_CAP
+    return Table("caps", cap_store.FIELDS, cap_store.cap_fills(visit.database, visit.config.caps, most))
+
+
+def _of_apps(selection: Selection) -> Selection:
+    """Nobody waits for a judge, so its calls would only blur the app's times and errors."""
+    return replace(selection, filters={"kind": ["app"]} | selection.filters)
+
+
+def _latency_scope(visit: Visit, selection: Selection) -> tuple[Scope, int | None]:
     """The calls to show, and the most of them to sample.
 
     A filter spares no reading, so the sample is thinned by all the period's calls, not by those that match.
     """
-    if visit.address.get("whole") or not rollups.can_answer([], selection):
+    if visit.reads_all:
+        return Scope(selection), None
+    if not rollups.can_answer([], selection):
         return scope.for_calls(visit, selection), _LATENCY_SAMPLE
     matching = rollups.count_calls(visit.database, selection)
     every = rollups.count_calls(visit.database, replace(selection, filters={}))
@@ -88,14 +109,21 @@ def _error_record(counts: Mapping[str, int]) -> Record:
     }
 
 
-def _errors(visit: Visit, by_model: Sequence[Record]) -> Table:
+def _has_failures(counts: Mapping[str, int]) -> bool:
+    return bool(counts["failed_calls"] or counts["rejected_calls"])
+
+
+def _counts_by_model(visit: Visit, selection: Selection) -> dict[str | None, Counter[str]]:
+    as_booked = rollups.sums(visit.database, selection, model_names.with_requested(["model"]))
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
-    for row in by_model:
-        counts[row["model"]].update({name: row[name] for name in _COUNTS})
+    for (model,), sums in model_names.beside_failures(["model"], as_booked, _has_failures):
+        counts[model].update(sums)
+    return counts
+
+
+def _errors(visit: Visit, by_model: Mapping[str | None, Counter[str]]) -> Table:
     records: list[Record] = [
-        {"model": model} | _error_record(each)
-        for model, each in counts.items()
-        if each["failed_calls"] or each["rejected_calls"]
+        {"model": model} | _error_record(counts) for model, counts in by_model.items() if _has_failures(counts)
     ]
 
     def failed(row: Record) -> Cell:
@@ -112,5 +140,5 @@ def _errors(visit: Visit, by_model: Sequence[Record]) -> Table:
         Column("Rate (95%)", rate),
         Column("Refused", lambda row: f"{row['rejected_calls']:,}", is_minor=True),
     ]
-    records.sort(key=lambda row: -row["failed_calls"])
+    records.sort(key=lambda row: (-row["failed_calls"], row["model"] or ""))
     return Table("errors", _ERROR_FIELDS, records, columns, _MOST_ERROR_ROWS)

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, timedelta
 from decimal import Decimal
 from math import ceil
 
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.ledger import rollups
+from tallygate.accounting.ledger import local_days, rollups
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection, check_dimension
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import cost_report as costs
@@ -24,6 +24,7 @@ from tallygate.dashboard.visit import Page, Visit
 _MOST_SERIES = 6
 _MOST_SPENDERS = 10
 _NAMELESS = "(none)"
+_OFFERED = ("model", "request_model", "upstream", "key", "user")
 
 
 def page(visit: Visit) -> Page:
@@ -36,21 +37,41 @@ def page(visit: Visit) -> Page:
     counts = _counts(over_time.totals)
     spenders = scope.for_sums(visit, shown.selection, [by])
     spender_rows = cost_report(visit.database, spenders.selection, [by]).rows
-    priced = [total for total in over_time.totals if total["currency"]]
-    totals = sorted(priced, key=lambda total: -total["calls"]) or over_time.totals
+    totals = _busiest_first(over_time.totals)
     values = {
         "scope": shown,
         "counts": counts,
         "totals": _with_changes(visit, shown, totals),
         "stack": stack,
         "by": by,
-        "dimensions": list(dict.fromkeys(["model", "upstream", "key", "user", *visit.tag_dimensions, stack, by])),
-        "spend": Table("spend", (slots.unit, stack, *costs.FIELDS), over_time.rows),
+        "dimensions": list(dict.fromkeys([*_OFFERED, *visit.tag_dimensions, stack, by])),
+        "spend": _spend([slots.unit, stack], over_time.rows),
         "charts": _charts(slots, over_time.rows, stack, totals),
         "spenders": _spenders(visit, spender_rows, by, totals),
         "spenders_scope": spenders,
     }
     return Page("overview.html", values | health.panels(visit, shown.selection))
+
+
+def whole_spend(visit: Visit) -> Table:
+    by = [slots_of(visit, visit.selection).unit, _dimension(visit, "stack")]
+    return _spend(by, cost_report(visit.database, visit.selection, by).rows)
+
+
+def whole_spenders(visit: Visit) -> Table:
+    by = _dimension(visit, "by")
+    report = cost_report(visit.database, visit.selection, [by])
+    return _spenders(visit, report.rows, by, _busiest_first(report.totals))
+
+
+def _spend(by: Sequence[str], rows: Sequence[Record]) -> Table:
+    return Table("spend", (*by, *costs.FIELDS), rows)
+
+
+def _busiest_first(totals: Sequence[Record]) -> Sequence[Record]:
+    """The totals that have a currency, if any has."""
+    priced = [total for total in totals if total["currency"]]
+    return sorted(priced, key=lambda total: -total["calls"]) or totals
 
 
 def _dimension(visit: Visit, parameter: str) -> str:
@@ -61,7 +82,7 @@ def _dimension(visit: Visit, parameter: str) -> str:
 
 
 def _counts(totals: Sequence[Record]) -> dict[str, int]:
-    names = ("calls", "estimated_calls", "unpriced_calls", *rollups.TOKEN_SUMS)
+    names = ("calls", "estimated_calls", "unpriced_calls", "incomplete_calls", *rollups.TOKEN_SUMS)
     return {name: sum(total[name] for total in totals) for name in names}
 
 
@@ -93,8 +114,12 @@ def _period_before(visit: Visit, selection: Selection) -> Selection | None:
     if not selection.since or selection.since >= visit.now:
         return None
     end = min(selection.until or visit.now, visit.now)
-    shift = timedelta(days=ceil((end - selection.since) / timedelta(days=1)))
-    earlier = scope.for_sums(visit, replace(selection, since=selection.since - shift, until=end - shift), [])
+    # A period that begins with a local day moves by local days, however long they are. Any other keeps its length.
+    zone = selection.zone if selection.since == local_days.start_of_day(selection.since, selection.zone) else UTC
+    # Two times in one zone are subtracted as the clock on the wall shows them.
+    days = ceil((end.astimezone(zone) - selection.since.astimezone(zone)) / timedelta(days=1))
+    since, until = (local_days.same_time_earlier(moment, zone, days) for moment in (selection.since, end))
+    earlier = scope.for_sums(visit, replace(selection, since=since, until=until), [])
     return None if earlier.cut_at else earlier.selection
 
 
@@ -120,11 +145,14 @@ def _charts(slots: Slots, rows: Sequence[Record], stack: str, totals: Sequence[R
 
     def chart(currency: str | None) -> charts.Chart:
         amounts: list[dict[str, Decimal]] = [defaultdict(Decimal) for _ in legend]
+        incomplete = set()
         for row in drawn:
             if row["currency"] == currency:
                 by_slot = amounts[series_of[row[stack]]]
                 by_slot[row[slots.unit]] += Decimal(row[measure])
-        return charts.stacked(slots, list(zip(legend, amounts, strict=True)), currency or "calls")
+                if currency and row["incomplete_calls"]:
+                    incomplete.add((series_of[row[stack]], row[slots.unit]))
+        return charts.stacked(slots, list(zip(legend, amounts, strict=True)), currency or "calls", incomplete)
 
     return [chart(currency) for currency in currencies]
 

@@ -23,7 +23,7 @@ from tallygate.evaluators.scores.statistics import Estimate
 
 _MOST_MODELS = 12
 _MOST_FAILURES = 10
-_COST_FIELDS = ("cost_per_1000", "currency", "estimated_calls", "unpriced_calls")
+_COST_FIELDS = ("cost_per_1000", "currency", "estimated_calls", "unpriced_calls", "incomplete_calls")
 
 
 def page(visit: Visit) -> Page:
@@ -50,6 +50,7 @@ def page(visit: Visit) -> Page:
         "chosen": chosen,
         "costs_scope": costs,
         "models": _model_table(visit, models),
+        "has_incomplete": any(row["incomplete_calls"] for row in models),
         "scatters": _scatters(models[:_MOST_MODELS]),
         "failures": _failures(visit, shown.selection, report.totals),
     }
@@ -135,7 +136,9 @@ def _model_table(visit: Visit, models: Sequence[Record]) -> Table:
 
 def _failures(visit: Visit, selection: Selection, totals: Sequence[Record]) -> Table:
     # Asking for more than there are would read every score in search of them.
-    most = min(_MOST_FAILURES, sum(total["failed"] + total["forced_not_passed"] for total in totals))
+    most = sum(total["failed"] + total["forced_not_passed"] for total in totals)
+    if not visit.is_export:
+        most = min(most, _MOST_FAILURES)
     scores = list(ScoreStore(visit.database).newest(selection, most, "fail")) if most else []
     calls = CallStore(visit.database)
     records = []

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.ledger.call_search import CallSearch
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.dashboard.tables import Cell, Column, Table, badge, rate_cell
@@ -38,6 +39,7 @@ _RUN_FIELDS = (
     "ci_high",
     "costs",
     "unpriced_calls",
+    "incomplete_calls",
 )
 _CASE_FIELDS = ("case", "repeat", "verdict", "why", "answer", "cost", "currency", "latency_ms", "call_id")
 
@@ -46,6 +48,12 @@ def listing(visit: Visit) -> Page:
     def name(run: Record) -> Cell:
         return Cell(_author(run), visit.address.to(f"/ui/runs/{run['run_id']}"), visit.clock(run["started_at"]))
 
+    def cost(run: Record) -> Cell:
+        text = wording.cost_of(run) if "costs" in run else figures.UNKNOWN
+        if not run["incomplete_calls"]:
+            return Cell(text)
+        return Cell(f"{text} *", _incomplete_calls_link(visit, run["run_id"]), "priced in part")
+
     columns = [
         Column("Answers by", name, "name"),
         Column("Dataset", lambda run: run["dataset"], "name", is_minor=True),
@@ -53,11 +61,18 @@ def listing(visit: Visit) -> Page:
         Column("Gate", lambda run: badge(run["status"]), "word"),
         Column("Pass rate (95%)", rate_cell),
         Column("n", _cases_counted),
-        Column("Cost", lambda run: wording.cost_of(run) if "costs" in run else figures.UNKNOWN, is_minor=True),
+        Column("Cost", cost, is_minor=True),
     ]
-    runs = [run.summary for run in RunStore(visit.database).newest(_MOST_RUNS)]
+    # One more than is shown, to learn whether there are older ones.
+    newest = RunStore(visit.database).newest(None if visit.is_export else _MOST_RUNS + 1)
+    has_older = not visit.is_export and len(newest) > _MOST_RUNS
+    shown = newest[:_MOST_RUNS] if has_older else newest
+    incomplete = CallSearch(visit.database).incomplete_by_run([run.id for run in shown])
+    runs = [run.summary | {"incomplete_calls": incomplete.get(run.id, 0)} for run in shown]
     rated = {run["run_id"]: f"{_author(run)} · {run['run_id']}" for run in runs if run.get("pass_rate") is not None}
-    return Page("runs.html", {"runs": Table("runs", _RUN_FIELDS, runs, columns), "rated": rated})
+    return Page(
+        "runs.html", {"runs": Table("runs", _RUN_FIELDS, runs, columns), "rated": rated, "has_older": has_older}
+    )
 
 
 def one(visit: Visit, run_id: str) -> Page:
@@ -78,6 +93,8 @@ def one(visit: Visit, run_id: str) -> Page:
     values = {
         "run": run.summary,
         "facts": wording.run_facts(run.report) if run.report else [],
+        "incomplete_calls": CallSearch(visit.database).incomplete_by_run([run.id]).get(run.id, 0),
+        "incomplete_link": _incomplete_calls_link(visit, run.id),
         "cases": Table("cases", _CASE_FIELDS, [_case_record(attempt) for attempt in attempts], columns, _MOST_CASES),
     }
     return Page("run.html", values)
@@ -97,6 +114,7 @@ def side_by_side(visit: Visit) -> Page:
         "sides": {"Baseline": baseline.summary, "Candidate": candidate.summary},
         "author": _author,
         "compared": compared,
+        "incomplete": CallSearch(visit.database).incomplete_by_run([baseline.id, candidate.id]),
         "facts": [(label, text) for label, text in wording.comparison_facts(compared) if label != "warning"],
         "changes": _changes(compared, store.attempts(baseline.id), store.attempts(candidate.id)),
     }
@@ -108,6 +126,11 @@ def _run(store: RunStore, run_id: str) -> Run:
         return store.get(run_id)
     except UserError as error:
         raise NotFound(str(error)) from error
+
+
+def _incomplete_calls_link(visit: Visit, run_id: str) -> str:
+    where = f"run={run_id}"
+    return visit.address.to("/ui/calls", only="incomplete", where=where, period="all", since=None, until=None)
 
 
 def _cases_counted(run: Record) -> str:

@@ -35,6 +35,7 @@ from tests.support.process import COMMAND, eventually
 from tests.tallygate.dashboard.ledgers import PRICER, add_run, score
 
 VIEWS = {"cost_by_day": ["day"], "cost_by_model": ["model"], "cost_by_day_and_model": ["day", "model"]}
+VIEWS |= {"cost_by_request_model": ["request_model"]}
 ANSWERS = {
     "english": "Refunds are paid within two weeks at the café.",
     "chinese": "员工每年有25天带薪年假，支持七天无理由退货。请问GPT模型。",

@@ -198,3 +198,13 @@ def test_prune_drops_text_and_never_the_books(launch):
     assert (project.transcript(old.id), project.transcript(new.id).answer) == (None, "a recent answer")
     assert project.calls() == [old, new]
     assert not any(b"bygone" in file.read_bytes() for file in project.folder.glob("*.db*"))
+
+
+@pytest.mark.parametrize("form", ["table", "csv", "json"])
+def test_a_listing_that_is_cut_says_so(books, form):
+    assert "More match than the 4 listed" in books.run("calls", "--limit", 4, "--format", form).stderr
+    assert books.run("calls", "--limit", 5, "--format", form).stderr == ""
+
+
+def test_the_listing_tells_a_judges_call_from_the_apps(books):
+    assert books.run("calls").stdout.count("(judge)") == 1

@@ -15,6 +15,7 @@ def test_the_demo_needs_nothing_says_that_it_is_scripted_and_leaves_nothing(laun
         demo.start("demo", stdout=out)
     shown = (tmp_path / "out").read_text()
     assert shown.count("(scripted provider and verdicts)") == 3 and "gpt-4o-mini" in shown and "corrected" in shown
+    assert "gpt-4o-2024-08-06" in demo.http.get("/ui").text
     for page in set(re.findall(r'href="(/ui[a-z/]*)"', demo.http.get("/ui").text)):
         reply = demo.http.get(page)
         assert reply.status_code == 200 and "are scripted" in reply.text
