@@ -95,12 +95,12 @@ class Selection:
 
 def _matching(database: Database, dimension: str, wanted: Sequence[str]) -> Sql:
     value, value_params = expression(database, dimension)
-    marks = ", ".join("?" * len(wanted))
     # An empty value selects the calls that have none.
-    condition = f"COALESCE({value}, '') IN ({marks})"
+    is_wanted, params = database.one_of(f"COALESCE({value}, '')", wanted)
     if dimension == "model":
-        return f"({condition} OR NULLIF(request_model, '') IN ({marks}))", [*wanted, *wanted]
-    return condition, [*value_params, *wanted]
+        was_asked_for, asked_params = database.one_of("NULLIF(request_model, '')", wanted)
+        return f"({is_wanted} OR {was_asked_for})", [*params, *asked_params]
+    return is_wanted, [*value_params, *params]
 
 
 class Grouping:

@@ -6,6 +6,11 @@ import sqlite3
 import pytest
 
 from tallygate.accounting.database.connect import open_database
+from tallygate.accounting.database.sqlite import SQLite
+from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.reports.cost_report import cost_report
+from tests.support.books import book, call_at
 from tests.support.process import run
 
 
@@ -23,6 +28,20 @@ def test_a_sqlite_that_allows_only_999_variables_takes_any_number_of_rows(tmp_pa
     database.execute(f"CREATE TABLE wide ({', '.join(columns)})")
     database.insert("wide", columns, [(row,) * 70 for row in range(700)])
     assert database.query("SELECT COUNT(DISTINCT c69) FROM wide") == [(700,)]
+
+
+@pytest.mark.parametrize("dimension", ["model", "request_model", "user", "session", "tag:team"])
+def test_a_filter_takes_more_values_than_an_old_sqlite_has_variables(launch, dimension):
+    database = launch(serve=False).database
+    if isinstance(database, SQLite):
+        database._connection().setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+    wanted = ["7", 'a "名",\\{b}', "NULL"]
+    for name in [*wanted, "07", "unwanted"]:
+        fields = dict.fromkeys(["model", "request_model", "user", "session"], name)
+        book(database, [call_at("2026-06-01T00:00Z", tags={"team": name}, **fields)])
+    selection = Selection(filters={dimension: [*wanted, *(f"absent-{number}" for number in range(2000))]})
+    assert {row["user"] for row in cost_report(database, selection, ["user"]).rows} == set(wanted)
+    assert {call.user for call in CallStore(database).newest(selection, 0)} == set(wanted)
 
 
 @pytest.mark.no_sql

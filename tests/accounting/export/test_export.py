@@ -200,8 +200,8 @@ def test_the_tables_are_linked(with_text):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("--where user=other", {"calls": 1, "transcripts": 1, "scores": 1, "labels": 1, "keys": 1}),
-        ("--where tag:team=搜索 --where user=english", {"calls": 1, "transcripts": 1, "keys": 1}),
+        ("--where user=other", {"calls": 1, "transcripts": 1, "answers": 1, "scores": 1, "labels": 1, "keys": 1}),
+        ("--where tag:team=搜索 --where user=english", {"calls": 1, "transcripts": 1, "answers": 1, "keys": 1}),
         ("--where kind=judge", {"calls": 1}),
         ("--where run=without-calls", {"runs": 1, "run_attempts": 2}),
         ("--since 2026-06-02 --until 2026-06-03 --tz +08:00", {"calls": 4, "keys": 2, "runs": 1, "run_attempts": 2}),
@@ -272,8 +272,9 @@ def test_what_is_booked_during_an_export_is_in_none_of_its_tables(launch, monkey
     judged_call()
     monkeypatch.setattr(Contents, "rows", with_a_writer_after_each_table)
     counts = write_snapshot(project.database, Selection(), project.folder / "out.db", with_text=True)
-    assert [counts[table] for table in ("calls", "transcripts", "scores")] == [1, 1, 1]
-    assert len(project.calls()) == 1 + len(counts)
+    assert [counts[table] for table in ("calls", "transcripts", "scores", "answers")] == [1, 1, 1, 1]
+    tables_copied = counts.keys() - {"answers"}
+    assert len(project.calls()) == 1 + len(tables_copied)
 
 
 def test_a_proxy_goes_on_booking_while_it_is_exported(launch):

@@ -180,7 +180,7 @@ def test_a_team_billed_in_cny_gets_no_usd_prices(launch, provider):
             "audio/transcriptions",
             "gpt-4o-transcribe",
             {"usage": {"type": "tokens", "input_tokens": 1000, "output_tokens": 100}},
-            "0.0035",
+            "0.007",  # the input is audio, at 6 USD a million
         ),
         ("rerank", "gpt-4o", {"usage": {"total_tokens": 1000}}, "0.0025"),
     ],

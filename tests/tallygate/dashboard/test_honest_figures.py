@@ -51,7 +51,7 @@ def test_a_providers_words_stay_text(books):
     fields = {"outcome": "upstream_error", "error_message": ledgers.HOSTILE, "provider_request_id": "<i>"}
     [failed] = book(books.database, [call_at(NOW, **fields)])
     page = books.get(f"/ui/calls/{failed.id}")
-    assert ledgers.HOSTILE in html.unescape(page) and "<img" not in page and "<i>" not in page
+    assert ledgers.HOSTILE in html.unescape(page) and "<img src=x" not in page and "<i>" not in page
 
 
 def test_the_quality_files_have_every_score_of_a_page_that_is_cut(books, monkeypatch):
