@@ -60,6 +60,7 @@ class _Series:
 class CallMetrics:
     def __init__(self) -> None:
         self._series: dict[object, _Series] = {}
+        self._named_models: set[str | None] = set()
 
     def observe(self, finished: Finished) -> None:
         call = finished.call
@@ -109,7 +110,13 @@ class CallMetrics:
             attributes["gen_ai.response.model"] = finished.call.model
         if error := conventions.error_type(finished.call):
             attributes["error.type"] = error
-        if len(self._series) >= _MOST_SERIES:
+        if len(self._series) < _MOST_SERIES:
+            self._named_models.add(finished.call.request_model)
+        elif finished.call.request_model in self._named_models:
+            # A model's failures must stay beside its answers, or its error rate would be wrong.
+            attributes["gen_ai.response.model"] = "other"
+            key = (*key[:4], "other", key[-1])
+        else:
             attributes |= {"gen_ai.request.model": "other", "gen_ai.response.model": "other"}
             key = (*key[:3], "other", "other", key[-1])
         return self._series.setdefault(key, _Series(attributes))

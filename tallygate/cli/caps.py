@@ -1,5 +1,7 @@
 """`tallygate caps`."""
 
+from collections import Counter
+
 import click
 
 from tallygate.accounting import timestamps
@@ -30,13 +32,19 @@ def command(config: Config, release_holds: str | None, form: str) -> None:
     if release_holds is not None:
         freed = cap_store.release_older(database, timestamps.from_datetime(parse_time(release_holds)))
         output.note(f"Freed {figures.plural(freed, 'hold')}.")
-    fills = cap_store.cap_fills(database, config.caps, most=_MOST_ACCOUNTS_PER_CAP)
     if form != "table":
-        output.print_records(form, cap_store.FIELDS, fills)
-    elif fills:
-        output.print_table(("cap", "for", "spent", "held", "used"), map(_row, fills), names=(0, 1))
+        output.print_records(form, cap_store.FIELDS, cap_store.cap_fills(database, config.caps, most=None))
+    elif config.caps:
+        _print_table(cap_store.cap_fills(database, config.caps, most=_MOST_ACCOUNTS_PER_CAP))
     else:
         output.note("The config has no `caps`.")
+
+
+def _print_table(fills: list[Record]) -> None:
+    output.print_table(("cap", "for", "spent", "held", "used"), map(_row, fills), names=(0, 1))
+    rows_by_cap = Counter(fill["cap"] for fill in fills)
+    if max(rows_by_cap.values()) >= _MOST_ACCOUNTS_PER_CAP:
+        output.note(f"The table has the {_MOST_ACCOUNTS_PER_CAP} biggest spenders of a cap; --format csv has them all.")
 
 
 def _row(fill: Record) -> list[str]:

@@ -206,5 +206,13 @@ def test_a_listing_that_is_cut_says_so(books, form):
     assert books.run("calls", "--limit", 5, "--format", form).stderr == ""
 
 
+def test_the_file_of_caps_has_every_account_and_the_table_says_that_it_has_not(launch):
+    project = launch({"caps": [{"amount": 1, "per": "user", "period": "total"}]}, serve=False)
+    book(project.database, [call_at("2026-06-01T00:00Z", user=f"user-{number}") for number in range(25)])
+    assert project.run("caps", "--format", "csv").stdout.count("user-") == len(project.json("caps")) == 25
+    table = project.run("caps")
+    assert table.stdout.count("user-") == 20 and "--format csv has them all" in table.stderr
+
+
 def test_the_listing_tells_a_judges_call_from_the_apps(books):
     assert books.run("calls").stdout.count("(judge)") == 1

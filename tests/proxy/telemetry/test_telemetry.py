@@ -75,6 +75,20 @@ def test_with_no_variables_there_are_prometheus_metrics_and_traceparent_passes_t
     )
 
 
+@pytest.mark.slow
+def test_a_models_failures_keep_its_name_when_the_series_run_out(launch, provider):
+    proxy = launch()
+    proxy.chat()
+    for number in range(500):
+        proxy.chat(f"model-{number}")
+    provider.script = replies.error(500, "It broke.")
+    proxy.booked(proxy.chat())
+    calls = "gen_ai_client_operation_duration_seconds_count"
+    assert proxy.metric(calls, gen_ai_request_model="gpt-4o") == 2
+    assert proxy.metric(calls, gen_ai_request_model="gpt-4o", error_type="500") == 1
+    assert proxy.metric(calls, gen_ai_request_model="other") == 1
+
+
 def test_the_standard_switch_puts_text_on_the_span(launch, collector):
     proxy = launch(env=collector.env | {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "SPAN_ONLY"})
     found = attributes(span_of(proxy, collector, proxy.chat()))
