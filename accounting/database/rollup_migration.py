@@ -8,13 +8,14 @@ _QUARTER = (
     "substr(started_at, 1, 14) || substr('00153045', CAST(substr(started_at, 15, 2) AS INTEGER) / 15 * 2 + 1, 2)"
     " || ':00.000000Z'"
 )
-_TABLES: tuple[tuple[str, str, list[str]], ...] = (
-    ("_days", _DAY, []),
-    ("_quarters", _QUARTER, []),
-    ("_tag_days", _DAY, ["tags"]),
-    ("_tag_quarters", _QUARTER, ["tags"]),
-    ("_user_days", _DAY, ["user"]),
-    ("_prompt_days", _DAY, ["prompt_hash"]),
+# Each table, with its bucket, its own columns, and what it is summed from. Reading the calls is what takes time.
+_TABLES: tuple[tuple[str, str, list[str], str], ...] = (
+    ("_tag_quarters", _QUARTER, ["tags"], "calls"),
+    ("_tag_days", _DAY, ["tags"], "_tag_quarters"),
+    ("_quarters", _QUARTER, [], "_tag_quarters"),
+    ("_days", _DAY, [], "_quarters"),
+    ("_user_days", _DAY, ["user"], "calls"),
+    ("_prompt_days", _DAY, ["prompt_hash"], "calls"),
 )
 _NAMES = ["kind", "upstream", "provider", "model", "request_model", "key", "currency"]
 _PLAIN_SUMS = (
@@ -36,17 +37,19 @@ _SUMS = {
 }
 
 
-def _statements(table: str, bucket: str, extra_names: list[str]) -> str:
+def _statements(table: str, bucket: str, extra_names: list[str], source: str) -> str:
     names = [f'"{name}"' for name in _NAMES + extra_names]
     groups = [bucket, *(f"COALESCE(CAST({name} AS TEXT), '')" for name in names)]
-    sums = [f"COALESCE(SUM({value}), 0)" for value in _SUMS.values()]
+    summed = _SUMS.values() if source == "calls" else _SUMS.keys()
+    sums = [f"COALESCE(SUM({value}), 0)" for value in summed]
     # A digest only has to be unique. Later calls of the same group go into a second row, and reports add the two.
+    digest = "CAST(MIN(seq) AS TEXT)" if source == "calls" else "MIN(digest)"
     return f"""
         DELETE FROM {table};
         ALTER TABLE {table} ADD COLUMN request_model {{text}};
         ALTER TABLE {table} ADD COLUMN incomplete_calls {{int}} DEFAULT 0;
         INSERT INTO {table} (started_at, {", ".join(names)}, {", ".join(_SUMS)}, digest)
-        SELECT {", ".join(groups + sums)}, CAST(MIN(seq) AS TEXT) FROM calls
+        SELECT {", ".join(groups + sums)}, {digest} FROM {source}
         GROUP BY {", ".join(str(place + 1) for place in range(len(groups)))}"""
 
 

@@ -22,7 +22,8 @@ from tallygate.service.evaluation.eval_session import Candidate, EvalSession
 from tallygate.service.gateway import Gateway
 
 _CALLS = 400
-_DAYS = 14
+# Over two weeks, so that the week shown has a whole week before it to compare with.
+_DAYS = 15
 _AGE_OF_RUNS = timedelta(days=1)
 _LABELS = 50
 

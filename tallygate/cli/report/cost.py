@@ -28,6 +28,8 @@ def show(config: Config, database: Database, selection: Selection, by: Sequence[
     if form == "table":
         for total in report.totals:
             _explain_total(total)
+        if "model" in by and "request_model" not in by and any(map(_has_only_failures, report.rows)):
+            output.note("Failed calls are under the name that was asked for; --by request_model joins the rows.")
     unpriced = sum(total["unpriced_calls"] for total in report.totals)
     incomplete = sum(total["incomplete_calls"] for total in report.totals)
     models = unpriced_models(database, selection) if unpriced else []
@@ -38,6 +40,10 @@ def show(config: Config, database: Database, selection: Selection, by: Sequence[
         output.note("`tallygate calls --flag price_incomplete` lists them.")
     if models or incomplete:
         _suggest_prices(config, database, selection, models)
+
+
+def _has_only_failures(row: Record) -> bool:
+    return bool(row["model"] and row["failed_calls"] == row["calls"])
 
 
 def _explain_total(total: Record) -> None:

@@ -67,6 +67,11 @@ def test_a_filter_on_the_dated_name_says_which_failures_it_hides(books):
     assert books.run("report", "latency", "--where", "model=gpt-4o").stderr == ""
 
 
+def test_the_cost_table_explains_a_row_of_failures(books):
+    assert "--by request_model joins" in books.run("report").stderr
+    assert books.run("report", "--by", "request_model").stderr == ""
+
+
 def test_a_failed_call_shows_the_providers_id_and_words(books):
     [failed] = books.json("calls", "--where", "outcome=upstream_error")
     for shown in (books.run("calls", failed["id"]).stdout, books.http.get(f"/ui/calls/{failed['id']}").text):
