@@ -18,7 +18,7 @@ from tallygate.config import Config
     "--by",
     multiple=True,
     metavar="A,B",
-    help="model, request_model, upstream, day, hour, month, user, session, trace, prompt, key, kind, tag:NAME and more.",
+    help="model, request_model, upstream, day, hour, month, user, session, trace, prompt, key, tag:NAME and more.",
 )
 @click.option("--exact", is_flag=True, help="Latency: read every call, however many.")
 @click.option("--fail-under", type=click.FloatRange(0, 1), metavar="RATE", help="Quality: exit 1 under this pass rate.")
