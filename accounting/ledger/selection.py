@@ -67,7 +67,10 @@ def expression(database: Database, dimension: str) -> Sql:
 
 @dataclass(frozen=True)
 class Selection:
-    """Calls that started in [since, until) and match every filter. Values for one dimension are alternatives."""
+    """Calls that started in [since, until) and match every filter. Values for one dimension are alternatives.
+
+    A filter on `model` matches the name that answered or the one that was asked for.
+    """
 
     since: datetime | None = None
     until: datetime | None = None
@@ -84,12 +87,20 @@ class Selection:
             conditions.append("started_at < ?")
             params.append(timestamps.from_datetime(self.until))
         for dimension, wanted in self.filters.items():
-            value, value_params = expression(database, dimension)
-            marks = ", ".join("?" * len(wanted))
-            # An empty value selects the calls that have none.
-            conditions.append(f"COALESCE({value}, '') IN ({marks})")
-            params += [*value_params, *wanted]
+            condition, values = _matching(database, dimension, wanted)
+            conditions.append(condition)
+            params += values
         return " AND ".join(conditions), params
+
+
+def _matching(database: Database, dimension: str, wanted: Sequence[str]) -> Sql:
+    value, value_params = expression(database, dimension)
+    # An empty value selects the calls that have none.
+    is_wanted, params = database.one_of(f"COALESCE({value}, '')", wanted)
+    if dimension == "model":
+        was_asked_for, asked_params = database.one_of("NULLIF(request_model, '')", wanted)
+        return f"({is_wanted} OR {was_asked_for})", [*params, *asked_params]
+    return is_wanted, [*value_params, *params]
 
 
 class Grouping:

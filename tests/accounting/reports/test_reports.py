@@ -180,7 +180,7 @@ def test_a_team_billed_in_cny_gets_no_usd_prices(launch, provider):
             "audio/transcriptions",
             "gpt-4o-transcribe",
             {"usage": {"type": "tokens", "input_tokens": 1000, "output_tokens": 100}},
-            "0.0035",
+            "0.007",  # the input is audio, at 6 USD a million
         ),
         ("rerank", "gpt-4o", {"usage": {"total_tokens": 1000}}, "0.0025"),
     ],
@@ -198,3 +198,21 @@ def test_prune_drops_text_and_never_the_books(launch):
     assert (project.transcript(old.id), project.transcript(new.id).answer) == (None, "a recent answer")
     assert project.calls() == [old, new]
     assert not any(b"bygone" in file.read_bytes() for file in project.folder.glob("*.db*"))
+
+
+@pytest.mark.parametrize("form", ["table", "csv", "json"])
+def test_a_listing_that_is_cut_says_so(books, form):
+    assert "More match than the 4 listed" in books.run("calls", "--limit", 4, "--format", form).stderr
+    assert books.run("calls", "--limit", 5, "--format", form).stderr == ""
+
+
+def test_the_file_of_caps_has_every_account_and_the_table_says_that_it_has_not(launch):
+    project = launch({"caps": [{"amount": 1, "per": "user", "period": "total"}]}, serve=False)
+    book(project.database, [call_at("2026-06-01T00:00Z", user=f"user-{number}") for number in range(25)])
+    assert project.run("caps", "--format", "csv").stdout.count("user-") == len(project.json("caps")) == 25
+    table = project.run("caps")
+    assert table.stdout.count("user-") == 20 and "--format csv has them all" in table.stderr
+
+
+def test_the_listing_tells_a_judges_call_from_the_apps(books):
+    assert books.run("calls").stdout.count("(judge)") == 1
