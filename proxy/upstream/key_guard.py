@@ -1,0 +1,107 @@
+"""Keeps each key from the providers that it is not meant for."""
+
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from multidict import CIMultiDict
+
+from tallygate.proxy.dialects import KEY_HEADERS
+from tallygate.proxy.exchange import Incoming, Request
+from tallygate.proxy.key_shapes import TALLYGATE, WHOLE_OWN_KEY, issuer_of, key_in
+from tallygate.proxy.refusal import Refusal
+from tallygate.proxy.upstream.upstreams import Upstream
+
+_NAMES_A_KEY = ("key", "auth", "token", "secret")
+
+
+class SentKey(NamedTuple):
+    """Where a request has a key, and whose it is. It does not hold the key."""
+
+    name: str
+    """Of its header, or of its parameter in the query."""
+    issuer: str | None
+    is_in_query: bool = False
+
+
+def keys_sent(incoming: Incoming) -> list[SentKey]:
+    """All that is in a header meant for keys, and whatever else has the shape of a known issuer's key."""
+    keys = []
+    for name, value in incoming.headers.items():
+        if lowered := _if_it_names_a_key(name):
+            key = key_in(value)
+            issuer = issuer_of(key)
+            if issuer or (key and lowered in KEY_HEADERS):
+                keys.append(SentKey(lowered, issuer))
+    for part in incoming.query.split("&") if incoming.query else ():
+        name, _, value = part.partition("=")
+        if _if_it_names_a_key(name) and (issuer := issuer_of(unquote(value))):
+            keys.append(SentKey(name, issuer, is_in_query=True))
+    return keys
+
+
+def stray_key(keys: list[SentKey], upstream: Upstream) -> SentKey | None:
+    """The key that a call to this upstream would rest on, if that is plainly another provider's.
+
+    Beside a key that may be the right one, a stray one is only left out.
+    """
+    if upstream.key:
+        return None
+    providers_keys = [key for key in keys if key.issuer != TALLYGATE]
+    if providers_keys and all(upstream.is_stranger_to(key.issuer) for key in providers_keys):
+        return providers_keys[0]
+    return None
+
+
+def check(request: Request, upstream: Upstream) -> None:
+    """Raises Refusal."""
+    if upstream.known_provider is None:
+        return
+    if upstream.key and upstream.is_stranger_to(upstream.key_issuer):
+        variable = upstream.settings.api_key_env
+        raise _refusal(f"The key in {variable}", upstream.key_issuer, upstream, "Put the right key in that variable")
+    if not upstream.key and (stray := stray_key(keys_sent(request.incoming), upstream)):
+        place = f"{stray.name[:40]!r} {'parameter' if stray.is_in_query else 'header'}"
+        mend = (
+            f"Send a key from {upstream.known_provider}, or reach an upstream for {stray.issuer}: "
+            "list the model in its `models`, or put /to/NAME before /v1 in the base URL"
+        )
+        raise _refusal(f"The key in the {place}", stray.issuer, upstream, mend)
+
+
+def withhold(request: Request, upstream: Upstream, headers: CIMultiDict[str]) -> str:
+    """Takes the keys that the upstream must not see out of `headers`, and returns the query without them."""
+    query = request.incoming.query
+    # A proxy with no keys of its own may stand before another Tallygate, whose keys must reach it.
+    if request.caller is None and upstream.known_provider is None:
+        return query
+
+    def is_withheld(name: str, value: str) -> bool:
+        if _if_it_names_a_key(name):
+            issuer = issuer_of(key_in(value))
+            if issuer == TALLYGATE or upstream.is_stranger_to(issuer):
+                return True
+        return WHOLE_OWN_KEY.search(value) is not None
+
+    for name, value in [header for header in headers.items() if is_withheld(*header)]:
+        # A header can come twice, once with a key that may go on.
+        headers.extend([(name, other) for other in headers.popall(name, []) if other != value])
+    if not query:
+        return query
+    parts = [(part, part.partition("=")) for part in query.split("&")]
+    return "&".join(part for part, (name, _, value) in parts if not is_withheld(name, unquote(value or name)))
+
+
+@lru_cache(maxsize=256)
+def _if_it_names_a_key(name: str) -> str | None:
+    """The name in lower case. A client sends the same names with every call."""
+    lowered = name.lower()
+    return lowered if lowered in KEY_HEADERS or any(word in lowered for word in _NAMES_A_KEY) else None
+
+
+def _refusal(subject: str, issuer: str | None, upstream: Upstream, mend: str) -> Refusal:
+    message = (
+        f"{subject} is from {issuer}, and the upstream {upstream.name!r} is {upstream.known_provider}, so Tallygate "
+        f"did not send it. {mend}. If the upstream is a gateway that takes such keys, set its `check_keys: false`."
+    )
+    return Refusal(403, "wrong_provider_key", message)
