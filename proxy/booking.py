@@ -14,6 +14,7 @@ from tallygate.proxy.faults import Guard
 from tallygate.proxy.heavy_work import off_loop_to_the_end
 from tallygate.proxy.metering import Metered
 from tallygate.proxy.upstream.attempt import Attempt, Ending, Finished
+from tallygate.proxy.upstream.homes import ids_shown
 
 
 class Sampler(Protocol):
@@ -77,5 +78,5 @@ class Booker:
                 if result := closing.late_result(attempt, ending, metered):
                     result.error_message = kept_message(attempt, ending, self._redact)
                     self._journal.settled(result)
-                self._journal.ended(call, transcript)
+                self._journal.ended(call, transcript, ids_shown(attempt, ending))
         return Finished(attempt, ending, call)

@@ -70,7 +70,6 @@ class Caller(Struct, frozen=True, gc=False):
     """The proxy key that a request came with."""
 
     name: str
-    secret: str
     models: list[str]
     """Globs of the models that it may use. Empty means all."""
     tags: dict[str, str]

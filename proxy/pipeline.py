@@ -18,9 +18,10 @@ from tallygate.proxy.limits.spend_caps import SpendCaps
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
 from tallygate.proxy.telemetry.spans import Spans
+from tallygate.proxy.upstream import key_guard, routing
 from tallygate.proxy.upstream.attempt import Attempt, Ending, Finished, How
+from tallygate.proxy.upstream.homes import Homes
 from tallygate.proxy.upstream.relay import Relay
-from tallygate.proxy.upstream.response_homes import ResponseHomes
 from tallygate.proxy.upstream.upstreams import Upstream, Upstreams
 
 _PARSED_INLINE_BYTES = 1 << 20
@@ -33,7 +34,7 @@ class Pipeline:
     access: Access
     limits: Limits
     upstreams: Upstreams
-    homes: ResponseHomes
+    homes: Homes
     budget: ContextBudget
     spans: Spans
     sampler: Sampler | None
@@ -78,7 +79,7 @@ class _Journey:
         try:
             await self._admit()
             await self._read()
-            upstream = upstream or await self._choose_upstream()
+            upstream = upstream or await routing.choose(self._request, self._stages.upstreams, self._stages.homes)
             await self._prepare(upstream)
         except Refusal as refusal:
             await self._refuse(self._ending("rejected", refusal), refusal)
@@ -110,18 +111,11 @@ class _Journey:
         if request.caller and request.caller.models:
             check_models(request.caller, request)
 
-    async def _choose_upstream(self) -> Upstream:
-        route, upstreams = self._request.incoming.route, self._stages.upstreams
-        name = route.upstream
-        if name is None and route.path.stored_id and len(upstreams.by_name) > 1:
-            home = await self._stages.homes.find(route.path.stored_id)
-            name = home if home in upstreams.by_name else None
-        return upstreams.choose(name, self._request.body.model)
-
     async def _prepare(self, upstream: Upstream) -> None:
         """All that must be settled about an attempt before it is sent."""
         stages, request, attempt = self._stages, self._request, self._attempt
         attempt.upstream = upstream
+        key_guard.check(request, upstream)
         with Guard(attempt.faults, "context_check"):
             attempt.fit = await stages.budget.check(request, upstream, request.body.model)
         if attempt.fit.refusal:

@@ -74,6 +74,8 @@ class UpstreamSettings(Settings):
     )
     currency: Currency | None = Field(None, description="What it bills in. Any but USD turns the price table off.")
     models: Names = Field(["*"], description="Globs of the models that it takes.")
+    default: bool = Field(False, description="It takes the calls that name no model, such as those for files.")
+    check_keys: bool = Field(True, description="Refuse to send it a key that is plainly another provider's.")
     request_usage: bool = Field(True, description="Ask for usage on chat and completions streams.")
     read_model_list: bool = Field(True, description="Learn context windows from its model list.")
     http_proxy: HttpUrl | None = Field(None, description="A forward proxy to reach it through.")

@@ -68,6 +68,13 @@ class Config(Settings):
                 self._check_upstream(judge.upstream, named_by="the judge")
         return self
 
+    @model_validator(mode="after")
+    def _has_at_most_one_default(self) -> Self:
+        defaults = [name for name, upstream in self.upstreams.items() if upstream.default]
+        if len(defaults) > 1:
+            raise ValueError(f"the upstreams {' and '.join(defaults)} each have `default: true`; keep it on one")
+        return self
+
     def _check_upstream(self, name: str | None, named_by: str) -> None:
         if name and name not in self.upstreams:
             raise ValueError(f"{named_by} names the upstream {name!r}; use one of {', '.join(self.upstreams)}")

@@ -109,6 +109,17 @@ ALTER TABLE calls ADD COLUMN error_message {text};
 CREATE INDEX calls_not_wholly_priced ON calls (started_at) WHERE cost IS NULL OR left_out IS NOT NULL
 """
 
+_HOMES = """
+CREATE TABLE _homes (id {text} PRIMARY KEY, upstream {text} NOT NULL) {clustered};
+INSERT INTO _homes
+SELECT response_id, upstream FROM calls WHERE seq IN (
+    SELECT MAX(seq) FROM calls
+    WHERE api = 'other' AND outcome = 'ok' AND substr(endpoint, 1, 5) = 'POST '
+        AND response_id IS NOT NULL AND upstream IS NOT NULL
+    GROUP BY response_id
+)
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -118,6 +129,7 @@ MIGRATIONS = {
     # Format 1 ends here.
     "left_out": _LEFT_OUT,
     "rollups_by_request_model": rollup_migration.BY_REQUEST_MODEL,
+    "homes": _HOMES,
 }
 
 

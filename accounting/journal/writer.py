@@ -32,6 +32,8 @@ class Entry(Struct, omit_defaults=True, gc=False):
     event: Literal["began", "ended", "settled"]
     call: Call
     transcript: Transcript | None = None
+    held_ids: tuple[str, ...] = ()
+    """Of the files, batches and so on that the reply showed its upstream to hold."""
 
 
 def segments_of(lock_path: Path) -> list[Path]:
@@ -88,8 +90,8 @@ class Journal:
     def began(self, call: Call) -> None:
         self._append(Entry(VERSION, "began", call))
 
-    def ended(self, call: Call, transcript: Transcript | None = None) -> None:
-        self._append(Entry(VERSION, "ended", call, transcript))
+    def ended(self, call: Call, transcript: Transcript | None = None, held_ids: tuple[str, ...] = ()) -> None:
+        self._append(Entry(VERSION, "ended", call, transcript, held_ids))
 
     def settled(self, result: Call) -> None:
         self._append(Entry(VERSION, "settled", result))

@@ -10,6 +10,7 @@ from tallygate.accounting.database.interface import Database
 from tallygate.accounting.journal.writer import Entry
 from tallygate.accounting.ledger import call_rows, cap_store, rollups
 from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.home_store import HomeStore
 from tallygate.accounting.prices.pricing import Pricer
 from tallygate.accounting.storable import to_json
 from tallygate.accounting.transcript import Transcript
@@ -55,6 +56,7 @@ class Ledger:
             calls = [entry.call for entry in ended.values()]
             self._insert(calls)
             self._store_text([(entry.call, entry.transcript) for entry in ended.values() if entry.transcript])
+            HomeStore(self.database).add(ended.values())
             if results:
                 self._store_results(results)
             pending = [call for call in calls if call.outcome == "pending"]

@@ -95,11 +95,6 @@ class CallStore:
         for row in self._database.stream(sql, params):
             yield call_rows.from_row(row), msgspec.json.decode(row[-1], type=Transcript)
 
-    def upstream_of_response(self, response_id: str) -> str | None:
-        sql = "SELECT upstream FROM calls WHERE api = 'responses' AND response_id = ? ORDER BY id DESC LIMIT 1"
-        rows = self._database.query(sql, [response_id])
-        return rows[0][0] if rows else None
-
     def _fetch(self, sql: str, params: Params) -> list[Call]:
         return [call_rows.from_row(row) for row in self._database.query(sql, params)]
 

@@ -30,6 +30,7 @@ _OTHER_TABLES = (
     "keys",
     "_jobs",
     "_settlements",
+    "_homes",
     "_cap_holds",
 )
 _TotalsByCurrency = defaultdict[str | None, Counter[str]]

@@ -1,14 +1,14 @@
 """Who may make calls, and who may read the books."""
 
-import base64
 from collections.abc import Mapping
-from contextlib import suppress
 
 from tallygate.accounting.prices.catalog import matches
-from tallygate.proxy.access.key_ring import KeyRing, presented_key
-from tallygate.proxy.access.origins import host_name, is_from_another_site, is_loopback
+from tallygate.proxy.access.key_ring import KeyRing, presented_keys
+from tallygate.proxy.access.origins import host_name, is_from_another_site
 from tallygate.proxy.access.strangers import Strangers
 from tallygate.proxy.exchange import Caller, Request
+from tallygate.proxy.key_shapes import key_in
+from tallygate.proxy.loopback import is_loopback
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import ListenSettings
 
@@ -24,11 +24,12 @@ class Access:
         self._holds_provider_key = holds_provider_key
 
     async def identify(self, headers: Mapping[str, str]) -> Caller | None:
-        secret = presented_key(headers)
-        key = await self._ring.find(secret) if secret else None
-        if secret is None or key is None:
+        secrets = presented_keys(headers)
+        keys = await self._ring.find(secrets) if secrets else []
+        if not keys:
             return None
-        return Caller(key.name, secret, key.models, key.tags, key.status)
+        key = keys[0]
+        return Caller(key.name, key.models, key.tags, key.status)
 
     def admit(self, caller: Caller | None, headers: Mapping[str, str]) -> None:
         """Raises Refusal. It comes before the body is read, so that a stranger cannot make us hold one."""
@@ -56,13 +57,12 @@ class Access:
         is_on_this_machine = self._is_local and not is_relayed
         if is_on_this_machine and is_loopback(host_name(headers)):
             return
-        secret = presented_key(headers) or _password(headers)
-        key = await self._ring.find(secret) if secret else None
-        is_active = key is not None and key.status == "active"
-        if key and is_active and key.admin:
+        keys = await self._ring.find([*presented_keys(headers), *_basic_password(headers)])
+        active = [key for key in keys if key.status == "active"]
+        if any(key.admin for key in active):
             return
         message = "From here this needs an admin key; make one with `tallygate keys create NAME --admin`."
-        if is_active or (is_on_this_machine and not self._ring.is_in_use):
+        if active or (is_on_this_machine and not self._ring.is_in_use):
             raise Refusal(403, "admin_key_needed", message)
         raise Refusal(401, "invalid_api_key", message, headers=_ASK_FOR_KEY)
 
@@ -95,8 +95,7 @@ def may_use(caller: Caller, model: str) -> bool:
     return not caller.models or any(matches(model, glob) for glob in caller.models)
 
 
-def _password(headers: Mapping[str, str]) -> str | None:
-    """From HTTP Basic, which is how a browser asks for a key."""
-    with suppress(ValueError):
-        return base64.b64decode(headers.get("authorization", "").rpartition(" ")[2]).decode().partition(":")[2]
-    return None
+def _basic_password(headers: Mapping[str, str]) -> list[str]:
+    """Only for readers: a browser that has been given it sends it unasked, and must not spend money so."""
+    authorization = headers.get("authorization", "")
+    return [key_in(authorization)] if authorization.lower().startswith("basic ") else []

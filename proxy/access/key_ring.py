@@ -1,24 +1,23 @@
 """The keys in memory. Calls are checked against this copy, so known keys work while the database is away."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from tallygate.accounting.database.interface import DatabaseUnavailable
-from tallygate.proxy.access.key_store import PREFIX, Key, KeyStore, hash_of
+from tallygate.proxy.access.key_store import Key, KeyStore, hash_of
 from tallygate.proxy.dialects import KEY_HEADERS
+from tallygate.proxy.key_shapes import OWN_PREFIX
 
 _REFRESH_SECONDS = 0.5
 _WAIT_FOR_NEW_KEY = 0.25
 
 
-def presented_key(headers: Mapping[str, str]) -> str | None:
-    for name in KEY_HEADERS:
-        secret = headers.get(name, "").rpartition(" ")[2]
-        if secret.startswith(PREFIX):
-            return secret
-    return None
+def presented_keys(headers: Mapping[str, str]) -> list[str]:
+    """There can be several: an SDK sends one from its arguments, and another that it finds in the environment."""
+    secrets = [headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS]
+    return [secret for secret in secrets if secret.startswith(OWN_PREFIX)]
 
 
 class KeyRing:
@@ -41,15 +40,19 @@ class KeyRing:
             self._seen[secret] = key
         return key
 
-    async def find(self, secret: str) -> Key | None:
-        """An unknown key may have been made a moment ago, so this waits for one fresh look at the database."""
-        if key := self.known(secret):
-            return key
-        self._wanted.set()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_WAIT_FOR_NEW_KEY):
-                await self._refreshed.wait()
-        return self.known(secret)
+    async def find(self, secrets: Sequence[str]) -> list[Key]:
+        """The active ones among the keys, or else those that are revoked or expired.
+
+        An unknown key may have been made a moment ago, so this waits for one fresh look at the database.
+        """
+        keys = self._all_known(secrets)
+        if len(keys) < len(secrets) and not _active(keys):
+            self._wanted.set()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_WAIT_FOR_NEW_KEY):
+                    await self._refreshed.wait()
+            keys = self._all_known(secrets)
+        return _active(keys) or keys
 
     async def keep_fresh(self) -> None:
         # A thread of its own, which a database that hangs takes from nobody else.
@@ -72,6 +75,9 @@ class KeyRing:
         finally:
             thread.shutdown(wait=False)
 
+    def _all_known(self, secrets: Sequence[str]) -> list[Key]:
+        return list(filter(None, map(self.known, secrets)))
+
     def _changed_keys(self) -> dict[str, Key] | None:
         revision = self._store.revision()
         if revision == self._revision:
@@ -79,3 +85,7 @@ class KeyRing:
         keys = self._store.by_hash()
         self._revision = revision
         return keys
+
+
+def _active(keys: list[Key]) -> list[Key]:
+    return [key for key in keys if key.status == "active"]

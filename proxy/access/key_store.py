@@ -10,8 +10,7 @@ from tallygate.accounting import timestamps
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.storable import to_json
-
-PREFIX = "tg-"
+from tallygate.proxy.key_shapes import OWN_PREFIX
 
 
 class Key(msgspec.Struct, frozen=True):
@@ -43,7 +42,7 @@ class KeyStore:
     def create(
         self, name: str, models: Sequence[str], tags: Mapping[str, str], admin: bool, expires_at: str | None
     ) -> str:
-        secret = PREFIX + secrets.token_hex(24)
+        secret = OWN_PREFIX + secrets.token_hex(24)
         row = (
             name,
             hash_of(secret),

@@ -1,14 +1,6 @@
 """Tells a program on this machine from a web page that the user's browser happens to have open."""
 
-import ipaddress
 from collections.abc import Collection, Mapping
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost" or host.lower().endswith(".localhost")
 
 
 def host_name(headers: Mapping[str, str]) -> str:

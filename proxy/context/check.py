@@ -1,12 +1,15 @@
 """The context check before forwarding. It refuses only when sure."""
 
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from tallygate.accounting.prices.catalog import Catalog
 from tallygate.proxy.context.prompt_size import PromptSize, measure
 from tallygate.proxy.context.trimming import plan_trim
 from tallygate.proxy.context.vocabulary import Tokenizer, Vocabularies, WordCounter
-from tallygate.proxy.context.windows import Windows
+from tallygate.proxy.context.windows import Window, Windows
+from tallygate.proxy.dialects.overflow import asks_for_compression, compresses_unasked
 from tallygate.proxy.dialects.prompt import IMAGE_PARTS, Prompt
 from tallygate.proxy.exchange import Request
 from tallygate.proxy.heavy_work import off_loop_if_large
@@ -14,6 +17,18 @@ from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import ContextSettings
 from tallygate.proxy.upstream.attempt import Fit
 from tallygate.proxy.upstream.upstreams import Upstream
+
+
+class _Rules(NamedTuple):
+    """What one request must fit in, and what may be done if it does not."""
+
+    window: int
+    output: int
+    """The room that the answer should have."""
+    needed_output: int
+    """The room without which the request is refused."""
+    may_trim: bool
+    may_refuse: bool
 
 
 class ContextBudget:
@@ -37,8 +52,8 @@ class ContextBudget:
         size = len(request.body.raw)
         if size + output <= window.tokens and not _may_hold_pictures(json.get(dialect.prompt_field)):
             return Fit(window.tokens)
-        may_act = window.is_certain and self._settings.on_overflow != "warn" and not dialect.server_trims(json)
-        return await off_loop_if_large(size, lambda: self._count(request, model, window.tokens, output, may_act))
+        rules = self._rules(request, upstream, model, window, output)
+        return await off_loop_if_large(size, lambda: self._count(request, model, rules))
 
     def tokenizer(self, model: str | None) -> Tokenizer:
         return self._vocabularies.tokenizer(self._catalog.real_name(model or ""))
@@ -46,17 +61,33 @@ class ContextBudget:
     def measure(self, prompt: Prompt, model: str | None) -> PromptSize:
         return measure(prompt, self._catalog.real_name(model or ""), self.tokenizer(model))
 
-    def _count(self, request: Request, model: str, window: int, output: int, may_act: bool) -> Fit:
-        size = self.measure(request.prompt, model)
+    def _rules(self, request: Request, upstream: Upstream, model: str, window: Window, output: int) -> _Rules:
+        dialect, json, on_overflow = request.dialect, request.body.json or {}, self._settings.on_overflow
+        is_left_to_server = dialect.server_trims(json) or asks_for_compression(json)
+        may_act = window.is_certain and on_overflow != "warn" and not is_left_to_server
+        # With no cap in the request, `output` is the operator's own reserve, which holds whatever the provider does.
+        cap_need_not_fit = dialect.output_cap(json) and self._windows.stops_at_window(upstream, model)
+        return _Rules(
+            window.tokens,
+            output,
+            needed_output=0 if cap_need_not_fit else output,
+            may_trim=may_act and on_overflow == "trim",
+            may_refuse=may_act and not compresses_unasked(json, upstream.provider, window.tokens),
+        )
+
+    def _count(self, request: Request, model: str, rules: _Rules) -> Fit:
+        size, window, needed_output = self.measure(request.prompt, model), rules.window, rules.needed_output
         fit = Fit(window, size.total, flags=() if self.tokenizer(model).has_vocabulary else ("no_vocabulary",))
-        if size.in_one_window + output <= window:
+        if size.in_one_window + rules.output <= window:
             return fit
-        if may_act and self._settings.on_overflow == "trim":
-            trimmed = self._trimmed(request, fit, size, window - output)
+        if rules.may_trim:
+            trimmed = self._trimmed(request, fit, size, window - rules.output)
+            if not trimmed and needed_output < rules.output and size.in_one_window > window:
+                trimmed = self._trimmed(request, fit, size, window - needed_output)
             if trimmed:
                 return trimmed
-        if may_act and self._at_least(request.prompt, model, size) + output > window:
-            return replace(fit, refusal=_overflow(request, model, size, window, output))
+        if rules.may_refuse and self._at_least(request.prompt, model, size) + needed_output > window:
+            return replace(fit, refusal=_overflow(request, model, size, window, needed_output))
         return replace(fit, flags=(*fit.flags, "context_over"), header="over")
 
     def _at_least(self, prompt: Prompt, model: str, size: PromptSize) -> int:

@@ -15,6 +15,8 @@ class Step:
     tokens: int = 0
     results: int = 0
     has_users_words: bool = False
+    answers_earlier_call: bool = False
+    """It opens with the result of a call that cannot be dropped, such as one that the server holds."""
 
     @property
     def is_request(self) -> bool:
@@ -55,7 +57,7 @@ def _steps(prompt: Prompt, tokens_by_turn: list[int]) -> list[Step]:
     for position, item in _items(prompt, tokens_by_turn).items():
         may_part_here = position > open_until and not item.results and (is_complete or item.is_request)
         if may_part_here or not steps:
-            steps.append(Step())
+            steps.append(Step(answers_earlier_call=item.results > 0))
         step = steps[-1]
         step.positions.append(position)
         step.tokens += item.tokens

@@ -23,7 +23,7 @@ def plan_trim(prompt: Prompt, size: PromptSize, room: int) -> Trim | None:
         return None
     positions: set[int] = set()
     tokens = 0
-    for steps in _in_order_of_dropping(prompt, exchanges, room):
+    for steps in _in_order_of_dropping(exchanges, room):
         positions.update(position for step in steps for position in step.positions)
         tokens += sum(step.tokens for step in steps)
         if size.total - tokens <= room:
@@ -31,17 +31,27 @@ def plan_trim(prompt: Prompt, size: PromptSize, room: int) -> Trim | None:
     return None
 
 
-def _in_order_of_dropping(prompt: Prompt, exchanges: list[Exchange], room: int) -> Iterator[list[Step]]:
+def _in_order_of_dropping(exchanges: list[Exchange], room: int) -> Iterator[list[Step]]:
     """After each of these, what is left is a conversation that a provider accepts."""
     loops = _tool_loops(exchanges)
-    needed = {id(step) for step in _needed(prompt, exchanges, loops)}
-    earlier_tasks = _earlier_tasks([exchanges[place] for place in sorted(loops)], needed, room)
-    spared = needed | {id(step) for task in earlier_tasks for step in task}
+    first_asked = next((place for place, exchange in enumerate(exchanges) if exchange.requests), 0)
+    # An agent's task is what it was first asked. In a chat with no tool loop, that is only the oldest question.
+    opening = exchanges[first_asked].requests if loops else []
+    needed = {id(step) for step in _needed(exchanges, loops)}
+    if first_asked in loops:
+        needed |= {id(step) for step in opening}
+    # One that was answered with no loop may or may not be the task, so it goes only if nothing else will do.
+    opening = [step for step in opening if id(step) not in needed]
+    spared = needed | {id(step) for step in opening}
+    earlier_tasks = _earlier_tasks([exchanges[place] for place in sorted(loops)], spared, room)
+    spared |= {id(step) for task in earlier_tasks for step in task}
     for place, exchange in enumerate(exchanges):
         for piece in _pieces(exchange, is_loop=place in loops):
             if steps := [step for step in piece if id(step) not in spared]:
                 yield steps
     yield from reversed(earlier_tasks)
+    if opening:
+        yield opening
 
 
 def _tool_loops(exchanges: list[Exchange]) -> set[int]:
@@ -56,17 +66,15 @@ def _tool_loops(exchanges: list[Exchange]) -> set[int]:
     return loops
 
 
-def _needed(prompt: Prompt, exchanges: list[Exchange], loops: set[int]) -> list[Step]:
+def _needed(exchanges: list[Exchange], loops: set[int]) -> list[Step]:
     steps = [step for exchange in exchanges for step in exchange.steps]
-    # The last step is what the model is to go on from.
-    needed = [steps[-1], *exchanges[-1].requests[-1:], *[step for step in steps if step.has_users_words][-1:]]
-    if loops:  # an agent's task is what it was first asked; in a chat, that is only the oldest question
-        needed += next((exchange.requests for exchange in exchanges if exchange.requests), [])
-    if len(exchanges) - 1 in loops:
-        needed += exchanges[-1].requests
-    if prompt.opens_with_servers_state:
-        needed.append(steps[0])
-    return needed
+    newest_requests = exchanges[-1].requests
+    return [
+        steps[-1],  # what the model is to go on from
+        *(newest_requests if len(exchanges) - 1 in loops else newest_requests[-1:]),
+        *[step for step in steps if step.has_users_words][-1:],
+        *[step for step in steps if step.answers_earlier_call],
+    ]
 
 
 def _earlier_tasks(loops: list[Exchange], needed: set[int], room: int) -> list[list[Step]]:

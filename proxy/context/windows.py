@@ -11,6 +11,7 @@ from tallygate.accounting.prices.catalog import Catalog
 from tallygate.accounting.prices.price_table import PriceTable
 from tallygate.accounting.prices.pricing import LOCAL_PROVIDER
 from tallygate.proxy import wire_json
+from tallygate.proxy.dialects import overflow
 from tallygate.proxy.upstream.attempt import Finished
 from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.proxy.wire_json import as_count, as_object, as_objects, as_text
@@ -21,6 +22,8 @@ _ANY_MODEL = "*"
 _DECLARING_PROVIDERS = {None: 60, LOCAL_PROVIDER: 60, "openrouter": 3600, "groq": 3600, "mistral": 3600}
 """Seconds between readings. A local server may come back with another window at any time."""
 _RETRY_SECONDS = 10
+# The `owned_by` in the model lists of llama.cpp and Ollama.
+_OWNERS_THAT_STOP_AT_WINDOW = ("llamacpp", "library")
 
 
 class Window(NamedTuple):
@@ -38,6 +41,7 @@ class Windows:
         self._catalog = catalog
         self._table = table
         self._declared: dict[str, dict[str, int]] = {}
+        self._stopping_at_window: set[str] = set()
         self.find = lru_cache(maxsize=1024)(self._find)
 
     async def read_list(self, upstream: Upstream) -> bool:
@@ -63,8 +67,19 @@ class Windows:
         if finished.ending.model_list and upstream and upstream.settings.read_model_list:
             self._learn(upstream, finished.ending.model_list)
 
+    def stops_at_window(self, upstream: Upstream, model: str) -> bool:
+        """Whether it takes any prompt that fits, however large the output cap, and ends the answer at the window."""
+        if upstream.name in self._stopping_at_window:
+            return True
+        return overflow.stops_at_window(upstream.provider, self._catalog.real_name(model))
+
     def _learn(self, upstream: Upstream, body: bytes) -> None:
-        windows = declared_windows(wire_json.parse_reply(body) or {})
+        model_list = wire_json.parse_reply(body) or {}
+        if any(map(_is_from_server_that_stops, as_objects(model_list.get("data")))):
+            self._stopping_at_window.add(upstream.name)
+        else:
+            self._stopping_at_window.discard(upstream.name)
+        windows = declared_windows(model_list)
         if windows != self._declared.get(upstream.name, {}):
             self._declared[upstream.name] = windows
             self.find.cache_clear()
@@ -78,6 +93,10 @@ class Windows:
         if upstream.provider and (tokens := self._table.context_window(upstream.provider, real_name)):
             return Window(tokens, "table")
         return None
+
+
+def _is_from_server_that_stops(entry: wire_json.Json) -> bool:
+    return entry.get("owned_by") in _OWNERS_THAT_STOP_AT_WINDOW or "n_ctx" in as_object(entry.get("meta"))
 
 
 def declared_windows(model_list: wire_json.Json) -> dict[str, int]:

@@ -4,7 +4,7 @@ To add one, subclass `base.Dialect` in a new file and list it in `DIALECTS`. Wha
 a `prompt.Prompt` and a reply into a `reply.Reply`. Nothing here does I/O.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.chat import Chat
@@ -12,12 +12,13 @@ from tallygate.proxy.dialects.completions import Completions
 from tallygate.proxy.dialects.embeddings import Embeddings
 from tallygate.proxy.dialects.messages import Messages
 from tallygate.proxy.dialects.other import Other
+from tallygate.proxy.dialects.paths import AZURE_KEY_HEADER
 from tallygate.proxy.dialects.responses import Responses, StoredResponse
 
 # The first that matches a path takes it. So chat comes before completions, whose path is the end of its own.
 DIALECTS: list[Dialect] = [Chat(), Completions(), Embeddings(), Responses(), Messages(), StoredResponse(), Other()]
-# Every header in which a caller may send a key. `api-key` is Azure's.
-KEY_HEADERS: list[str] = list(dict.fromkeys([*(dialect.key_header for dialect in DIALECTS), "api-key"]))
+# Every header in which a caller may send a key.
+KEY_HEADERS: list[str] = list(dict.fromkeys([*(dialect.key_header for dialect in DIALECTS), AZURE_KEY_HEADER]))
 
 
 def register(dialect: Dialect) -> None:
@@ -32,10 +33,21 @@ def dialect_named(name: str) -> Dialect:
     return next(dialect for dialect in reversed(DIALECTS) if dialect.name == name)
 
 
-def dialect_shown_by(headers: Mapping[str, str]) -> Dialect | None:
-    """The API that a request's headers give away. Paths such as `/v1/models` are shared by several."""
+def dialect_shown_by(headers: Mapping[str, str], key_headers: Collection[str] = ()) -> Dialect | None:
+    """The API that a request's headers give away. Paths such as `/v1/models` are shared by several.
+
+    `key_headers` are those that hold a key. One that only a single provider uses gives its API away too.
+    """
     for dialect in DIALECTS:
         for name in dialect.required_headers:
             if name in headers:
                 return dialect
+    for dialect in DIALECTS if key_headers else ():
+        if dialect.own_provider and set(key_headers) == {dialect.key_header}:
+            return dialect
     return None
+
+
+def dialect_served_at(provider: str | None, base_path: str, models: Sequence[str] = ()) -> Dialect:
+    """The API of an upstream's files and model list. Given the globs of its `models`, this is only a guess."""
+    return next((dialect for dialect in DIALECTS if dialect.is_served_at(provider, base_path, models)), DIALECTS[-1])

@@ -1,6 +1,6 @@
 """What every dialect offers. The defaults are OpenAI's habits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from tallygate.accounting.call import Usage
@@ -34,6 +34,8 @@ class Dialect:
     key_header = "authorization"
     required_headers: Mapping[str, str] = {}
     """Every client of this API sends these, so they give it away whatever the path."""
+    own_provider: str | None = None
+    """Whose API it is. None for those in OpenAI's style, which nearly every upstream serves."""
 
     known_beside_usage: KnownFields = MappingProxyType({})
     """Of the fields that `Reply.identify` notes, those that this API is known to have."""
@@ -51,6 +53,23 @@ class Dialect:
 
     def may_be_billed(self, method: str, path: str, model: str | None) -> bool:
         return True
+
+    def is_served_at(self, provider: str | None, base_path: str, models: Sequence[str]) -> bool:
+        """Whether an upstream speaks this API in place of OpenAI's."""
+        return provider is not None and provider == self.own_provider
+
+    # Things that the provider keeps
+
+    def ids_used_by(self, body: Json) -> list[str]:
+        """Those that a request builds on, such as the file of a new batch."""
+        return []
+
+    def read_ids(self, body: Json, reply: Reply) -> None:
+        """For a path that `shows_ids`."""
+
+    def ids_held(self, reply: Reply, path: PathFacts, body: Json) -> tuple[str, ...]:
+        """Those that a successful reply shows the provider to hold."""
+        return tuple(reply.held_ids or ())
 
     # Requests
 

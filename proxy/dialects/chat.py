@@ -8,10 +8,11 @@ from tallygate.accounting.call import Usage
 from tallygate.accounting.storable import label
 from tallygate.proxy.dialects import stream_options
 from tallygate.proxy.dialects.base import Dialect
+from tallygate.proxy.dialects.paths import PathFacts
 from tallygate.proxy.dialects.prompt import Prompt, system_opening, tool_call
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.openai import KNOWN_FIELDS
-from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text, numbered_objects
+from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text
 
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 # Providers allow far fewer. It bounds what a broken stream can make us remember.
@@ -64,6 +65,9 @@ class Chat(Dialect):
     output_cap_fields: tuple[str, ...] = ("max_completion_tokens", "max_tokens")
     known_beside_usage = _KNOWN_BESIDE_USAGE
 
+    def ids_held(self, reply: Reply, path: PathFacts, body: Json) -> tuple[str, ...]:
+        return (reply.response_id,) if reply.response_id and body.get("store") is True else ()
+
     def answers_asked_for(self, body: Json) -> int:
         return as_count(body.get("n")) or 1
 
@@ -81,7 +85,7 @@ class Chat(Dialect):
 
     def read_prompt(self, body: Json) -> Prompt:
         prompt = Prompt()
-        for position, message in numbered_objects(body.get("messages")):
+        for position, message in prompt.numbered(body.get("messages")):
             calls = []
             for call in as_objects(message.get("tool_calls")):
                 function = as_object(call.get("function"))

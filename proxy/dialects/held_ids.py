@@ -20,7 +20,6 @@ _NAMES_IDS = re.compile(
     r"|^(conversation|result_files|training_file|validation_file)$"
 )
 _DEEPEST = 5
-MOST_IDS = 10_000
 
 
 def keeps_things(path: str) -> bool:

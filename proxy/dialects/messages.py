@@ -1,18 +1,19 @@
 """Anthropic Messages."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tallygate.accounting.call import Usage
 from tallygate.accounting.prices.billing_rules import REFUSED_BEFORE_OUTPUT
 from tallygate.accounting.storable import label
 from tallygate.proxy.dialects.base import Dialect
+from tallygate.proxy.dialects.held_ids import ids_named_in
 from tallygate.proxy.dialects.prompt import Prompt, opening_text, tool_call
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.anthropic import BILLED_REFUSALS, anthropic_usage, fallback_model
 from tallygate.proxy.refusal import Refusal
-from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text, numbered_objects
+from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text
 
 _CACHE_COUNTS = ("cache_read_input_tokens", "cache_creation_input_tokens")
 _INPUT_COUNTS = ("input_tokens", *_CACHE_COUNTS)
@@ -48,6 +49,13 @@ class Messages(Dialect):
     output_cap_fields = ("max_tokens",)
     key_header = "x-api-key"
     required_headers: Mapping[str, str] = {"anthropic-version": "2023-06-01"}
+    own_provider = "anthropic"
+
+    def is_served_at(self, provider: str | None, base_path: str, models: Sequence[str]) -> bool:
+        # DeepSeek, Moonshot and gateways offer it under /anthropic.
+        if provider == self.own_provider or "anthropic" in base_path.lower().split("/"):
+            return True
+        return provider is None and bool(models) and all(glob.lower().startswith("claude") for glob in models)
 
     def system_opening(self, body: Json) -> str:
         return opening_text(body.get("system"))
@@ -57,7 +65,7 @@ class Messages(Dialect):
 
     def read_prompt(self, body: Json) -> Prompt:
         prompt = Prompt(has_unseen_parts=bool(body.get("mcp_servers")))
-        for position, message in numbered_objects(body.get("messages")):
+        for position, message in prompt.numbered(body.get("messages")):
             _read_message(as_text(message.get("role")), message.get("content"), position, prompt)
         prompt.begin_with(body.get("system"))
         prompt.add_tools(body.get("tools"))
@@ -122,7 +130,7 @@ def _read_message(role: str, content: Any, position: int, prompt: Prompt) -> Non
             calls.append(tool_call(block.get("name"), block.get("input"), block.get("id")))
         else:
             if block.get("type") == "compaction":  # it stands in for all that came before
-                prompt.turns.clear()
+                prompt.start_after(position)
             rest.append(block)
     if rest or calls or type(content) is str:
         prompt.add(role, content if type(content) is str else rest, position, tool_calls=tuple(calls))
@@ -137,6 +145,8 @@ def _read_block(place: int | None, block: Json, reply: Reply) -> None:
     elif kind == "fallback":
         model = label(as_object(block.get("from")).get("model")) or ""
         _note_refusal(model, as_object(block.get("trigger")), reply)
+    elif kind.endswith("_tool_result"):
+        reply.note_ids(ids_named_in(block))
     if kind == "server_tool_use":
         tool = as_text(block.get("name"))
         if unit := _SERVER_TOOLS.get(tool, f"server_tool_use.{tool}"):

@@ -19,11 +19,14 @@ def stops_at_window(provider: str | None, model: str) -> bool:
     return "gemini-" in name  # its window is for the input alone
 
 
-def openrouter_compresses(body: Json, provider: str | None, window: int) -> bool:
-    """It cuts the middle out of a prompt if asked to, and for small windows unless asked not to."""
+def asks_for_compression(body: Json) -> bool | None:
+    """Whether a request wants OpenRouter to cut the middle out of a long prompt. None if it does not say."""
     for plugin in as_objects(body.get("plugins")):
         if plugin.get("id") == "context-compression":
             return plugin.get("enabled") is not False
-    if body.get("transforms") is not None:
-        return bool(body["transforms"])
-    return provider == "openrouter" and window <= _LARGEST_WINDOW_THAT_OPENROUTER_COMPRESSES
+    return None if body.get("transforms") is None else bool(body["transforms"])
+
+
+def compresses_unasked(body: Json, provider: str | None, window: int) -> bool:
+    is_small = window <= _LARGEST_WINDOW_THAT_OPENROUTER_COMPRESSES
+    return provider == "openrouter" and is_small and asks_for_compression(body) is None

@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from tallygate.accounting.storable import label
 
+AZURE_KEY_HEADER = "api-key"
 _VERSION = re.compile(r"(?:/+v1){1,2}/*(?=/)")
 _AZURE = re.compile(r"(?:/+v1)?/+openai(?=/)")
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
@@ -33,7 +34,11 @@ class PathFacts(NamedTuple):
     """The id of something that the provider keeps, and that the call is about."""
     reads_result: bool = False
     """The reply may show how work that was started earlier has ended."""
+    shows_ids: bool = False
+    """The call only looks at things that the provider keeps, and the reply is read for their ids alone."""
     lists_models: bool = False
+    describes_model: str | None = None
+    """The model that the call asks about, without running it."""
 
 
 def openai_style(path: str) -> PathFacts | None:
@@ -47,5 +52,5 @@ def openai_style(path: str) -> PathFacts | None:
     return PathFacts(
         rest,
         model=label(unquote(deployment[1])) if deployment else None,
-        key_header="api-key" if azure else None,
+        key_header=AZURE_KEY_HEADER if azure else None,
     )

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tallygate.accounting.transcript import Message, ToolCall
-from tallygate.proxy.wire_json import Json, as_object, as_objects, as_text, compact
+from tallygate.proxy.dialects.claude_code import without_billing_line
+from tallygate.proxy.wire_json import Json, as_object, as_objects, as_text, compact, numbered_objects
 
 _TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
 IMAGE_PARTS = ("image_url", "input_image", "image")
@@ -30,6 +31,14 @@ class Turn(NamedTuple):
     images: list[Image]
 
 
+class Link(NamedTuple):
+    """One end of a tool call: the call, or its result."""
+
+    position: int
+    call_id: str
+    is_result: bool
+
+
 @dataclass
 class Prompt:
     turns: list[Turn] = field(default_factory=list)
@@ -38,6 +47,32 @@ class Prompt:
     """Texts, or the lengths of token lists, that each have a window to themselves."""
     has_unseen_parts: bool = False
     """Audio, files, or history that the server holds: the true prompt is longer than any count of ours."""
+    length: int = 0
+    """Of the request's own list."""
+    starts_at: int = 0
+    """The first place in that list after any summary that stands in for the earlier ones."""
+    unread_links: list[Link] = field(default_factory=list)
+    """Of the items that give no turn."""
+
+    def numbered(self, items: Any) -> list[tuple[int, Json]]:
+        """Takes the request's own list, and gives each item with its position."""
+        numbered = numbered_objects(items)
+        self.length = len(numbered)
+        return numbered
+
+    def start_after(self, position: int) -> None:
+        self.turns.clear()
+        self.starts_at = position + 1
+
+    def links(self) -> list[Link]:
+        """In the order of the request."""
+        links = list(self.unread_links)
+        for message, position, _ in self.turns:
+            if position is not None:
+                links += [Link(position, call.id, is_result=False) for call in message.tool_calls]
+                if message.role == "tool":
+                    links.append(Link(position, message.tool_call_id, is_result=True))
+        return sorted(links, key=lambda link: link.position)
 
     def add(
         self,
@@ -108,12 +143,17 @@ def tool_call(name: Any, arguments: Any, call_id: Any) -> ToolCall:
 
 
 def opening_text(content: Any) -> str:
-    """The first text of a message's content."""
-    return content if type(content) is str else next((as_text(part.get("text")) for part in as_objects(content)), "")
+    """The first text of a system prompt's content that the model sees."""
+    if type(content) is str:
+        return without_billing_line(content)
+    texts = (without_billing_line(as_text(part.get("text"))) for part in as_objects(content))
+    return next(filter(None, texts), "")
 
 
 def system_opening(items: Any) -> str:
-    first = items[0] if type(items) is list and items else None
-    if type(first) is dict and first.get("role") in ("system", "developer"):
-        return opening_text(first.get("content"))
+    for item in items if type(items) is list else ():
+        if type(item) is not dict or item.get("role") not in ("system", "developer"):
+            break
+        if text := opening_text(item.get("content")):
+            return text
     return ""

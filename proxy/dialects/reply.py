@@ -13,6 +13,7 @@ from tallygate.proxy.wire_json import Json, as_object, as_text, compact
 _KEPT_CHARACTERS = 2_000_000
 _KEPT_TOOL_CALLS = 4096
 _KEPT_FIELDS = 32
+_KEPT_IDS = 10_000
 _QUOTA_CODES = re.compile(r"insufficient_quota|billing_(not_active|error)|credit_balance_exhausted|spend_limit_")
 _BEARS_ON_THE_BILL = re.compile(r"usage|billed|billing|(^|_)(geo|region|tier)$", re.IGNORECASE)
 
@@ -37,6 +38,8 @@ class Reply:
     """The fields that bear on the bill and stand outside the usage object."""
     refusal_categories: dict[str, str] | None = None
     """By the model that refused."""
+    held_ids: set[str] | None = None
+    """Of the things in it that the provider keeps, such as the files that a hosted tool wrote."""
     has_output = False
     refused = False
     closed = False
@@ -81,6 +84,11 @@ class Reply:
         noted = self.beside_usage or {}
         if name in noted or len(noted) < _KEPT_FIELDS:
             self.beside_usage = noted | {name: value}
+
+    def note_ids(self, ids: list[str]) -> None:
+        if ids:
+            self.held_ids = self.held_ids or set()
+            self.held_ids.update(ids[: _KEPT_IDS - len(self.held_ids)])
 
     def saw(self, unit: str, quantity: int = 1) -> None:
         """Counts a hosted tool's run or a piece of media."""

@@ -6,12 +6,13 @@ from urllib.parse import unquote
 from tallygate.accounting.call import Usage
 from tallygate.accounting.storable import label
 from tallygate.proxy.dialects.base import Dialect
+from tallygate.proxy.dialects.held_ids import ids_named_in
 from tallygate.proxy.dialects.other import Other
 from tallygate.proxy.dialects.paths import PathFacts, openai_style
-from tallygate.proxy.dialects.prompt import Prompt, system_opening, tool_call
+from tallygate.proxy.dialects.prompt import Link, Prompt, opening_text, system_opening, tool_call
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage import hosted_tools
-from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text, numbered_objects
+from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text
 
 _CLOSING_EVENTS = frozenset({"response.completed", "response.incomplete", "response.failed", "response.cancelled"})
 _TOOL_CALLS = frozenset({"function_call", "custom_tool_call"})
@@ -34,7 +35,7 @@ class Responses(Dialect):
         return (f"completion_window:{window.lower()}",) if window else ()
 
     def system_opening(self, body: Json) -> str:
-        return as_text(body.get("instructions")) or system_opening(body.get("input"))
+        return opening_text(body.get("instructions")) or system_opening(body.get("input"))
 
     def server_trims(self, body: Json) -> bool:
         return body.get("truncation") == "auto" or bool(body.get("context_management"))
@@ -45,7 +46,7 @@ class Responses(Dialect):
         items = body.get("input")
         if type(items) is str:
             prompt.add("user", items)
-        for position, item in numbered_objects(items):
+        for position, item in prompt.numbered(items):
             _read_item(item, position, prompt)
         prompt.begin_with(body.get("instructions"))
         prompt.add_tools(body.get("tools"))
@@ -140,7 +141,13 @@ def _read_item(item: Json, position: int, prompt: Prompt) -> None:
         prompt.add(as_text(item["role"]), item.get("content"), position)
     else:
         if kind == "compaction":  # it stands in for all that came before
-            prompt.turns.clear()
+            prompt.start_after(position)
+        elif call_id := as_text(item.get("call_id")):  # such as a computer's or a shell's
+            prompt.unread_links.append(Link(position, call_id, is_result=kind.endswith("_output")))
+        elif kind == "mcp_approval_request":
+            prompt.unread_links.append(Link(position, as_text(item.get("id")), is_result=False))
+        elif kind == "mcp_approval_response":
+            prompt.unread_links.append(Link(position, as_text(item.get("approval_request_id")), is_result=True))
         prompt.has_unseen_parts = True
 
 
@@ -152,6 +159,8 @@ def _read_output(items: list[Json], reply: Reply) -> None:
         if kind in _TOOL_CALLS or kind in _CLIENT_TOOLS:
             arguments = item.get("arguments", item.get("input", item.get("action")))
             reply.add_tool_call(place, item.get("name") or kind.removesuffix("_call"), item.get("call_id"), arguments)
+        elif kind.endswith("_call"):  # a hosted tool, which may have made a container
+            reply.note_ids(ids_named_in(item, depth=1))
         hosted_tools.count_item(item, reply)
         for part in as_objects(item.get("content")) + as_objects(item.get("summary")):
             reply.add(part.get("text"), reply.answer if kind == "message" else reply.other_output)

@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from tallygate.accounting.storable import clean, label
 from tallygate.proxy.annotations import NO_ANNOTATIONS, Annotations
+from tallygate.proxy.dialects.claude_code import user_and_session
 from tallygate.proxy.exchange import Attribution, Incoming
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
@@ -32,11 +33,9 @@ def with_body(head: Attribution, body: Json, annotations: Annotations, limits: L
         tags = _merged(tags, given, limits)
         user = label(compact(annotations.user)) or user
         session = label(compact(annotations.session)) or session
-    if not user:
-        user = label(
-            body.get("safety_identifier") or body.get("user") or as_object(body.get("metadata")).get("user_id")
-        )
-    return Attribution(user, session, tags)
+    user_field = body.get("safety_identifier") or body.get("user") or as_object(body.get("metadata")).get("user_id")
+    apis_user, apis_session = user_and_session(user_field)
+    return Attribution(user or apis_user, session or apis_session, tags)
 
 
 @lru_cache(maxsize=256)

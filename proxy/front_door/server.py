@@ -13,6 +13,7 @@ from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.exchange import Client, Incoming
 from tallygate.proxy.front_door.http_client import HttpClient
 from tallygate.proxy.front_door.routes import find_route
+from tallygate.proxy.keep_alive import keep_alive
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.wire_head import HEADER_LINE_BYTES
 
@@ -59,6 +60,7 @@ class Server:
         return len(self._open_calls)
 
     async def start(self, listener: socket.socket) -> None:
+        keep_alive(listener)
         self._listening = await asyncio.get_running_loop().create_server(self._http, sock=listener, backlog=4096)
 
     async def stop(self, grace: float) -> None:

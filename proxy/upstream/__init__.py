@@ -1,5 +1,6 @@
 """Sending a request to a provider.
 
-`upstreams` chooses one. An `attempt` is one sending, with its own row in the books. The `relay` carries it out on our
-HTTP `client`, passes the reply on while the `meter` reads a copy, and says how the attempt ended.
+`routing` chooses one of the `upstreams`, and the `key_guard` keeps from it the keys that are not its own. An `attempt`
+is one sending, with its own row in the books. The `relay` carries it out on our HTTP `client`, passes the reply on
+while the `meter` reads a copy, and says how the attempt ended.
 """

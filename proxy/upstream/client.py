@@ -6,6 +6,7 @@ it would still be a fifth of a call's CPU. The layer below it is not all public,
 
 import asyncio
 import re
+import socket
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from tallygate.proxy.dialects.paths import PathFacts
+from tallygate.proxy.keep_alive import keep_alive
 from tallygate.proxy.settings import UpstreamSettings
 from tallygate.proxy.wire_head import HEADER_LINE_BYTES, encode_head
 
@@ -80,6 +82,11 @@ def _is_last_reply(message: RawResponseMessage) -> bool:
     return message.code == 408 or (bool(message.chunked) and message.headers.get(hdrs.SERVER) == "llama.cpp")
 
 
+def _new_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    family, kind, protocol, _, _ = address
+    return keep_alive(socket.socket(family, kind, protocol))
+
+
 def why_unreachable(error: Exception) -> str:
     """The cause and the mend."""
     if isinstance(error, aiohttp.ClientHttpProxyError | aiohttp.ClientProxyConnectionError):
@@ -94,7 +101,9 @@ class UpstreamClient:
         url = URL(settings.base_url)
         proxy = URL(settings.http_proxy) if settings.http_proxy else None
         self._loop = asyncio.get_running_loop()
-        self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=settings.timeouts.keep_alive)
+        self._connector = aiohttp.TCPConnector(
+            limit=0, keepalive_timeout=settings.timeouts.keep_alive, socket_factory=_new_socket
+        )
         self._timeout = aiohttp.ClientTimeout(connect=settings.timeouts.connect)
         self._destination = aiohttp.ClientRequest("GET", url.origin(), loop=self._loop, proxy=proxy)
         # A forward proxy is told the whole URL, unless TLS goes through it in a tunnel.

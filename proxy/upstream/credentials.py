@@ -1,4 +1,4 @@
-"""Keys on their way to a provider: ours go on, and the proxy's own come off."""
+"""The keys that the proxy holds for its upstreams."""
 
 from collections.abc import Mapping
 
@@ -28,13 +28,3 @@ def put_key(headers: CIMultiDict[str], header: str, key: str) -> None:
     for name in KEY_HEADERS:
         headers.popall(name, None)
     headers[header] = f"Bearer {key}" if header == "authorization" else key
-
-
-def remove_from_headers(secret: str, headers: CIMultiDict[str]) -> None:
-    """From wherever the caller put it. A provider's key that the caller sent in another header goes on."""
-    for name in [name for name, value in headers.items() if secret in value]:
-        headers.popall(name, None)
-
-
-def query_without(secret: str, query: str) -> str:
-    return "&".join(part for part in query.split("&") if secret not in part)

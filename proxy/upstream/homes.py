@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_LOOKS = 0.05
 
 def ids_shown(attempt: Attempt, ending: Ending) -> tuple[str, ...]:
     """Those that the reply shows its upstream to hold."""
-    if (ending.status or 0) >= 300:
+    if ending.status is None or ending.status >= 300:
         return ()
     request = attempt.request
     return request.dialect.ids_held(ending.reply, request.incoming.route.path, request.body.json or {})

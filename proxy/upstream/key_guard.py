@@ -9,6 +9,7 @@ from multidict import CIMultiDict
 from tallygate.proxy.dialects import KEY_HEADERS
 from tallygate.proxy.exchange import Incoming, Request
 from tallygate.proxy.key_shapes import TALLYGATE, WHOLE_OWN_KEY, issuer_of, key_in
+from tallygate.proxy.loopback import is_loopback
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.upstream.upstreams import Upstream
 
@@ -57,9 +58,7 @@ def check(request: Request, upstream: Upstream) -> None:
     """Raises Refusal."""
     if upstream.known_provider is None:
         return
-    if upstream.key and upstream.is_stranger_to(upstream.key_issuer):
-        variable = upstream.settings.api_key_env
-        raise _refusal(f"The key in {variable}", upstream.key_issuer, upstream, "Put the right key in that variable")
+    check_held_key(upstream)
     if not upstream.key and (stray := stray_key(keys_sent(request.incoming), upstream)):
         place = f"{stray.name[:40]!r} {'parameter' if stray.is_in_query else 'header'}"
         mend = (
@@ -69,19 +68,25 @@ def check(request: Request, upstream: Upstream) -> None:
         raise _refusal(f"The key in the {place}", stray.issuer, upstream, mend)
 
 
+def check_held_key(upstream: Upstream) -> None:
+    """Raises Refusal."""
+    if upstream.is_stranger_to(upstream.key_issuer):
+        variable = upstream.settings.api_key_env
+        raise _refusal(f"The key in {variable}", upstream.key_issuer, upstream, "Put the right key in that variable")
+
+
 def withhold(request: Request, upstream: Upstream, headers: CIMultiDict[str]) -> str:
     """Takes the keys that the upstream must not see out of `headers`, and returns the query without them."""
     query = request.incoming.query
-    # A proxy with no keys of its own may stand before another Tallygate, whose keys must reach it.
     if request.caller is None and upstream.known_provider is None:
         return query
 
     def is_withheld(name: str, value: str) -> bool:
-        if _if_it_names_a_key(name):
-            issuer = issuer_of(key_in(value))
-            if issuer == TALLYGATE or upstream.is_stranger_to(issuer):
-                return True
-        return WHOLE_OWN_KEY.search(value) is not None
+        issuer = issuer_of(key_in(value)) if _if_it_names_a_key(name) else None
+        if issuer == TALLYGATE or WHOLE_OWN_KEY.search(value):
+            # A proxy with no keys of its own may stand before another Tallygate, whose keys must reach it.
+            return request.caller is not None or not is_loopback(upstream.base_url.host or "")
+        return upstream.is_stranger_to(issuer)
 
     for name, value in [header for header in headers.items() if is_withheld(*header)]:
         # A header can come twice, once with a key that may go on.

@@ -29,6 +29,12 @@ def meter_whole(attempt: Attempt, reply: Reply, status: int, data: bytes) -> Non
                 reply.error_code = "reply_unreadable"
 
 
+def read_ids(attempt: Attempt, reply: Reply, data: bytes) -> None:
+    """The usage or the error of a batch that is looked at is not that of the look."""
+    with Guard(attempt.faults, "metering"):
+        attempt.request.dialect.read_ids(wire_json.parse_reply(data) or {}, reply)
+
+
 def _words_of_page(data: bytes) -> str | None:
     """An error from a load balancer is plain text, or a page whose title says it all."""
     text = data[:_PAGE_BYTES].decode(errors="replace")

@@ -1,7 +1,7 @@
 """Builds what an attempt sends: the app's request with our edits and, last of all, the credentials."""
 
 from tallygate.proxy import wire_json
-from tallygate.proxy.upstream import credentials, headers
+from tallygate.proxy.upstream import headers, key_guard
 from tallygate.proxy.upstream.attempt import Attempt
 from tallygate.proxy.upstream.client import Outgoing
 from tallygate.proxy.upstream.upstreams import Upstream
@@ -27,10 +27,7 @@ def build(attempt: Attempt, upstream: Upstream, usage_option: Json | None) -> Ou
     sent_headers = headers.for_upstream(incoming.headers)
     if attempt.trace and attempt.trace.traceparent:
         sent_headers["traceparent"] = attempt.trace.traceparent
-    query = incoming.query
-    if request.caller:
-        credentials.remove_from_headers(request.caller.secret, sent_headers)
-        query = credentials.query_without(request.caller.secret, query)
+    query = key_guard.withhold(request, upstream, sent_headers)
     if upstream.key:
         usual_header = request.client_dialect.key_header
         if usual_header == "authorization":

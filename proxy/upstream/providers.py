@@ -4,7 +4,7 @@ from yarl import URL
 
 from tallygate.proxy.loopback import is_loopback
 
-# Hosts that relay to other providers with the caller's key, such as Cloudflare's and Azure's API gateways, are left out.
+# Hosts that relay the caller's key to other providers, such as Cloudflare's and Azure's API gateways, are left out.
 _BY_DOMAIN = {
     "api.anthropic.com": "anthropic",
     "api.openai.com": "openai",

@@ -19,7 +19,7 @@ from tallygate.proxy.upstream import headers, outgoing
 from tallygate.proxy.upstream.attempt import Attempt, Ending, How
 from tallygate.proxy.upstream.client import Response, hang_up
 from tallygate.proxy.upstream.failures import UPSTREAM_FAILURES, explain
-from tallygate.proxy.upstream.meter import StreamMeter, meter_whole
+from tallygate.proxy.upstream.meter import StreamMeter, meter_whole, read_ids
 from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.proxy.upstream.watchdog import Watchdog
 
@@ -139,7 +139,7 @@ class Relay:
         request = self._attempt.request
         dialect, method, path = request.dialect, request.incoming.method, request.incoming.route.path
         content_type = response.headers.get(hdrs.CONTENT_TYPE, "")
-        may_hold_usage = method == "POST" or path.reads_result or path.lists_models
+        is_worth_reading = method == "POST" or path.reads_result or path.lists_models or path.shows_ids
         if method == "HEAD" or response.status in (204, 304):
             await self._pass_through(response)
         elif response.status >= 400:
@@ -152,7 +152,7 @@ class Relay:
                 await self._take_stream(response, first)
             else:
                 await self._take_whole(response, await self._read(response, first))
-        elif dialect.prompt_field or (may_hold_usage and "json" in content_type):
+        elif dialect.prompt_field or (is_worth_reading and "json" in content_type):
             await self._take_whole(response, await self._read(response))
         else:
             await self._pass_through(response)
@@ -177,8 +177,11 @@ class Relay:
             return
         self._held = body
         self._then = "send_whole"
-        if response.status == 200 and self._attempt.request.incoming.route.path.lists_models:
+        path = self._attempt.request.incoming.route.path
+        if response.status == 200 and path.lists_models:
             self._model_list = body
+        elif response.status < 400 and path.shows_ids:
+            read_ids(self._attempt, self._reply, body)
         else:
             meter_whole(self._attempt, self._reply, response.status, body)
 

@@ -1,6 +1,6 @@
 """Chooses the upstream of a request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tallygate.proxy.dialects import dialect_served_at, dialect_shown_by
 from tallygate.proxy.dialects.paths import AZURE_KEY_HEADER
@@ -28,33 +28,34 @@ async def choose(request: Request, upstreams: Upstreams, homes: Homes) -> Upstre
     return _for_no_model(request, list(upstreams.by_name.values()))
 
 
-def _for_no_model(request: Request, candidates: list[Upstream]) -> Upstream:
-    """Each preference narrows the choice, unless it would leave none."""
+def _for_no_model(request: Request, upstreams: list[Upstream]) -> Upstream:
     keys = keys_sent(request.incoming)
-    issuers = {key.issuer for key in keys if key.issuer}
-    is_azures = request.incoming.route.path.key_header == AZURE_KEY_HEADER or _has_providers_key(keys, AZURE_KEY_HEADER)
-    provider_of_api = "azure" if is_azures else None
-    key_headers = [key.name for key in keys if key.issuer != TALLYGATE]
-    api = dialect_shown_by(request.incoming.headers, key_headers) or request.dialect
-    shows_api = bool(keys or api.own_provider)
-
-    def serves_api(upstream: Upstream) -> bool:
-        served = dialect_served_at(upstream.provider, upstream.base_url.path, upstream.settings.models)
-        return served.own_provider == api.own_provider
-
-    preferences: list[Callable[[Upstream], bool]] = [
-        lambda upstream: not shows_api or serves_api(upstream),
-        lambda upstream: stray_key(keys, upstream) is None,
-        lambda upstream: not is_azures or upstream.provider == provider_of_api,
-        lambda upstream: upstream.settings.default,
-        lambda upstream: (upstream.known_provider or upstream.provider) in issuers,
-        serves_api,
-        lambda upstream: "*" in upstream.settings.models,
-    ]
-    for is_preferred in preferences:
+    candidates = upstreams
+    for is_preferred in _preferences(request, keys):
         candidates = list(filter(is_preferred, candidates)) or candidates
+    # A call that would only be refused for its key goes to the key's own provider, if that is here.
+    if stray := stray_key(keys, candidates[0]):
+        candidates = [upstream for upstream in upstreams if upstream.known_provider == stray.issuer] or candidates
     return candidates[0]
 
 
-def _has_providers_key(keys: list[SentKey], header: str) -> bool:
-    return any(key.name == header and key.issuer is None for key in keys)
+def _preferences(request: Request, keys: list[SentKey]) -> list[Callable[[Upstream], bool]]:
+    """The strongest first. Each narrows the choice, unless it would leave none."""
+    key_headers = {key.name for key in keys if key.issuer != TALLYGATE and not key.is_in_query}
+    api = dialect_shown_by(request.incoming.headers, key_headers) or request.dialect
+    shows_api = bool(keys or api.own_provider)
+    is_azures = request.incoming.route.path.key_header == AZURE_KEY_HEADER or AZURE_KEY_HEADER in key_headers
+
+    def serves_api(upstream: Upstream, models: Sequence[str]) -> bool:
+        return dialect_served_at(upstream.provider, upstream.base_url.path, models).own_provider == api.own_provider
+
+    def probably_serves_api(upstream: Upstream) -> bool:
+        return serves_api(upstream, upstream.settings.models)
+
+    return [
+        lambda upstream: not shows_api or serves_api(upstream, ()) or probably_serves_api(upstream),
+        lambda upstream: not is_azures or upstream.provider == "azure",
+        lambda upstream: upstream.settings.default,
+        probably_serves_api,
+        lambda upstream: "*" in upstream.settings.models,
+    ]

@@ -1,4 +1,4 @@
-"""The providers that calls go to, and the choice between them."""
+"""The providers that calls go to, and which of them takes a model."""
 
 import asyncio
 from collections.abc import Sequence
@@ -9,12 +9,14 @@ from yarl import URL
 
 from tallygate.accounting.prices.billing_rules import provider_and_region_at
 from tallygate.accounting.prices.catalog import matches
-from tallygate.proxy.dialects import dialect_named
-from tallygate.proxy.dialects.paths import PathFacts
+from tallygate.proxy.dialects import dialect_served_at
+from tallygate.proxy.dialects.paths import AZURE_KEY_HEADER, PathFacts
+from tallygate.proxy.key_shapes import TALLYGATE, issuer_of
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import UpstreamSettings
 from tallygate.proxy.upstream.client import Outgoing, UpstreamClient, hang_up
 from tallygate.proxy.upstream.credentials import put_key
+from tallygate.proxy.upstream.providers import known_provider
 
 
 class Upstream:
@@ -34,22 +36,29 @@ class Upstream:
         self.terms = (f"region:{region}",) if region else ()
         """What bears on the price of all its calls."""
         self.key = key
+        self.key_issuer = issuer_of(key) if key else None
+        self.known_provider = known_provider(self.base_url, provider) if settings.check_keys else None
+        """None where it may be a gateway, which can take anyone's keys."""
 
     @cached_property
     def client(self) -> UpstreamClient:
         return UpstreamClient(self.settings)
 
+    def is_stranger_to(self, issuer: str | None) -> bool:
+        """Whether that issuer's keys are surely not meant for it."""
+        return self.known_provider is not None and issuer not in (None, TALLYGATE, self.known_provider)
+
     def authorize(self, headers: CIMultiDict[str], usual_header: str) -> None:
         """Puts our key in place of the caller's, if we hold one. `usual_header` is where the API expects it."""
-        if self.key is None:
+        if self.key is None or self.is_stranger_to(self.key_issuer):
             return
         if self.provider == "azure" and usual_header == "authorization":
-            usual_header = "api-key"
+            usual_header = AZURE_KEY_HEADER
         put_key(headers, self.settings.api_key_header or usual_header, self.key)
 
     async def model_list(self, seconds: float = 10) -> tuple[int, bytes]:
         """The status and body of its `/models`. Raises aiohttp.ClientError or TimeoutError."""
-        dialect = dialect_named("messages" if self.provider == "anthropic" else "chat")
+        dialect = dialect_served_at(self.provider, self.base_url.path)
         headers = CIMultiDict({"User-Agent": "tallygate", **dialect.required_headers})
         self.authorize(headers, dialect.key_header)
         async with asyncio.timeout(seconds):
@@ -67,7 +76,7 @@ class Upstream:
 class Upstreams:
     def __init__(self, upstreams: Sequence[Upstream]) -> None:
         self.by_name = {upstream.name: upstream for upstream in upstreams}
-        self._taker = lru_cache(maxsize=1024)(self._find_taker)
+        self.taker_of = lru_cache(maxsize=1024)(self._find_taker)
 
     def choose(self, name: str | None, model: str | None) -> Upstream:
         if name is not None:
@@ -75,7 +84,7 @@ class Upstreams:
                 known = ", ".join(self.by_name)
                 raise Refusal(404, "unknown_upstream", f"Tallygate has no upstream {name[:80]!r}; it has {known}.")
             return self.by_name[name]
-        upstream = self._taker(model)
+        upstream = self.taker_of(model)
         if upstream is None:
             message = f"No upstream of Tallygate takes the model {model!r}; add it to the `models` of one."
             raise Refusal(404, "model_not_found", message, param="model")

@@ -11,7 +11,7 @@ from tallygate.accounting.database.migrations import ledger_id
 from tallygate.accounting.journal.writer import Journal
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.bookkeeper import Bookkeeper
-from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.home_store import HomeStore
 from tallygate.accounting.prices.pricing import Pricer
 from tallygate.config import Config
 from tallygate.proxy.access.key_ring import KeyRing
@@ -22,7 +22,7 @@ from tallygate.proxy.limits.reserver import Reserver
 from tallygate.proxy.limits.spend_caps import CapEvents
 from tallygate.proxy.telemetry.exporting import Telemetry
 from tallygate.proxy.telemetry.metrics import CallMetrics, Metric, Point
-from tallygate.proxy.upstream.response_homes import ResponseHomes
+from tallygate.proxy.upstream.homes import Homes
 from tallygate.service.supervisor import Supervisor
 
 _CAP_EVENTS = {
@@ -46,7 +46,7 @@ class Books:
         self.journal = Journal(config.journal_path, ledger_id(self.database))
         self.bookkeeper = Bookkeeper(self.journal, Ledger(self.database, pricer), eager=bool(config.caps))
         self.keys = KeyRing(KeyStore(self.database))
-        self.homes = ResponseHomes(CallStore(self.database).upstream_of_response)
+        self.homes = Homes(HomeStore(self.database).home_of)
         self.vocabularies = Vocabularies(config.context.download_vocabulary)
         self.metric_sources += [self.call_metrics.collect, self._losses, self._cap_metrics]
         self._reserver: Reserver | None = None

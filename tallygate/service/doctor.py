@@ -20,8 +20,10 @@ from tallygate.evaluators.interface import EvaluationRequest
 from tallygate.evaluators.judges.chat_model import ModelError
 from tallygate.evaluators.panel import Seat
 from tallygate.proxy.context import vocabulary
+from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.upstream.client import why_unreachable
 from tallygate.proxy.upstream.credentials import read_key
+from tallygate.proxy.upstream.key_guard import check_held_key
 from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.service import credentials
 from tallygate.service.evaluation.judges import seat_evaluators
@@ -125,7 +127,11 @@ async def _upstream(upstream: Upstream) -> Finding:
     check, where = f"upstream {upstream.name}", upstream.base_url.with_query(None)
     try:
         has_key = read_key(upstream.name, upstream.settings, os.environ) is not None
+        check_held_key(upstream)
         status, body = await upstream.model_list()
+    except Refusal as refusal:
+        cause, _, mend = refusal.message.partition(". ")
+        return Finding(check, "failed", cause, mend)
     except UserError as error:
         return _failure(check, error)
     except (aiohttp.ClientError, TimeoutError) as error:

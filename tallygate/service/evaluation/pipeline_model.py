@@ -12,12 +12,12 @@ from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call
 from tallygate.evaluators.judges.chat_model import ChatReply, Errand, ModelError, current_errand
 from tallygate.proxy import wire_json
-from tallygate.proxy.access.origins import is_loopback
 from tallygate.proxy.dialects import DIALECTS, dialect_named
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.exchange import Incoming, Interruption
 from tallygate.proxy.front_door.routes import find_route
+from tallygate.proxy.loopback import is_loopback
 from tallygate.proxy.upstream.credentials import put_key
 from tallygate.proxy.upstream.retry_after import seconds_to_wait
 from tallygate.proxy.upstream.upstreams import Upstream

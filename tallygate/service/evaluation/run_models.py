@@ -77,6 +77,8 @@ class RunModel:
                 raise SetupError(str(error)) from None
             mend = f"start it, or check the base_url of upstream {model.upstream.name!r}"
             self.blocked = f"No server answers for {self.name}; {mend}."
+        elif error.code == "wrong_provider_key":
+            raise SetupError(str(error)) from None
         elif error.status == 404:
             raise SetupError(
                 f"{self.name} was not found ({error}); check its name, and that the URL ends in /v1"

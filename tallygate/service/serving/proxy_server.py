@@ -18,8 +18,8 @@ from tallygate.accounting.journal.writer import Journal
 from tallygate.config import Config
 from tallygate.evaluators.panel import Seat
 from tallygate.proxy.access.key_store import KeyStore
-from tallygate.proxy.access.origins import is_loopback
 from tallygate.proxy.front_door.server import Server
+from tallygate.proxy.loopback import is_loopback
 from tallygate.service.evaluation.judges import seat_evaluators
 from tallygate.service.evaluation.judging import judging
 from tallygate.service.gateway import Gateway
