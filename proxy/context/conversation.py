@@ -7,7 +7,7 @@ from tallygate.proxy.dialects.prompt import Prompt
 _INSTRUCTIONS = ("system", "developer")
 
 
-@dataclass
+@dataclass(eq=False)
 class Step:
     """Items of the request's list that stay or go together: a user message, an answer, or calls with their results."""
 

@@ -1,6 +1,6 @@
 """Chooses what to drop from a prompt that is too long: the oldest first, and never the task."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tallygate.proxy.context.conversation import Exchange, Step, exchanges_of
@@ -21,37 +21,39 @@ def plan_trim(prompt: Prompt, size: PromptSize, room: int) -> Trim | None:
     exchanges = exchanges_of(prompt, size.turns)
     if not exchanges:
         return None
+    loops = _tool_loops(exchanges)
+    untouchable = size.total - _tokens([step for exchange in exchanges for step in exchange.steps])
+    spared = _spared(exchanges, loops, room - untouchable)
     positions: set[int] = set()
     tokens = 0
-    for steps in _in_order_of_dropping(exchanges, room):
-        positions.update(position for step in steps for position in step.positions)
-        tokens += sum(step.tokens for step in steps)
-        if size.total - tokens <= room:
-            return Trim(positions, tokens)
+    for place, exchange in enumerate(exchanges):
+        for piece in _pieces(exchange, is_loop=place in loops):
+            steps = [step for step in piece if step not in spared]
+            positions.update(position for step in steps for position in step.positions)
+            tokens += _tokens(steps)
+            if positions and size.total - tokens <= room:
+                return Trim(positions, tokens)
     return None
 
 
-def _in_order_of_dropping(exchanges: list[Exchange], room: int) -> Iterator[list[Step]]:
-    """After each of these, what is left is a conversation that a provider accepts."""
-    loops = _tool_loops(exchanges)
+def _spared(exchanges: list[Exchange], loops: set[int], room: int) -> set[Step]:
+    """What must stay, and then the earlier requests that are worth more than old tool calls, as far as they fit."""
+    spared = set(_needed(exchanges, loops))
+    if not loops:  # a plain chat has no task: its first request is only its oldest question
+        return spared
     first_asked = next((place for place, exchange in enumerate(exchanges) if exchange.requests), 0)
-    # An agent's task is what it was first asked. In a chat with no tool loop, that is only the oldest question.
-    opening = exchanges[first_asked].requests if loops else []
-    needed = {id(step) for step in _needed(exchanges, loops)}
-    if first_asked in loops:
-        needed |= {id(step) for step in opening}
-    # One that was answered with no loop may or may not be the task, so it goes only if nothing else will do.
-    opening = [step for step in opening if id(step) not in needed]
-    spared = needed | {id(step) for step in opening}
-    earlier_tasks = _earlier_tasks([exchanges[place] for place in sorted(loops)], spared, room)
-    spared |= {id(step) for task in earlier_tasks for step in task}
-    for place, exchange in enumerate(exchanges):
-        for piece in _pieces(exchange, is_loop=place in loops):
-            if steps := [step for step in piece if id(step) not in spared]:
-                yield steps
-    yield from reversed(earlier_tasks)
-    if opening:
-        yield opening
+    opening = set(exchanges[first_asked].requests)
+    # An agent's task is what it was first asked. If that was answered with no loop, it may have been something else.
+    if first_asked in loops or _tokens(spared | opening) <= room:
+        spared |= opening
+    # After a bare "Go on", one of the requests that began the earlier loops says what the work is.
+    allowance = min(room * _SHARE_FOR_EARLIER_TASKS, room - _tokens(spared))
+    for place in sorted(loops, reverse=True):
+        task = set(exchanges[place].requests) - spared
+        if _tokens(task) <= allowance:
+            spared |= task
+            allowance -= _tokens(task)
+    return spared
 
 
 def _tool_loops(exchanges: list[Exchange]) -> set[int]:
@@ -77,17 +79,8 @@ def _needed(exchanges: list[Exchange], loops: set[int]) -> list[Step]:
     ]
 
 
-def _earlier_tasks(loops: list[Exchange], needed: set[int], room: int) -> list[list[Step]]:
-    """Newest first. After a bare "Go on", one of these says what the work is."""
-    tasks = []
-    allowance = room * _SHARE_FOR_EARLIER_TASKS
-    for loop in reversed(loops):
-        task = [step for step in loop.requests if id(step) not in needed]
-        tokens = sum(step.tokens for step in task)
-        if task and tokens <= allowance:
-            tasks.append(task)
-            allowance -= tokens
-    return tasks
+def _tokens(steps: Iterable[Step]) -> int:
+    return sum(step.tokens for step in steps)
 
 
 def _pieces(exchange: Exchange, *, is_loop: bool) -> list[list[Step]]:

@@ -42,7 +42,7 @@ def test_each_way_of_declaring_a_window():
 
 def test_a_list_that_a_caller_fetches_is_learnt(proxy, provider):
     provider.script = [replies.whole({"data": [{"id": "gpt-own", "context_length": 100}]})]
-    proxy.booked(proxy.http.get("/v1/models"))
+    proxy.booked(proxy.http.get("/to/main/v1/models"))
     assert proxy.chat("gpt-own", WORDS * 2).status_code == 400
 
 
@@ -76,7 +76,7 @@ def test_trim_never_cuts_at_an_anthropic_tool_result(proxy, provider):
     assert provider.last.json == body | {"messages": [say("user", "More")]}
 
 
-def test_trim_drops_a_responses_turn_with_its_reasoning(proxy, provider):
+def test_trim_drops_a_responses_call_with_its_reasoning(proxy, provider):
     call, output = (
         {"type": "function_call", "call_id": "c", "name": "f"},
         {"type": "function_call_output", "call_id": "c", "output": WORDS * 4},
@@ -85,7 +85,7 @@ def test_trim_drops_a_responses_turn_with_its_reasoning(proxy, provider):
         "/v1/responses",
         {"model": "gpt-4o-small", "input": [say("user"), {"type": "reasoning"}, call, output, say("user")]},
     )
-    assert provider.last.json["input"] == [say("user")]
+    assert provider.last.json["input"] == [say("user"), say("user")]
 
 
 def test_a_silently_cut_prompt_is_flagged_and_the_estimators_error_is_reported(launch, provider):
