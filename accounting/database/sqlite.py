@@ -82,6 +82,8 @@ class SQLite(Database):
 
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> None:
         head = f"INSERT INTO {table} ({quoted(columns)})"
+        if not rows:
+            return
         marks_of_row = "(" + ",".join("?" * len(columns)) + ")"
         with _translated_errors():
             # Before version 3.32, a statement could have only 999 parameters.
