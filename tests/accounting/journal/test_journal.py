@@ -71,7 +71,7 @@ def test_a_row_that_the_database_refuses_is_set_aside(tmp_path):
 
 def test_what_a_newer_version_wrote_is_left_alone(tmp_path):
     segment = left_behind(tmp_path, lambda journal: journal.ended(ended("a")))
-    segment.write_text('{"version": 2, "shape": "unknown"}\n')
+    segment.write_text('{"version": 99, "shape": "unknown"}\n')
     assert recover(tmp_path) == {} and segment.exists()
     with closing(open_database(str(tmp_path / "books.db"))) as database:
         database.execute("INSERT INTO _migrations VALUES ('from the future', '')")
