@@ -70,7 +70,7 @@ def test_runs_are_compared_on_the_cases_that_were_scored_in_both(project):
     said = " ".join(project.run("eval", "compare", "base", "many", status=3).stdout.split())
     assert "no verdict against base: 15 of 50 cases are unscored" in said
     assert "15: The call to the judge failed." in said
-    assert "no verdict: too many unscored" in project.get("/ui/runs/compare?baseline=base&candidate=all").text
+    assert "no verdict: too many unscored" in project.http.get("/ui/runs/compare?baseline=base&candidate=all").text
 
 
 def test_models_are_ranked_on_their_scored_answers(project):
@@ -87,7 +87,7 @@ def test_models_are_ranked_on_their_scored_answers(project):
     shown = project.run("report", "quality", "--by", "model", "--fail-under", 0.9, status=1)
     assert "94.1%" in shown.stdout and "too few scored" in shown.stdout
     assert "checked 60.0% of the sample" in shown.stderr and "5: There is no context" in " ".join(shown.stderr.split())
-    page = project.get("/ui/quality").text
+    page = project.http.get("/ui/quality").text
     assert "94.1%" in page and "too few scored" in page and "60.0% of the sample could be checked" in page
 
 
