@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tallygate.evaluators.live.context.headings import Topic, is_sentence, topic_of
+from tallygate.evaluators.text import on_one_line
 
 _TAG = re.compile(r"<(?P<closes>/?)(?P<name>[^\W\d][\w.-]{0,40})(?P<attributes>\s[^<>\n]{0,300})?>")
 _ID = re.compile(r"""\b(?:id|index|source|name|title)\s*=\s*(?:"([^"]+)"|'([^']+)'|(\w+))""")
@@ -113,12 +114,15 @@ def _read_label(line: Line) -> None:
     if PASSAGE_LABEL.match(line.text):
         line.topic = "evidence"
         return
-    heading = _HEADING.fullmatch(line.text) if len(line.text) <= _LONGEST_MARK and not line.is_rule else None
-    found = heading or _LABEL.match(line.text[:_LONGEST_MARK])
+    text = line.text.strip()
+    may_be_heading = len(text) <= _LONGEST_MARK and not line.is_rule
+    # Runs of spaces would make the pattern slow.
+    heading = _HEADING.fullmatch(on_one_line(text)) if may_be_heading else None
+    found = heading or _LABEL.match(text[:_LONGEST_MARK])
     if found is None:
         return
     line.label = (found["a"] or found["b"]).strip()
-    line.after_label = line.text[found.end() :].strip()
+    line.after_label = "" if heading else text[found.end() :].strip()
     if heading:
         line.depth = len(heading["hashes"] or "##")
     line.topic = topic_of(line.label)

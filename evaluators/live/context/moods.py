@@ -23,6 +23,8 @@ _CHARACTERS_READ = 400
 
 
 def mood_of(sentence: str) -> Mood:
+    if sentence.startswith(">"):  # quoted
+        return "fact"
     written = _undecorated(sentence)
     text = written.lower()
     if words.PERSONA.match(text):
@@ -83,13 +85,17 @@ def _commanding_verb(text: str) -> str | None:
         is_subject = any(word in words.AUXILIARIES for word in rest) or rest[:1] in ([":"], ["of"])
         if opening or not is_subject:
             return str(first)
-    return None
+    unlisted = words.UNLISTED_VERB.match(text)
+    return unlisted["verb"] if unlisted and not has_auxiliary(text) else None
+
+
+def has_auxiliary(text: str) -> bool:
+    """Such as "is" or "can", which an English command lacks."""
+    return not words.AUXILIARIES.isdisjoint(re.findall(r"[\w']+", text[:_CHARACTERS_READ].lower()))
 
 
 def _is_fragment(text: str) -> bool:
     if not _LATIN.search(text):
         return False
-    found = re.findall(r"[\w']+", text)
-    has_verb = any(word in words.AUXILIARIES for word in found)
     is_closed = text.endswith((".", "。")) and not words.STYLE.search(text)
-    return len(found) <= _LONGEST_FRAGMENT_WORDS and not has_verb and not is_closed
+    return len(text.split()) <= _LONGEST_FRAGMENT_WORDS and not has_auxiliary(text) and not is_closed

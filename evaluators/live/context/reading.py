@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 from tallygate.accounting.transcript import Document
 from tallygate.evaluators.live.context.markup import LABEL_DEPTH, Line, text_of
-from tallygate.evaluators.live.context.moods import Mood, is_about_answering, is_personal, mentions_material, mood_of
+from tallygate.evaluators.live.context.moods import (
+    Mood,
+    has_auxiliary,
+    is_about_answering,
+    is_personal,
+    mentions_material,
+    mood_of,
+)
 from tallygate.evaluators.live.context.sections import Section, sections_of
 from tallygate.evaluators.text import HAN, sentences
 
@@ -15,6 +22,8 @@ _ORDERS: tuple[Mood, ...] = ("direction", "command")
 # Statements that share a paragraph with the question are part of it, unless they are as long as a passage.
 _SHORTEST_PASSAGE = 160
 _LONGEST_QUESTION = 400
+_MOST_REQUEST_LINES = 4
+_BULLETS = ("- ", "* ", "•", "・")
 _LETTERS_PER_HAN_CHARACTER = 3
 
 
@@ -61,7 +70,8 @@ def read_user(text: str, expects_material: bool) -> Reading:
     if not reading.question:
         paragraphs = _take_question(paragraphs, reading, expects_material)
     for paragraph in paragraphs:
-        if is_personal(paragraph[0].text) and not (expects_material or reading.mentions_material):
+        opening = next((sentence for sentence in paragraph if sentence.mood not in _ASKS), paragraph[0])
+        if is_personal(opening.text) and not (expects_material or reading.mentions_material):
             reading.doubtful.append(_joined(paragraph))
         else:
             _sort(paragraph, reading)
@@ -105,26 +115,29 @@ def _take_evidence(lines: list[Line], reading: Reading, may_end_in_question: boo
     end = len(lines)
     while end and not lines[end - 1].is_fenced and _only_directs(lines[end - 1].text):
         end -= 1
-    if may_end_in_question and end and not lines[end - 1].is_fenced:
-        last = _paragraphs(lines[:end])[-1]
-        if len(last) < end and _is_request(_sentences(last)):
-            end -= len(last)
-        else:
-            stated, asked = _without_closing_question(lines[end - 1])
-            lines = [*lines[: end - 1], *stated, *asked, *lines[end:]]
-            end += len(stated) - 1
-    if end:
-        reading.marked.append(Document(text=text_of(lines[:end])))
-    return _paragraphs(lines[end:])
+    evidence, after = lines[:end], lines[end:]
+    if may_end_in_question and evidence and not evidence[-1].is_fenced:
+        evidence, request = _without_closing_request(evidence)
+        after = request + after
+    if evidence:
+        reading.marked.append(Document(text=text_of(evidence)))
+    return _paragraphs(after)
 
 
-def _without_closing_question(line: Line) -> tuple[list[Line], list[Line]]:
-    """The line up to the question that ends it, and that question. Either may be missing."""
-    last = _sentences([line])[-1]
-    if last.mood != "question":
-        return [line], []
-    before = line.text.rpartition(last.text)[0].rstrip()
-    return [replace(line, text=before)] if before else [], [Line(last.text, starts_paragraph=True)]
+def _without_closing_request(lines: list[Line]) -> tuple[list[Line], list[Line]]:
+    """The request is the last paragraph, or else begins at a question shortly before the end."""
+    paragraph = _paragraphs(lines)[-1]
+    if len(paragraph) < len(lines) and _is_request(_sentences(paragraph)):
+        return lines[: -len(paragraph)], paragraph
+    for sentence in reversed(_sentences(lines[-_MOST_REQUEST_LINES:])):
+        if sentence.mood == "question":
+            place = max(0, len(lines) - _MOST_REQUEST_LINES) + sentence.line
+            stated, asked, rest = lines[place].text.rpartition(sentence.text)
+            before = [replace(lines[place], text=stated.rstrip())] if stated.strip() else []
+            return lines[:place] + before, [Line(asked + rest, starts_paragraph=True), *lines[place + 1 :]]
+        if sentence.mood in ("fact", "remark"):
+            break
+    return lines, []
 
 
 def _is_request(paragraph: list[_Sentence]) -> bool:
@@ -205,14 +218,23 @@ def _sort(paragraph: list[_Sentence], reading: Reading) -> None:
         return
 
     reading.instructions += [sentence.text for sentence in orders]
-    is_mostly_orders = len(orders) > 2 * len(statements)
-    if is_mostly_orders:
+    # An item in a list of directions is one too, in whatever language, unless it plainly states something.
+    are_items = all(sentence.text.startswith(_BULLETS) and not has_auxiliary(sentence.text) for sentence in statements)
+    is_mostly_orders = len(orders) > 2 * len(statements) and not _ends_in_a_passage(paragraph)
+    if is_mostly_orders or (are_items and all(item.mood == "remark" for item in statements)):
         facts = [sentence for sentence in statements if sentence.mood == "fact"]
         if statements:
             (reading.stated if facts else reading.doubtful).append(_joined(statements))
     else:
         start = next(place for place, sentence in enumerate(paragraph) if sentence.mood not in _ORDERS)
         reading.stated.append(_joined([item for item in paragraph[start:] if not is_about_answering(item.text)]))
+
+
+def _ends_in_a_passage(paragraph: list[_Sentence]) -> bool:
+    """Templates often put their passages on the line just after their directions."""
+    last_directing_line = max(sentence.line for sentence in paragraph if sentence.mood == "direction")
+    rest = [sentence for sentence in paragraph if sentence.line > last_directing_line]
+    return bool(rest) and rest[0].mood in ("fact", "remark") and not rest[0].text.startswith(_BULLETS)
 
 
 def _only_directs(text: str) -> bool:

@@ -40,6 +40,13 @@ BEFORE_THE_VERB = re.compile(
     r"|you(?: must| should| will| shall| need to| are to|'ll)(?: not)?),? )+"
 )
 
+# A verb that no list has still shows by its place: before its object, with no subject.
+UNLISTED_VERB = re.compile(
+    r"(?!(?:in|on|at|by|for|with|from|to|of|over|under|after|before|within|during|through|about|and|but|or|if|when"
+    r"|while|once|since|today|yesterday|all|both|half|such|not|only|i|we|they|you|because|although|until)\b)"
+    r"(?P<verb>[a-z-]+)(?<!s)(?<!ed)(?<!ly)(?<!..ing) (?:the|each|every|all|any|an?|your|them)\b"
+)
+
 PERSONA = _any_of(
     r"you(?:'re| are) (?!(?:not )?(?:entitled|eligible|covered|charged|billed|able|required|allowed|liable)\b)",
     r"your (?:job|task|role|goal|name|purpose|mission|aim|objective|tone|personality|\w+ (?:goal|task|role))\b",
@@ -88,6 +95,7 @@ RULE_FOR_ANSWERS = _any_of(
     r"\b[^:]*\b(?:must|should|needs?|shall|never|always|only|preferred|talkative|helpful)\b",
     r"\b(?:contexts?|information|documents?|passages?|sources?|excerpts?|results)\b.{0,60}\b(?:below|above|follows?)\b",
     r"^(?:here (?:is|are)|here's|below (?:is|are)|the following (?:is|are))\b.{0,80}$",
+    r"\bwill be (?:given|provided|returned|sent) (?:to you|in)\b|^语气",
     r"^(?:no|zero) .{0,60}(?:" + _STYLE + r"|outside)",
     r"^(?:回答|回复|答案|语气|输出|语言|态度|每次回|所有回).{0,12}(?:要|应|须|需|不|保持|控制|使用|简)|字以内|^以下是|如下[。：:]?$",
 )

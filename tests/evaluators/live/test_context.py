@@ -147,6 +147,8 @@ def test_any_markup_order_and_message_gives_the_same_evidence_and_question(langu
         "<persona>A dry-witted butler.</persona>\n<escalation>If the user is angry, hand over to a human.</escalation>",
         "Classify the ticket.\n\nExamples:\nTicket: Card declined twice\nLabel: billing",
         "你是一名健身教练。\n- 语气要积极\n- 不要给出医疗建议\n- 每次最多推荐3个动作",
+        "Label each message as billing or other.",
+        "Tu es professeur.\n- Tutoie toujours ton élève.\n- Donne deux exemples.",
         "Answer from this context alone:\n<context>\n</context>",
     ],
 )
@@ -212,3 +214,9 @@ def test_any_jumble_of_markup_is_read_and_nothing_is_made_up():
         text = "".join(chosen).replace("{label}", dice.choice(["Context", "Question", "Task"]))
         for document in evidence(Message(dice.choice(["system", "user", "assistant"]), text)):
             assert set(document) <= set(text + " \n")
+
+
+def test_a_question_is_found_just_after_evidence_that_nothing_closes():
+    request = found(Message("user", "Fact: Locker 4 is Ida's.\nWhose is locker 4? Give the name."))
+    assert request.user_text == "Whose is locker 4? Give the name."
+    assert request.documents == [Document(text="Locker 4 is Ida's.")]
