@@ -109,6 +109,9 @@ class Call(Struct, omit_defaults=True, gc=False):
     left_out: dict[str, int] | None = None
     provider_request_id: str | None = None
     error_message: str | None = None
+    request_id: str | None = None
+    """The id of its request's first attempt."""
+    attempt: int = 1
 
     def flag(self, name: str) -> None:
         if name not in self.flags:

@@ -26,6 +26,8 @@ def open_call(attempt: Attempt) -> Call:
     """All that is known before the reply. If the process dies, this is what is booked, as `interrupted`."""
     request, upstream, fit, trace = attempt.request, attempt.upstream, attempt.fit, attempt.trace
     incoming, body = request.incoming, request.body
+    model = attempt.model or body.model
+    flags = (*body.flags, *fit.flags, *attempt.faults)
     return Call(
         attempt.id,
         attempt.started_at,
@@ -34,10 +36,10 @@ def open_call(attempt: Attempt) -> Call:
         incoming.route.endpoint,
         upstream=upstream.name if upstream else None,
         provider=upstream.provider if upstream else None,
-        request_model=body.model,
-        model=body.model,
+        request_model=model,
+        model=model,
         stream=body.streams,
-        flags=(*body.flags, *fit.flags, *attempt.faults),
+        flags=(*flags, "fallback") if attempt.is_fallback else flags,
         billable=request.dialect.may_be_billed(incoming.method, incoming.route.path.rest, body.model),
         context_window=fit.window,
         counted_prompt_tokens=fit.counted_tokens,
@@ -54,6 +56,8 @@ def open_call(attempt: Attempt) -> Call:
         sample_probability=attempt.sampling.probability,
         forced=attempt.sampling.forced,
         terms=(*(upstream.terms if upstream else ()), *request.dialect.terms_of(body.json or {})),
+        request_id=attempt.request_id,
+        attempt=attempt.number,
     )
 
 
@@ -127,6 +131,8 @@ def _ended(attempt: Attempt, ending: Ending) -> Call:
     if ending.first_token_after is not None:
         call.first_token_at = timestamps.from_micros(started + ending.first_token_after)
         call.ttft_ms = ending.first_token_after / 1000
+    if ending.is_retried:
+        call.flag("retried")
     if ending.reply.unread_because:
         call.flag(ending.reply.unread_because)
     return call

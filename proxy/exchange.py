@@ -9,6 +9,7 @@ from msgspec import Struct
 from multidict import CIMultiDict
 
 from tallygate.accounting.call import Call, Kind
+from tallygate.accounting.prices.catalog import matches
 from tallygate.proxy.annotations import NO_ANNOTATIONS, Annotations
 from tallygate.proxy.dialects import dialect_shown_by
 from tallygate.proxy.dialects.base import Dialect
@@ -74,6 +75,9 @@ class Caller(Struct, frozen=True, gc=False):
     """Globs of the models that it may use. Empty means all."""
     tags: dict[str, str]
     status: str
+
+    def may_use(self, model: str) -> bool:
+        return not self.models or any(matches(model, glob) for glob in self.models)
 
 
 class Attribution(Struct, frozen=True, gc=False):

@@ -31,7 +31,7 @@ def reported(attempt: Attempt, ending: Ending) -> Metered:
     flags: tuple[str, ...] = ("usage_inconsistent",) if native is not None and usage is None else ()
     if path.reads_result:  # the usage is that of the call that started the work
         return Metered(False, usage, "reported" if usage else "none", native, flags)
-    model = (reply.model if usage else None) or request.body.model
+    model = (reply.model if usage else None) or attempt.model
     if not (ending.may_be_accepted and dialect.may_be_billed(request.incoming.method, path.rest, model)):
         return Metered(False, None, "none", native, flags)
     if reply.is_pending:
@@ -50,7 +50,7 @@ def estimated(attempt: Attempt, ending: Ending, partial: Metered, budget: Contex
     """Keeps what the provider did report, and counts the rest."""
     reply, flags = ending.reply, partial.flags
     usage = partial.usage or Usage()
-    model = attempt.request.body.model or reply.model
+    model = attempt.model or reply.model
     tokenizer = budget.tokenizer(model)
     if not tokenizer.has_vocabulary:
         flags += ("no_vocabulary",)

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from tallygate.accounting.settings import AnyCase, Count, Currency, Names, Seconds, Settings
+from tallygate.accounting.settings import AnyCase, Count, Currency, Names, OneOrMore, Seconds, Settings
 
 
 def _http_url(url: str) -> str:
@@ -58,6 +58,22 @@ class Timeouts(Settings):
     keep_alive: Seconds = Field(3, description="Seconds to keep an unused connection; less than the upstream does.")
 
 
+class RetrySettings(Settings):
+    attempts: int = Field(3, ge=1, le=10, description="Attempts at this upstream in all, the first included.")
+    backoff: float = Field(0.5, ge=0, description="Seconds before the second, at most. It doubles for each one after.")
+    max_wait: float = Field(10, ge=0, description="The longest wait. A longer `Retry-After` ends the retries.")
+
+
+class Fallback(Settings):
+    upstream: str = Field(description="Where the call goes next.")
+    model: str | None = Field(None, description="The model to ask for there. Default: the same.")
+
+
+class RestSettings(Settings):
+    after: int = Field(5, ge=1, description="Failures in a row after which calls go straight to the fallbacks.")
+    seconds: Seconds = Field(30, description="How long until one call tries it again.")
+
+
 class UpstreamSettings(Settings):
     base_url: BaseUrl = Field("https://api.openai.com/v1", description="Where `/v1/REST` goes, as `base_url/REST`.")
     api_key_env: Annotated[str, AfterValidator(_variable_name)] | None = Field(
@@ -80,6 +96,9 @@ class UpstreamSettings(Settings):
     read_model_list: bool = Field(True, description="Learn context windows from its model list.")
     http_proxy: HttpUrl | None = Field(None, description="A forward proxy to reach it through.")
     timeouts: Timeouts = Timeouts()
+    retry: RetrySettings | None = Field(None, description="Send a call again if it was surely not answered.")
+    fallback: Annotated[list[Fallback], OneOrMore] = Field([], description="Tried in order when this upstream fails.")
+    rest: RestSettings = RestSettings()
 
 
 class ContextSettings(Settings):

@@ -63,6 +63,11 @@ class Config(Settings):
         for model_name, model in self.models.items():
             for rule in model.price:
                 self._check_upstream(rule.upstream, named_by=f"models.{model_name}.price")
+        for name, upstream in self.upstreams.items():
+            for fallback in upstream.fallback:
+                self._check_upstream(fallback.upstream, named_by=f"upstreams.{name}.fallback")
+                if fallback.upstream == name and fallback.model is None:
+                    raise ValueError(f"upstreams.{name} falls back to itself; name another `model`, or use `retry`")
         for judge in [self.evaluation.judge, *(spec.judge for spec in self.evaluation.evaluators)]:
             if judge:
                 self._check_upstream(judge.upstream, named_by="the judge")

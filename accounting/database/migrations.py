@@ -120,6 +120,12 @@ SELECT response_id, upstream FROM calls WHERE seq IN (
 )
 """
 
+_ATTEMPTS = """
+ALTER TABLE calls ADD COLUMN request_id {text};
+ALTER TABLE calls ADD COLUMN attempt {int} DEFAULT 1;
+CREATE INDEX calls_later_attempts ON calls (request_id) WHERE attempt > 1
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -130,6 +136,7 @@ MIGRATIONS = {
     "left_out": _LEFT_OUT,
     "rollups_by_request_model": rollup_migration.BY_REQUEST_MODEL,
     "homes": _HOMES,
+    "attempts": _ATTEMPTS,
 }
 
 

@@ -24,9 +24,13 @@ FIELDS = (
     "tokens_per_second",
     "tokens_per_second_n",
     "one_call_in",
+    "requests",
+    "failed_requests",
+    "request_error_rate",
 )
 MOST_CALLS = 200_000
 _MEDIAN = 50
+_IS_RETRIED = "outcome <> 'ok' AND CAST(flags AS TEXT) LIKE '%retried%'"
 # Conditions that keep one call in so many. Characters 24 to 26 of a start time are the last digits of its
 # microseconds, which are as good as random. The condition on the 26th has an index.
 _SAMPLES = {
@@ -44,12 +48,18 @@ class _Timings:
 
     def __init__(self) -> None:
         self.outcomes: Counter[str] = Counter()
+        self.retried: Counter[str] = Counter()
+        """The outcomes of the calls that another attempt followed."""
         self.ttft = array("d")
         self.duration = array("d")
         self.speed = array("d")
 
-    def add(self, outcome: str, ttft: float | None, duration: float | None, tokens: int | None) -> None:
+    def add(
+        self, outcome: str, ttft: float | None, duration: float | None, tokens: int | None, is_retried: int
+    ) -> None:
         self.outcomes[outcome] += 1
+        if is_retried:
+            self.retried[outcome] += 1
         if outcome != "ok" or duration is None:
             return
         self.duration.append(duration)
@@ -61,6 +71,7 @@ class _Timings:
 
     def take_in(self, other: "_Timings") -> None:
         self.outcomes += other.outcomes
+        self.retried += other.retried
         self.ttft += other.ttft
         self.duration += other.duration
         self.speed += other.speed
@@ -80,6 +91,10 @@ class _Timings:
         record["tokens_per_second"] = percentile(sorted(self.speed), _MEDIAN)
         record["tokens_per_second_n"] = len(self.speed)
         record["one_call_in"] = one_in
+        requests = calls - self.retried.total()
+        failed = errors - self.retried["upstream_error"] - self.retried["timeout"]
+        record |= {"requests": requests, "failed_requests": failed}
+        record["request_error_rate"] = failed / requests if requests else None
         return record
 
 
@@ -111,7 +126,7 @@ def latency_report(
 def _read(database: Database, selection: Selection, grouping: Grouping, one_in: int) -> dict[Row, _Timings]:
     """By the raw values of the grouping's columns, so that a group is named once and not for every call."""
     where, params = selection.where(database)
-    columns = ", ".join([*grouping.columns, "outcome", "ttft_ms", "duration_ms", "completion_tokens"])
+    columns = ", ".join([*grouping.columns, "outcome", "ttft_ms", "duration_ms", "completion_tokens", _IS_RETRIED])
     sql = f"SELECT {columns} FROM calls WHERE {where}{_SAMPLES[one_in]} AND outcome <> 'rejected' AND model IS NOT NULL"
     dimensions = len(grouping.columns)
     timings: dict[Row, _Timings] = defaultdict(_Timings)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from tallygate.accounting.prices.catalog import matches
 from tallygate.proxy.access.key_ring import KeyRing, presented_keys
 from tallygate.proxy.access.origins import host_name, is_from_another_site
 from tallygate.proxy.access.strangers import Strangers
@@ -83,16 +82,12 @@ def check_models(caller: Caller, request: Request) -> None:
     named += [request.body.model, incoming.route.path.model]
     models = [str(model) for model in named if model is not None]
     if models:
-        is_allowed = all(may_use(caller, model) for model in models)
+        is_allowed = all(caller.may_use(model) for model in models)
     else:
         is_allowed = not request.dialect.may_be_billed(incoming.method, incoming.route.path.rest, None)
     if not is_allowed:
         message = f"The key {caller.name} may use only these models: {', '.join(caller.models)}."
         raise Refusal(403, "model_not_allowed", message, param="model")
-
-
-def may_use(caller: Caller, model: str) -> bool:
-    return not caller.models or any(matches(model, glob) for glob in caller.models)
 
 
 def _basic_password(headers: Mapping[str, str]) -> list[str]:

@@ -6,7 +6,8 @@ from types import MappingProxyType
 from tallygate.accounting.call import Usage
 from tallygate.proxy.dialects.framing.base import Framing
 from tallygate.proxy.dialects.framing.sse import ServerSentEvents
-from tallygate.proxy.dialects.paths import PathFacts, openai_style
+from tallygate.proxy.dialects.held_ids import DEEPEST_IN_A_PROMPT, ids_named_in
+from tallygate.proxy.dialects.paths import PathFacts, openai_style, with_deployment
 from tallygate.proxy.dialects.prompt import Prompt
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.fields import KnownFields, read_fields
@@ -51,6 +52,10 @@ class Dialect:
         is_ours = facts.rest.rstrip("/").endswith(self.path_end) and "/threads/" not in facts.rest
         return facts if is_ours else None
 
+    def path_for_model(self, path: PathFacts, model: str) -> PathFacts:
+        """The same path for another model, where the path names one."""
+        return with_deployment(path, model) if path.model else path
+
     def may_be_billed(self, method: str, path: str, model: str | None) -> bool:
         return True
 
@@ -63,6 +68,10 @@ class Dialect:
     def ids_used_by(self, body: Json) -> list[str]:
         """Those that a request builds on, such as the file of a new batch."""
         return []
+
+    def builds_on_stored(self, body: Json) -> bool:
+        """Whether a request needs something that only its own provider holds, such as a file or an earlier reply."""
+        return bool(ids_named_in(body, depth=DEEPEST_IN_A_PROMPT))
 
     def read_ids(self, body: Json, reply: Reply) -> None:
         """For a path that `shows_ids`."""

@@ -20,6 +20,7 @@ _NAMES_IDS = re.compile(
     r"|^(conversation|result_files|training_file|validation_file)$"
 )
 _DEEPEST = 5
+DEEPEST_IN_A_PROMPT = 8
 
 
 def keeps_things(path: str) -> bool:

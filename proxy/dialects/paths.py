@@ -2,7 +2,7 @@
 
 import re
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from tallygate.accounting.storable import label
 
@@ -54,3 +54,8 @@ def openai_style(path: str) -> PathFacts | None:
         model=label(unquote(deployment[1])) if deployment else None,
         key_header=AZURE_KEY_HEADER if azure else None,
     )
+
+
+def with_deployment(path: PathFacts, model: str) -> PathFacts:
+    rest = _DEPLOYMENT.sub(lambda _: f"/deployments/{quote(model, safe='')}/", path.rest, count=1)
+    return path._replace(rest=rest, model=model)

@@ -5,9 +5,9 @@ from functools import lru_cache
 from urllib.parse import unquote
 
 from tallygate.accounting.storable import clean, label
-from tallygate.proxy.annotations import NO_ANNOTATIONS, Annotations
+from tallygate.proxy.annotations import NO_ANNOTATIONS
 from tallygate.proxy.dialects.claude_code import user_and_session
-from tallygate.proxy.exchange import Attribution, Incoming
+from tallygate.proxy.exchange import Attribution, Incoming, Request
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
 from tallygate.proxy.wire_json import Json, as_object, compact
@@ -25,14 +25,17 @@ def from_head(incoming: Incoming, limits: Limits) -> Attribution:
     return Attribution(label(unquote(user)) if user else None, label(unquote(session)) if session else None, tags)
 
 
-def with_body(head: Attribution, body: Json, annotations: Annotations, limits: Limits) -> Attribution:
+def with_body(request: Request, body: Json, limits: Limits) -> Attribution:
     """The `tallygate` field outranks the head, and the head outranks the API's own user field."""
+    head, annotations = request.attribution, request.annotations
     user, session, tags = head.user, head.session, head.tags
     if annotations is not NO_ANNOTATIONS:
         given = {clean(name): clean(compact(value)) for name, value in (annotations.tags or {}).items()}
         tags = _merged(tags, given, limits)
         user = label(compact(annotations.user)) or user
         session = label(compact(annotations.session)) or session
+    if request.incoming.kind != "app":  # a replay may name the customer who first sent it, who does not pay for it
+        return Attribution(user, session, tags)
     user_field = body.get("safety_identifier") or body.get("user") or as_object(body.get("metadata")).get("user_id")
     apis_user, apis_session = user_and_session(user_field)
     return Attribution(user or apis_user, session or apis_session, tags)

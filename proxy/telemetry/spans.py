@@ -40,7 +40,7 @@ class Spans:
             return Trace(found[1] if found else None)
         judged = span_context_of(incoming.parent) if incoming.parent else None
         span = self._tracer.start_span(
-            f"{request.dialect.operation} {request.body.model or ''}".rstrip(),
+            f"{request.dialect.operation} {attempt.model or request.body.model or ''}".rstrip(),
             context=_PROPAGATOR.extract(incoming.headers, _NO_PARENT) if traceparent else _NO_PARENT,
             kind=trace.SpanKind.CLIENT,
             links=[trace.Link(judged)] if judged else None,
@@ -97,6 +97,8 @@ def _attributes(finished: Finished) -> dict[str, Any]:
 def _own_attributes(call: Call) -> Mapping[str, Any]:
     return {
         "tallygate.call_id": call.id,
+        "tallygate.request_id": call.request_id if call.attempt > 1 else None,
+        "http.request.resend_count": call.attempt - 1 or None,
         "tallygate.usage_source": call.usage_source,
         "tallygate.cost": None if call.cost is None else float(call.cost),
         "tallygate.price_incomplete": "price_incomplete" in call.flags or None,

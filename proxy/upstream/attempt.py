@@ -1,6 +1,7 @@
 """The provider's side of a call: one sending of a request, and how it ended."""
 
 from typing import Literal, NamedTuple
+from urllib.parse import quote
 
 from msgspec import Struct
 from opentelemetry.trace import Span
@@ -8,6 +9,7 @@ from opentelemetry.trace import Span
 from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call, new_id
 from tallygate.accounting.transcript import Sampling
+from tallygate.proxy.dialects.paths import PathFacts
 from tallygate.proxy.dialects.prompt import Prompt
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.exchange import Request, Stopwatch
@@ -65,19 +67,38 @@ class Attempt:
     opened: Call | None = None
     """The call as the journal was told of its start. None if the request was refused before that."""
 
-    def __init__(self, request: Request) -> None:
+    model: str | None = None
+    """The one that it asks for. A fallback's may differ from the request's."""
+    is_fallback = False
+    is_borrowed = False
+    """It goes to an upstream that the caller did not choose, and so carries none of the caller's keys."""
+    is_counted = False
+    """Its reply says how many attempts there were."""
+
+    def __init__(self, request: Request, previous: "Attempt | None" = None) -> None:
         self.request = request
         self.stopwatch = Stopwatch()
         self.id = new_id(self.stopwatch.started_micros)
         self.started_at = timestamps.from_micros(self.stopwatch.started_micros)
         self.faults: list[str] = []
         """Flags for what should have been done for it, and could not be."""
+        self.request_id: str = previous.request_id if previous else self.id
+        self.number: int = previous.number + 1 if previous else 1
+
+    @property
+    def path(self) -> PathFacts:
+        request = self.request
+        if self.model is None or self.model == request.body.model:
+            return request.incoming.route.path
+        return request.dialect.path_for_model(request.incoming.route.path, self.model)
 
     @property
     def edits(self) -> Json:
         """The top-level fields in which it differs from the request. None removes one."""
         json = self.request.body.json or {}
         edits: Json = {"tallygate": None} if "tallygate" in json else {}
+        if self.is_fallback and "model" in json and self.model != self.request.body.model:
+            edits["model"] = self.model
         return edits | self.fit.edits if self.fit.edits else edits
 
     @property
@@ -93,6 +114,10 @@ class Attempt:
         headers = {"x-tallygate-call-id": self.id}
         if self.fit.header:
             headers["x-tallygate-context"] = self.fit.header
+        if self.is_counted:
+            headers["x-tallygate-attempts"] = str(self.number)
+        if self.is_fallback and self.upstream:
+            headers["x-tallygate-fallback"] = quote(self.upstream.name)
         return headers
 
 
@@ -117,6 +142,8 @@ class Ending(Struct, frozen=True, gc=False):
     provider_request_id: str | None = None
     model_list: bytes = b""
     """The reply, where the call fetched the upstream's models."""
+    is_retried: bool = False
+    """Another attempt follows, and the client sees nothing of this one."""
 
 
 class Finished(NamedTuple):

@@ -14,6 +14,7 @@ from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.upstream.upstreams import Upstream
 
 _NAMES_A_KEY = ("key", "auth", "token", "secret")
+_ACCOUNT_HEADERS = ("cookie", "openai-organization", "openai-project", "x-goog-user-project")
 
 
 class SentKey(NamedTuple):
@@ -95,6 +96,15 @@ def withhold(request: Request, upstream: Upstream, headers: CIMultiDict[str]) ->
         return query
     parts = [(part, part.partition("=")) for part in query.split("&")]
     return "&".join(part for part, (name, _, value) in parts if not is_withheld(name, unquote(value or name)))
+
+
+def withhold_all(request: Request, headers: CIMultiDict[str]) -> str:
+    """As `withhold`, for a fallback: all that may be a credential, or that names the caller's account, stays behind."""
+    for name, value in list(headers.items()):
+        if _if_it_names_a_key(name) or name.lower() in _ACCOUNT_HEADERS or issuer_of(key_in(value)):
+            headers.popall(name, None)
+    parts = request.incoming.query.split("&")
+    return "&".join(part for part in parts if not _if_it_names_a_key(unquote(part.partition("=")[0])))
 
 
 @lru_cache(maxsize=256)

@@ -13,7 +13,7 @@ def usage_option_for(attempt: Attempt, upstream: Upstream) -> Json | None:
     body = attempt.request.body
     if not (body.streams and body.json and upstream.settings.request_usage):
         return None
-    if body.model in upstream.refuses_usage_option:
+    if attempt.model in upstream.refuses_usage_option:
         return None
     return attempt.request.dialect.usage_option(body.json)
 
@@ -27,10 +27,13 @@ def build(attempt: Attempt, upstream: Upstream, usage_option: Json | None) -> Ou
     sent_headers = headers.for_upstream(incoming.headers)
     if attempt.trace and attempt.trace.traceparent:
         sent_headers["traceparent"] = attempt.trace.traceparent
-    query = key_guard.withhold(request, upstream, sent_headers)
+    if attempt.is_borrowed:
+        query = key_guard.withhold_all(request, sent_headers)
+    else:
+        query = key_guard.withhold(request, upstream, sent_headers)
     if upstream.key:
         usual_header = request.client_dialect.key_header
         if usual_header == "authorization":
             usual_header = incoming.route.path.key_header or usual_header
         upstream.authorize(sent_headers, usual_header)
-    return Outgoing(incoming.method, incoming.route.path, query, sent_headers, body)
+    return Outgoing(incoming.method, attempt.path, query, sent_headers, body)

@@ -79,6 +79,10 @@ class Relay:
         else:
             await client.end()
 
+    @property
+    def upstream_headers(self) -> Mapping[str, str]:
+        return self._response.headers if self._response else {}
+
     def close(self) -> None:
         # This is what stops the provider's work when the client has left.
         if self._response:
@@ -120,7 +124,7 @@ class Relay:
             self._usage_option = None
             response = await self._send()
             if response.status < 400 and len(self._upstream.refuses_usage_option) < _MOST_MODELS_REMEMBERED:
-                self._upstream.refuses_usage_option.add(request.body.model)
+                self._upstream.refuses_usage_option.add(self._attempt.model)
         await self._take(response)
         return response
 
@@ -187,7 +191,7 @@ class Relay:
 
     async def _send_whole(self, response: Response, more_headers: Mapping[str, str]) -> None:
         reply_headers = self._reply_headers(response)
-        reply_headers.extend(more_headers)
+        reply_headers.update(more_headers)
         if self._attempt.request.body.streams and self._reply.error_code and response.status < 300:
             # To an SDK that waits for events, an error with a 200 would look like an empty answer.
             await self._start(response.status, reply_headers)

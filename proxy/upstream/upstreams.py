@@ -10,6 +10,7 @@ from yarl import URL
 from tallygate.accounting.prices.billing_rules import provider_and_region_at
 from tallygate.accounting.prices.catalog import matches
 from tallygate.proxy.dialects import dialect_served_at
+from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.paths import AZURE_KEY_HEADER, PathFacts
 from tallygate.proxy.key_shapes import TALLYGATE, issuer_of
 from tallygate.proxy.refusal import Refusal
@@ -44,6 +45,11 @@ class Upstream:
     def client(self) -> UpstreamClient:
         return UpstreamClient(self.settings)
 
+    @cached_property
+    def dialect(self) -> Dialect:
+        """The API that it is known to speak in place of OpenAI's, or else the most general one."""
+        return dialect_served_at(self.provider, self.base_url.path)
+
     def is_stranger_to(self, issuer: str | None) -> bool:
         """Whether that issuer's keys are surely not meant for it."""
         return self.known_provider is not None and issuer not in (None, TALLYGATE, self.known_provider)
@@ -58,7 +64,7 @@ class Upstream:
 
     async def model_list(self, seconds: float = 10) -> tuple[int, bytes]:
         """The status and body of its `/models`. Raises aiohttp.ClientError or TimeoutError."""
-        dialect = dialect_served_at(self.provider, self.base_url.path)
+        dialect = self.dialect
         headers = CIMultiDict({"User-Agent": "tallygate", **dialect.required_headers})
         self.authorize(headers, dialect.key_header)
         async with asyncio.timeout(seconds):

@@ -23,6 +23,7 @@ from tallygate.proxy.limits.spend_caps import CapEvents
 from tallygate.proxy.telemetry.exporting import Telemetry
 from tallygate.proxy.telemetry.metrics import CallMetrics, Metric, Point
 from tallygate.proxy.upstream.homes import Homes
+from tallygate.proxy.upstream.resting import Resting
 from tallygate.service.supervisor import Supervisor
 
 _CAP_EVENTS = {
@@ -47,8 +48,9 @@ class Books:
         self.bookkeeper = Bookkeeper(self.journal, Ledger(self.database, pricer), eager=bool(config.caps))
         self.keys = KeyRing(KeyStore(self.database))
         self.homes = Homes(HomeStore(self.database).home_of)
+        self.resting = Resting()
         self.vocabularies = Vocabularies(config.context.download_vocabulary)
-        self.metric_sources += [self.call_metrics.collect, self._losses, self._cap_metrics]
+        self.metric_sources += [self.call_metrics.collect, self._losses, self._cap_metrics, self._resting_metrics]
         self._reserver: Reserver | None = None
         self._stopping = threading.Event()
         self._booking = self.supervisor.start_thread("bookkeeper", self.bookkeeper.run, self._stopping)
@@ -93,3 +95,7 @@ class Books:
             points = [Point({"cap": cap}, count) for (cap, kind), count in counts if kind == event]
             metrics.append(Metric(f"tallygate.cap.{event}", "counter", "", about, points))
         return metrics
+
+    def _resting_metrics(self) -> list[Metric]:
+        points = [Point({"upstream": name}, 1) for name in self.resting.names()]
+        return [Metric("tallygate.upstream.resting", "gauge", "", "Workers that rest a failing upstream", points)]

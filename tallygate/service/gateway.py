@@ -87,6 +87,7 @@ def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
         limits=config.limits,
         upstreams=runtime.upstreams,
         homes=books.homes,
+        resting=books.resting,
         budget=budget,
         spans=spans,
         sampler=runtime.sampler,

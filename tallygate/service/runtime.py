@@ -9,6 +9,7 @@ from tallygate.evaluators.live.sampler import Sampler
 from tallygate.proxy.context.windows import Windows
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.upstream.credentials import read_key
+from tallygate.proxy.upstream.itinerary import check_fallbacks
 from tallygate.proxy.upstream.upstreams import Upstream, Upstreams
 from tallygate.service.prices import Prices
 
@@ -29,6 +30,7 @@ class Runtime:
             is_set = settings.api_key_env and os.environ.get(settings.api_key_env, "").strip()
             key = read_key(name, settings, os.environ) if require_keys or is_set else None
             upstreams.append(Upstream(name, settings, prices.providers[name], key))
+        check_fallbacks(upstreams)
         evaluation = config.evaluation
         sampler = Sampler(evaluation) if evaluation.judges_answers or evaluation.capture_rate else None
         return cls(config, prices, Upstreams(upstreams), Windows(prices.catalog, prices.table), sampler)

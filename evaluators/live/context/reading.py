@@ -119,7 +119,8 @@ def _take_evidence(lines: list[Line], reading: Reading, may_end_in_question: boo
     if may_end_in_question and evidence and not evidence[-1].is_fenced:
         evidence, request = _without_closing_request(evidence)
         after = request + after
-    if evidence:
+    is_only_a_title = len(evidence) == 1 and evidence[0].label and not evidence[0].after_label
+    if evidence and not is_only_a_title:
         reading.marked.append(Document(text=text_of(evidence)))
     return _paragraphs(after)
 
@@ -234,7 +235,7 @@ def _ends_in_a_passage(paragraph: list[_Sentence]) -> bool:
     """Templates often put their passages on the line just after their directions."""
     last_directing_line = max(sentence.line for sentence in paragraph if sentence.mood == "direction")
     rest = [sentence for sentence in paragraph if sentence.line > last_directing_line]
-    return bool(rest) and rest[0].mood in ("fact", "remark") and not rest[0].text.startswith(_BULLETS)
+    return any(sentence.mood in ("fact", "remark") and not sentence.text.startswith(_BULLETS) for sentence in rest)
 
 
 def _only_directs(text: str) -> bool:

@@ -21,6 +21,10 @@ def show(database: Database, selection: Selection, by: Sequence[str], form: str,
         "tokens/s\nmedian": _speed,
         "errors": lambda row: f"{figures.share(row['error_rate'])}\nn={row['calls']:,}",
     }
+    if any(total["requests"] < total["calls"] for total in report.totals):
+        columns["errors after\nretries"] = lambda row: (
+            f"{figures.share(row['request_error_rate'])}\nn={row['requests']:,}"
+        )
     print_report(report, form, by, FIELDS, columns)
     one_in = report.totals[0]["one_call_in"] if report.totals else 1
     if one_in > 1:

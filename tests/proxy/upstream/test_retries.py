@@ -1,0 +1,182 @@
+"""Retries and fallbacks, through the real process."""
+
+import socket
+import time
+
+import openai
+import pytest
+
+from tests.support import replies
+from tests.support.process import HELLO, eventually
+
+QUICK = {"attempts": 3, "backoff": 0.01, "max_wait": 1}
+CALLERS_KEY = {"authorization": "Bearer sk-callers-own", "openai-organization": "org-1", "x-goog-api-key": "abc"}
+
+
+@pytest.fixture
+def start(launch, provider, second_provider):
+    def start(main=None, spare=None, **config):
+        second_provider.reset()
+        upstreams = {
+            "main": {"base_url": provider.url, "provider": "openai", "retry": QUICK} | (main or {}),
+            "spare": {"base_url": second_provider.url, "provider": "openai", "api_key_env": "SPARE"} | (spare or {}),
+        }
+        return launch({"upstreams": upstreams} | config, {"SPARE": "sk-spare"})
+
+    return start
+
+
+def to_spare(model=None, **more):
+    return {"fallback": [{"upstream": "spare", "model": model}], "rest": {"after": 1000}} | more
+
+
+def attempts(proxy, reply):
+    last = proxy.booked(reply)
+    return [call for call in proxy.calls() if call.request_id == last.request_id]
+
+
+def test_each_attempt_is_a_row_and_the_sdk_is_told_not_to_start_over(start, provider):
+    proxy = start()
+    provider.script = [replies.error(500), replies.error(429, retry_after_ms="300"), replies.chat()]
+    began = time.monotonic()
+    reply = proxy.chat()
+    assert time.monotonic() - began >= 0.3
+    assert (reply.status_code, reply.headers["x-tallygate-attempts"]) == (200, "3")
+    assert "x-should-retry" not in reply.headers
+    assert [(call.attempt, call.status, call.cost, call.flags) for call in attempts(proxy, reply)] == [
+        (1, 500, "0", ("retried",)),
+        (2, 429, "0", ("retried",)),
+        (3, 200, "0.0075", ()),
+    ]
+
+    provider.reset()
+    provider.script = lambda seen: replies.error(503, x_should_retry="true")
+    with openai.OpenAI(base_url=proxy.url, api_key="sk-x") as client, pytest.raises(openai.InternalServerError):
+        client.chat.completions.create(model="gpt-4o", messages=HELLO)
+    assert len(provider.requests) == 3
+    proxy.calls(6)
+    [total] = proxy.json("report", "latency")["totals"]
+    assert (total["error_rate"], total["requests"], total["request_error_rate"]) == (5 / 6, 2, 0.5)
+    assert "retries" in proxy.run("report", "latency").stdout
+
+
+def test_what_is_retried_and_what_falls_back(start, provider, second_provider):
+    proxy = start(to_spare(timeouts={"first_byte": 0.3}))
+    spent = replies.whole({"error": {"type": "insufficient_quota", "code": "credit_balance_exhausted"}}, 429)
+    for failure, at_main, at_spare in [
+        (replies.error(529), 3, 1),
+        (replies.error(408), 3, 1),
+        (replies.error(400, x_should_retry="true"), 3, 1),
+        (replies.error(500, x_should_retry="false"), 1, 1),
+        (replies.error(429, retry_after="60"), 1, 1),
+        (spent, 1, 1),
+        (replies.error(400, "You have reached your specified API usage limits."), 1, 1),
+        (replies.Reply(replies.CUT), 1, 1),
+        (replies.chat(delay=2), 1, 1),
+        (replies.error(400), 1, 0),
+        (replies.error(401), 1, 0),
+    ]:
+        provider.reset()
+        second_provider.reset()
+        provider.script = lambda seen, failure=failure: failure
+        reply = proxy.chat()
+        assert (len(provider.requests), len(second_provider.requests)) == (at_main, at_spare), failure
+        assert reply.status_code == (200 if at_spare else failure.status)
+        first = attempts(proxy, reply)[0]
+        assert (first.usage_source == "estimated") == (failure.status == 200)
+
+
+def test_a_stream_is_retried_only_before_its_first_byte(start, provider, second_provider):
+    proxy = start(to_spare())
+    provider.script = [replies.error(503), replies.stream(replies.chunk("Hel"), 0.05, replies.CUT)]
+    with openai.OpenAI(base_url=proxy.url, api_key="sk-x") as client:
+        stream = client.chat.completions.create(model="gpt-4o", messages=HELLO, stream=True)
+        assert next(stream).choices[0].delta.content == "Hel"
+        with pytest.raises(Exception, match=r"(?i)incomplete|closed|connection"):
+            list(stream)
+    assert [call.outcome for call in proxy.calls(2)] == ["upstream_error"] * 2
+    assert (len(provider.requests), second_provider.requests) == (2, [])
+
+
+@pytest.mark.parametrize(("spare", "authorization"), [({}, "Bearer sk-spare"), ({"api_key_env": None}, None)])
+def test_a_fallback_has_its_own_key_model_and_price(start, provider, second_provider, spare, authorization):
+    proxy = start(to_spare("gpt-4o-mini", retry=None), spare)
+    provider.script = lambda seen: replies.error(503)
+    second_provider.script = lambda seen: replies.chat(model="gpt-4o-mini")
+    reply = proxy.post("/v1/chat/completions?key=abc&a=1", {"model": "gpt-4o", "messages": HELLO}, CALLERS_KEY)
+    seen = second_provider.last
+    assert (seen.json["model"], seen.headers.get("authorization")) == ("gpt-4o-mini", authorization)
+    assert not {"openai-organization", "x-goog-api-key"} & {name.lower() for name in seen.headers}
+    assert seen.target.endswith("?a=1")
+    call = proxy.booked(reply)
+    assert (call.upstream, call.request_model, call.cost) == ("spare", "gpt-4o-mini", "0.00045")
+    assert (call.flags, reply.headers["x-tallygate-fallback"]) == (("fallback",), "spare")
+
+    proxy.post("/openai/deployments/big/chat/completions", {"messages": HELLO})
+    assert "/deployments/gpt-4o-mini/" in second_provider.last.path and "model" not in second_provider.last.json
+
+
+def test_a_fallback_that_cannot_serve_the_request_is_passed_over(start, provider, second_provider):
+    proxy = start(to_spare("tiny", retry=None), models={"tiny": {"context_window": 100}})
+    provider.script = lambda seen: replies.error(503)
+    failed = [
+        proxy.chat(messages="word " * 500),
+        proxy.post("/v1/responses", {"model": "gpt-4o", "input": "Go on", "previous_response_id": "resp_1"}),
+        proxy.post("/v1/messages", {"model": "gpt-4o", "messages": HELLO}),
+        proxy.post("/v1/embeddings", {"model": "text-embedding-3-small", "input": "a"}),
+        proxy.post("/v1/batches", {"input_file_id": "file-1"}),
+    ]
+    assert proxy.chat().status_code == 200
+    key = proxy.run("keys", "create", "narrow", "--models", "gpt-4o").stdout.strip()
+    failed.append(proxy.chat(headers={"authorization": f"Bearer {key}"}))
+    assert [(reply.status_code, reply.headers["x-tallygate-attempts"]) for reply in failed] == [(503, "1")] * 6
+    assert len(second_provider.requests) == 1
+
+
+@pytest.mark.sql
+def test_each_fallback_must_fit_under_the_caps(start, provider, second_provider):
+    fallbacks = [{"upstream": "spare", "model": "o1-pro"}, {"upstream": "spare", "model": "gpt-4o-mini"}]
+    proxy = start({"fallback": fallbacks, "retry": None}, caps=[{"amount": 0.05, "period": "total"}])
+    provider.script = lambda seen: replies.error(503)
+    reply = proxy.chat(max_tokens=1000)
+    assert [(call.request_model, call.outcome) for call in attempts(proxy, reply)] == [
+        ("gpt-4o", "upstream_error"),
+        ("o1-pro", "rejected"),
+        ("gpt-4o-mini", "ok"),
+    ]
+    assert len(second_provider.requests) == 1
+
+
+def test_a_failing_upstream_rests_and_is_probed(start, provider):
+    proxy = start(to_spare(rest={"after": 4, "seconds": 1}))
+    provider.script = lambda seen: replies.error(503)
+    assert [proxy.chat().headers["x-tallygate-attempts"] for _ in range(3)] == ["4", "2", "1"]
+    assert proxy.metric("tallygate_upstream_resting", upstream="main") == 1
+    provider.reset()
+    eventually(lambda: "x-tallygate-fallback" not in proxy.chat().headers)
+    assert "x-tallygate-fallback" not in proxy.chat().headers and "answers again" in proxy.log
+
+
+def test_an_upstream_that_is_down_is_retried_and_a_client_that_leaves_ends_the_retries(start):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unused.getsockname()[1]}/v1"
+        proxy = start({"base_url": url, "retry": {"attempts": 2, "backoff": 0.6}})
+        reply = proxy.chat()
+        assert (reply.status_code, reply.headers["x-should-retry"]) == (502, "false")
+        client = openai.OpenAI(base_url=proxy.url, api_key="k", timeout=0.15, max_retries=0)
+        with client, pytest.raises(openai.APITimeoutError):
+            client.chat.completions.create(model="gpt-4o", messages=HELLO)
+        time.sleep(0.7)
+        assert [call.attempt for call in proxy.calls(3)] == [1, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("fallback", "mend"),
+    [("nowhere", "use one of main, hosted"), ("main", "name another `model`"), ("hosted", "give it an api_key_env")],
+)
+def test_a_fallback_that_could_never_work_is_refused_at_the_start(launch, provider, fallback, mend):
+    main = {"base_url": provider.url, "fallback": [{"upstream": fallback}]}
+    hosted = {"base_url": "https://api.mistral.ai/v1", "read_model_list": False, "http_proxy": provider.url}
+    project = launch({"upstreams": {"main": main, "hosted": hosted}}, serve="later")
+    assert mend in " ".join(project.run("serve", status=2).stderr.split())
