@@ -124,6 +124,11 @@ class EvaluationSettings(Settings):
     max_pending: int = Field(10_000, gt=0, description="Answers that may wait; older ones are skipped and counted.")
     daily_limit: DailyLimit | None = None
 
+    def evaluator_named(self, name: str) -> EvaluatorSettings:
+        """The one in the config that has this label or name, or else that evaluator with no options."""
+        plain = EvaluatorSettings(name=name)
+        return next((spec for spec in self.evaluators if (spec.label or spec.name) in (name, plain.name)), plain)
+
     @property
     def judges_answers(self) -> bool:
         """Naming a judge or evaluators is enough, because a header can ask for a call to be judged at any rate."""

@@ -20,6 +20,7 @@ from tallygate.evaluators.interface import EvaluationRequest, version_of
 
 # How alike an unknown field's name must be to a known one, from 0 to 1, to be taken for a misspelling of it.
 _MISSPELLING_LIKENESS = 0.8
+_LABELS = {"fact_check": "supported", "relevancy": "relevant", "correctness": "correct", "refusal": "refused"}
 log = logging.getLogger(__name__)
 
 
@@ -132,13 +133,14 @@ class LabelledCase(_Fields):
     answer: str
     reference: str | None = None
     supported: _Truth
+    """Whether the evaluator should pass it, under whichever name the file has that."""
 
-    def request(self) -> EvaluationRequest:
+    def request(self, *, expect_refusal: bool = False) -> EvaluationRequest:
         return EvaluationRequest(
             user_text=self.question,
             documents=[passage.as_document() for passage in self.context],
             response=self.answer,
-            expectations=Expectations(reference=self.reference),
+            expectations=Expectations(reference=self.reference, expect_refusal=expect_refusal),
         )
 
 
@@ -170,9 +172,33 @@ def read_dataset(file: Path, encoding: str | None = None) -> Dataset:
     return Dataset(file.name, cases)
 
 
-def read_labelled(file: Path, encoding: str | None = None) -> list[LabelledCase]:
-    rows = read_rows(file, encoding, LabelledCase.model_fields)
-    return [_validated(LabelledCase, file, row) for row in rows]
+def read_labelled(file: Path, encoding: str | None = None, evaluator: str = "fact_check") -> list[LabelledCase]:
+    """A file may have labels for several evaluators. Fields that are not needed are ignored."""
+    rows = read_rows(file, encoding, {*LabelledCase.model_fields, *_LABELS.values()})
+    label = _label_for(evaluator, file, rows)
+    return [_labelled(file, row, label) for row in rows]
+
+
+def _label_for(evaluator: str, file: Path, rows: list[Row]) -> str:
+    """The evaluator's own label, or else `supported`, which stands for any evaluator's pass."""
+    found = [label for label in _LABELS.values() if any(label in row.fields for row in rows)]
+    own = _LABELS.get(evaluator)
+    if own and (own in found or not found):
+        return own
+    if "supported" in found or not found:
+        return "supported"
+    if own is None and len(found) == 1:
+        return found[0]
+    meant = " or ".join(name for name, label in _LABELS.items() if label in found)
+    raise UserError(f"{file} has no label `{own or 'supported'}`, but has `{found[0]}`; pass --evaluator {meant}")
+
+
+def _labelled(file: Path, row: Row, label: str) -> LabelledCase:
+    fields = row.fields | {"supported": row.fields.get(label)}
+    try:
+        return _validated(LabelledCase, file, Row(row.place, fields))
+    except UserError as error:
+        raise UserError(str(error).replace(": supported: ", f": {label}: ")) from None
 
 
 _Model = TypeVar("_Model", bound=BaseModel)

@@ -1,9 +1,11 @@
 """Reads the rows of a JSONL, JSON, YAML or CSV file, as people save them."""
 
 import csv
+import gzip
 import io
 import json
 import re
+import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -57,7 +59,7 @@ def read_rows(file: Path, encoding: str | None, columns: Collection[str]) -> lis
 
 
 def _reader_for(file: Path, columns: Collection[str]) -> Callable[[str], _Entries]:
-    match file.suffix.lower():
+    match Path(file.name.lower().removesuffix(".gz")).suffix:
         case ".jsonl" | ".ndjson":
             return _read_jsonl
         case ".json":
@@ -70,13 +72,23 @@ def _reader_for(file: Path, columns: Collection[str]) -> Callable[[str], _Entrie
             raise UserError(f"{file}: the name does not tell the format; end it in .jsonl, .json, .yaml or .csv")
 
 
-def _text_of(file: Path, encoding: str | None) -> str:
+def _bytes_of(file: Path) -> bytes:
     try:
-        if file.stat().st_size > _LARGEST_BYTES:
-            raise UserError(f"{file} is larger than {_LARGEST_MEGABYTES} MB; split it")
-        return file.read_text(encoding or "utf-8").removeprefix("\N{BYTE ORDER MARK}")
+        with gzip.open(file) if file.suffix.lower() == ".gz" else file.open("rb") as stream:
+            content = stream.read(_LARGEST_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{file} is not a whole gzip file: {error}") from None
     except OSError as error:
         raise UserError(f"cannot read {file}: {error.strerror}") from error
+    if len(content) > _LARGEST_BYTES:
+        raise UserError(f"{file} is larger than {_LARGEST_MEGABYTES} MB; split it")
+    return content
+
+
+def _text_of(file: Path, encoding: str | None) -> str:
+    try:
+        text = io.TextIOWrapper(io.BytesIO(_bytes_of(file)), encoding or "utf-8").read()
+        return text.removeprefix("\N{BYTE ORDER MARK}")
     except LookupError:
         raise UserError(f"there is no encoding {encoding!r}; try gb18030, cp1252 or utf-16") from None
     except UnicodeError as error:

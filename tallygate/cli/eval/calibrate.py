@@ -37,12 +37,14 @@ _FIGURES = {
 def command(
     config: Config, file: Path, encoding: str | None, name: str, limit: int, concurrency: int, form: str
 ) -> None:
-    """Measure an evaluator on labelled rows, which have question, context, answer and supported.
+    """Measure an evaluator on labelled rows, which have question, context, answer and a label.
+
+    The label is supported, relevant, correct (with a reference) or refused. The file may be gzipped.
 
     \b
     tallygate eval calibrate labelled.jsonl --evaluator fact_check --judge local
     """
-    cases = read_labelled(file, encoding)[: limit or None]
+    cases = read_labelled(file, encoding, config.evaluation.evaluator_named(name).name)[: limit or None]
     if not cases:
         raise UserError(f"{file} has no rows")
     result = asyncio.run(calibrate(config, name, cases, concurrency, progress))

@@ -8,6 +8,7 @@ from http import HTTPStatus
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.record import Record
 from tallygate.config import Config
+from tallygate.evaluators.checks.refusal import Refusal
 from tallygate.evaluators.datasets.cases import LabelledCase
 from tallygate.evaluators.interface import EvaluationResponse, unscored
 from tallygate.evaluators.judges.chat_model import Blocked, Errand, ModelError, SetupError, on_errand
@@ -60,7 +61,7 @@ async def calibrate(
 async def _evaluate(seat: Seat, case: LabelledCase) -> EvaluationResponse:
     """A failure that every row would meet raises UserError. Any other leaves this row unscored."""
     try:
-        return await seat.evaluate(case.request())
+        return await seat.evaluate(case.request(expect_refusal=isinstance(seat.evaluator, Refusal)))
     except (Blocked, SetupError) as error:
         raise UserError(str(error)) from None
     except ModelError as error:

@@ -65,9 +65,7 @@ class EvalSession:
         return nobody
 
     def spec_named(self, name: str) -> EvaluatorSettings:
-        configured = self.gateway.config.evaluation.evaluators
-        plain = EvaluatorSettings(name=name)
-        return next((spec for spec in configured if (spec.label or spec.name) in (name, plain.name)), plain)
+        return self.gateway.config.evaluation.evaluator_named(name)
 
     def specs_for(self, cases: Sequence[Case], chosen: Sequence[str]) -> list[EvaluatorSettings]:
         """Whatever is chosen, an expectation that a case states and that needs no judge is checked."""
