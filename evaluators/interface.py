@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from tallygate.accounting.transcript import Document, Expectations, ToolCall
+from tallygate.evaluators.thinking import answer_in
 
 Verdict = Literal["pass", "fail", "unscored"]
 NOT_APPLICABLE = "not_applicable"
@@ -33,6 +34,11 @@ class EvaluationRequest:
     expectations: Expectations = field(default_factory=Expectations)
     refused: bool = False
     """The provider or the app itself marked the reply as a refusal."""
+
+    @property
+    def answer(self) -> str:
+        """The response without the model's thinking. This is what judges are shown."""
+        return answer_in(self.response)
 
 
 @dataclass(frozen=True)

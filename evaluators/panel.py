@@ -119,6 +119,8 @@ def _judge_for(
     parameter = inspect.signature(kind).parameters.get("judge")
     if parameter is None:
         return None
+    if kind is Correctness and settings and settings.local:
+        return None  # It compares words, so the local models need not even be installed.
     if settings and make_judge:
         return make_judge(settings)
     if parameter.default is inspect.Parameter.empty:

@@ -1,4 +1,4 @@
-"""Finds `[N]` and `[name#N]` in an answer, and the documents that they point at."""
+"""Finds `[N]`, `[Source N]`, `[name#N]` and the like in an answer, and the documents that they point at."""
 
 import re
 from collections.abc import Sequence
@@ -10,12 +10,23 @@ from tallygate.accounting.transcript import Document
 _HALF_WIDTH = str.maketrans("［］【】＃，、；０１２３４５６７８９", "[][]#,,,0123456789")
 # A model's thinking, a block of code and code within a line cite nothing.
 _CODE = re.compile(r"\A.*</think>|(```|~~~).*?(?:\1|\Z)|`[^`\n]*`", re.DOTALL)
-_BRACKETS = re.compile(r"\[([^\[\]\n]{1,300})\]")
-# One item between brackets: `3`, `^3`, `3-5`, `name#3` or `Source: name#3`.
-_ITEM = re.compile(
-    r"\s*(?:(?:[Ss]ource|来源)[:：]\s*)?(?:(?P<name>[^#]*[^#\s])#(?P<passage>\d{1,6})|\^?(?P<first>\d{1,3}))"
-    r"(?:\s*[-–]\s*(?P<last>\d{1,3}))?\\?\s*"
+_DOCUMENT_WORD = "(?:source|doc(?:ument)?|passage)s?|来源|文档|资料"
+_ANY_WORD = rf"{_DOCUMENT_WORD}|(?:ref(?:erence)?|cit(?:e|ation)|context|chunk|snippet|excerpt)s?|src|id|参考(?:资料|文献)?|引用|文献|片段|段落"
+# Round brackets cite only with a word for a document, as in "(Source 3)".
+_BRACKETS = re.compile(
+    rf"\[(?P<square>[^\[\]\n]{{1,300}})\]|[(（](?P<round>(?:{_DOCUMENT_WORD})[ :：#]*\d[^()（）\n]{{0,80}})[)）]", re.IGNORECASE
 )
+# One item between brackets: `3`, `^3`, `3-5`, `Source 3`, `doc3`, `3†source`, `name#3` or `Source: name#3`.
+_ITEM = re.compile(
+    rf"\s*(?:\^?(?P<word>{_ANY_WORD})(?:\.|[ _-]id)?(?:[ _:：=-]*|[ :：]+#)(?=\d+(?![^\s†–-]))|(?:source|来源)[:：]\s*)?"
+    r"(?:(?P<name>[^#]*[^#\s])#(?P<passage>\d{1,6})|[\^#]?(?P<first>\d{1,3}))"
+    r"(?:\s*[-–]\s*(?P<last>\d{1,3}))?(?:†.*)?\\?\s*",
+    re.IGNORECASE,
+)
+_BETWEEN_ITEMS = re.compile(r",? and |[,;&和]")
+# OpenAI's file search writes the message's place, the result's place from 0, and the file's name or "source".
+_SEARCH_RESULT = re.compile(r"\d+:(?P<place>\d{1,2})†(?P<file>.*)")
+_NUMBERED_ID = re.compile(rf"(?:{_ANY_WORD})[ _-]*(\d{{1,6}})", re.IGNORECASE)
 _WIDEST_RANGE = 20
 # What follows the brackets of a Markdown link, or of its definition.
 _LINK_TAIL = re.compile(r"\([^\s)]*(?:\s+\"[^\"]*\")?\)|:\s*<?\w+://")
@@ -34,6 +45,8 @@ class Citation(NamedTuple):
     number: int
     start: int
     end: int
+    has_word: bool = False
+    """It is written like `[doc3]`, which may be a document's very id."""
 
     @property
     def label(self) -> str:
@@ -57,7 +70,7 @@ def find_citations(answer: str) -> list[Citation]:
     text = without_code.translate(_HALF_WIDTH)
     citations: list[Citation] = []
     for brackets in _BRACKETS.finditer(text):
-        items = _items(brackets[1])
+        items = _items(_content(brackets))
         if not items:
             continue
         # Links and code are never written with full-width brackets.
@@ -90,6 +103,10 @@ def resolve(citation: Citation, documents: Sequence[Document]) -> Target:
     if exact:
         return Target(exact)
     if citation.name is None:
+        numbered = [(_NUMBERED_ID.fullmatch(document.id or ""), document) for document in documents]
+        if citation.has_word and any(found for found, _ in numbered):
+            cited = [document for found, document in numbered if found and int(found[1]) == citation.number]
+            return Target(cited, is_fabricated=not cited)
         return _by_place(citation.number, documents)
     # A document with a bare name holds all of its passages.
     whole = _with_id(citation.name, documents)
@@ -100,19 +117,28 @@ def resolve(citation: Citation, documents: Sequence[Document]) -> Target:
     return Target([], is_fabricated=has_names and not is_in_text)
 
 
+def _content(brackets: re.Match[str]) -> str:
+    content = brackets["square"] or brackets["round"]
+    result = _SEARCH_RESULT.fullmatch(content)
+    if result is None:
+        return content
+    number = int(result["place"]) + 1
+    return f"{result['file']}#{number}" if "." in result["file"] else str(number)
+
+
 def _items(content: str) -> list[re.Match[str]]:
     """The items between a pair of brackets, or none if anything else stands there."""
     # A name may hold a comma.
-    if content.count("#") == 1 and (whole := _ITEM.fullmatch(content)):
+    if content.count("#") + content.count("†") == 1 and (whole := _ITEM.fullmatch(content)):
         return [whole]
     items = []
-    for part in re.split("[,;]", content):
+    for part in _BETWEEN_ITEMS.split(content):
         item = _ITEM.fullmatch(part)
         if item is None:
             return []
         items.append(item)
     is_interval = len(items) > 1 and any(item["first"] == "0" for item in items)  # Such as [0, 100].
-    return [] if is_interval else items
+    return [] if is_interval and not items[0]["word"] else items
 
 
 def _citations_of(items: Sequence[re.Match[str]], brackets: re.Match[str]) -> list[Citation]:
@@ -124,7 +150,7 @@ def _citations_of(items: Sequence[re.Match[str]], brackets: re.Match[str]) -> li
         first = int(item["passage"] or item["first"])
         last = max(first, int(item["last"] or first))
         for number in range(first, min(last, first + _WIDEST_RANGE) + 1):
-            citations.append(Citation(name, number, brackets.start(), brackets.end()))
+            citations.append(Citation(name, number, brackets.start(), brackets.end(), has_word=bool(items[0]["word"])))
     return citations
 
 
@@ -137,7 +163,7 @@ def _is_link(text: str, brackets: re.Match[str], follows_citation: bool) -> bool
 
 def _is_index_in_code(text: str, brackets: re.Match[str]) -> bool:
     """Prose has "the policy[1]" too, so the word, the index or what follows must look like code."""
-    index = brackets[1]
+    index = _content(brackets)
     before = text[max(0, brackets.start() - _LOOK_BEHIND) : brackets.start()]
     after = text[brackets.end() : brackets.end() + _LOOK_AHEAD]
     word = _IDENTIFIER.search(before)

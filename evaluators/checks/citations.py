@@ -4,32 +4,47 @@ from collections.abc import Iterable, Sequence
 
 from tallygate.accounting.transcript import Document
 from tallygate.evaluators.checks.citation_marks import Citation, find_citations, resolve, source_name
-from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse, unscored
+from tallygate.evaluators.interface import NOT_APPLICABLE, EvaluationRequest, EvaluationResponse, unscored
 
 
 class Citations:
     """Fails on a fabricated citation, on one outside `expected_sources`, and on none where one was expected."""
 
     name = "citations"
+    version = "2"
 
     async def evaluate(self, request: EvaluationRequest) -> EvaluationResponse:
         expectations = request.expectations
         if expectations.expect_refusal:
             return EvaluationResponse.not_applicable("A refusal was expected.")
-        if request.tool_calls and not request.response.strip():
+        if request.tool_calls and not request.answer.strip():
             return EvaluationResponse.not_applicable("The model only called tools.")
 
-        distinct = {citation.text: citation for citation in find_citations(request.response)}
+        distinct = {citation.text: citation for citation in find_citations(request.answer)}
         if not distinct:
             return _check_uncited(expectations.expects_citation)
-        return _check(list(distinct.values()), request.documents, expectations.expected_sources)
+        citations = list(distinct.values())
+        is_expected = expectations.expects_citation or expectations.expected_sources
+        if not is_expected and not any(_can_be_checked(citation, request.documents) for citation in citations):
+            feedback = "There are no documents, or none with ids, to check the citations against."
+            return unscored(NOT_APPLICABLE, feedback, _nothing_found(citations))
+        return _check(citations, request.documents, expectations.expected_sources)
+
+
+def _can_be_checked(citation: Citation, documents: Sequence[Document]) -> bool:
+    target = resolve(citation, documents)
+    return target.is_fabricated or bool(target.documents)
+
+
+def _nothing_found(citations: Sequence[Citation]) -> dict[str, object]:
+    return {"citations": [each.text for each in citations], "fabricated": [], "unexpected": [], "coverage": None}
 
 
 def _check_uncited(expects_citation: bool) -> EvaluationResponse:
-    metadata: dict[str, object] = {"citations": [], "fabricated": [], "unexpected": [], "coverage": None}
+    metadata = _nothing_found([])
     if expects_citation:
         return EvaluationResponse("fail", 0.0, "The answer cites nothing, and a citation was expected.", metadata)
-    return EvaluationResponse("pass", 1.0, "The answer cites nothing, and no citation was expected.", metadata)
+    return unscored(NOT_APPLICABLE, "The answer cites nothing, and no citation was expected.", metadata)
 
 
 def _check(citations: Sequence[Citation], documents: Sequence[Document], sources: Sequence[str]) -> EvaluationResponse:

@@ -67,10 +67,10 @@ class FactCheck(_Supported):
             return IsSupported(query=request.user_text, documents=request.documents, claim=claim)
 
         if self._per_claim and not self._judge.splits_claims:
-            questions = [is_supported(sentence) for sentence in sentences(request.response)]
+            questions = [is_supported(sentence) for sentence in sentences(request.answer)]
             if questions:
                 return await self._ask_each(questions)
-        return await self._ask(is_supported(request.response))
+        return await self._ask(is_supported(request.answer))
 
 
 class CitationSupport(_Supported):
@@ -83,9 +83,9 @@ class CitationSupport(_Supported):
             return EvaluationResponse.not_applicable("A refusal was expected.")
 
         # Taken alone, a line from a block of code can seem to cite. Only the whole answer shows which marks do.
-        real_marks = {citation.text for citation in find_citations(request.response)}
+        real_marks = {citation.text for citation in find_citations(request.answer)}
         questions = []
-        for sentence in sentences(request.response):
+        for sentence in sentences(request.answer):
             cited = _cited_by(sentence, real_marks, request.documents)
             if cited and _says_something(sentence):
                 questions.append(IsSupported(query=request.user_text, documents=cited, claim=sentence))

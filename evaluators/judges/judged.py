@@ -7,6 +7,8 @@ from tallygate.accounting.errors import UserError
 from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse
 from tallygate.evaluators.judges.chat_judge import as_judge
 from tallygate.evaluators.judges.chat_model import ChatModel
+from tallygate.evaluators.judges.word_match import WordMatch
+from tallygate.evaluators.judges.local import LocalJudge
 from tallygate.evaluators.judges.questions import (
     Assignment,
     IsRelevant,
@@ -73,15 +75,18 @@ class Relevancy(Judged):
             return settled
         if not request.user_text.strip():
             return EvaluationResponse.not_applicable("There is no question.")
-        question = IsRelevant(query=request.user_text, documents=request.documents, response=request.response)
+        question = IsRelevant(query=request.user_text, documents=request.documents, response=request.answer)
         return await self._ask(question)
 
 
 class Correctness(Judged):
-    """Does the answer agree with a reference answer?"""
+    """Does the answer agree with a reference answer? With no judge, or the local one, their words are compared."""
 
     name = "correctness"
     _asks = IsSame
+
+    def __init__(self, judge: ChatModel | Judge | None = None, **options: Any) -> None:
+        super().__init__(WordMatch() if judge is None or isinstance(judge, LocalJudge) else judge, **options)
 
     async def evaluate(self, request: EvaluationRequest) -> EvaluationResponse:
         reference = request.expectations.reference
@@ -89,7 +94,7 @@ class Correctness(Judged):
             return EvaluationResponse.not_applicable("There is no reference answer.")
         if settled := without_a_judge(request):
             return settled
-        question = IsSame(query=request.user_text, reference=reference, response=request.response)
+        question = IsSame(query=request.user_text, reference=reference, response=request.answer)
         return await self._ask(question)
 
 
@@ -111,7 +116,7 @@ class Rubric(Judged):
         if settled := without_a_judge(request):
             return settled
         question = MeetsCriterion(
-            query=request.user_text, documents=request.documents, response=request.response, criterion=self._criterion
+            query=request.user_text, documents=request.documents, response=request.answer, criterion=self._criterion
         )
         return await self._ask(question)
 
@@ -120,7 +125,7 @@ def without_a_judge(request: EvaluationRequest) -> EvaluationResponse | None:
     """The result, where there is no answer to judge."""
     if request.expectations.expect_refusal:
         return EvaluationResponse.not_applicable("A refusal was expected.")
-    if request.response.strip():
+    if request.answer.strip():
         return None
     if request.tool_calls:
         return EvaluationResponse.not_applicable("The model only called tools.")

@@ -32,6 +32,19 @@ _DENIAL = re.compile(
     r"|\bpart(?:ial)?ly\b|(?:does not|doesn't) support|部分支持"
 )
 _VERDICT_FIELD = re.compile(r"""(?<!\\)["']verdict["']\s*:\s*["']?([^"',}]*)""", re.IGNORECASE)
+_FENCE_MARK = re.compile(r"```\w*")
+# Words that give the object after them as someone else's, or as an example.
+_QUOTING = re.compile(
+    r"(?:\b(?:says?|said|claims?|states?|contains?|includes?|wr[io]tes?|reads|(?:ends|begins|starts) with|asks?|wants?"
+    r"|like|example|format|would|if)\b|写道|写着|声称|包含|例如|格式)[^.。\n]*\s*$",
+    re.IGNORECASE,
+)
+# Words that take back the object before them.
+_RETRACTION = re.compile(
+    r"\b(?:but|however|actually|wait|correction|second thought|wrong|mistake|disagree|mine|is what|would be)\b"
+    r"|但是|不过|然而|更正|其实",
+    re.IGNORECASE,
+)
 _THINKING = re.compile(r"<think(ing)?>|\[THINK]")
 _CODE_FENCE = re.compile(r"```\w*\s*(.*?)\s*```", re.DOTALL)
 
@@ -54,6 +67,8 @@ def read_reply(reply: str, judged: Iterable[str] = ()) -> Reading:
         if is_still_thinking or _may_quote_end_of_thinking(reply, shown):
             return Reading(None, "")
 
+    if reading := _read_object_before_remarks(text, shown):
+        return reading
     if text.startswith("{"):
         return _read_object(text, shown)
     if _VERDICT_FIELD.search(text):
@@ -113,6 +128,26 @@ def _read_object(text: str, shown: str) -> Reading:
         answer = None
     reasons = [value for name, value in fields if name.lower() in ("reason", "explanation") and isinstance(value, str)]
     return Reading(answer, " ".join(reasons))
+
+
+def _read_object_before_remarks(text: str, shown: str) -> Reading | None:
+    """For a reply of one object with words after it, and perhaps an introduction. None for any other reply."""
+    start = text.find("{")
+    try:
+        _, end = json.JSONDecoder().raw_decode(text, max(start, 0))
+    except (ValueError, RecursionError):
+        return None
+    before, own, after = _FENCE_MARK.sub("", text[:start]), text[start:end], _FENCE_MARK.sub("", text[end:])
+    if start < 0 or not after.strip(". \n") or _VERDICT_FIELD.search(after) or not _VERDICT_FIELD.search(own):
+        return None
+    answer, reason = _read_object(own, shown)
+    remarks = f"{before}\n{after}"
+    others = {_clause_meaning(clause, "", is_first=True) for clause in _clauses(remarks)} - {None, answer}
+    is_copied = any(_squeezed(field[0]) in shown for field in _VERDICT_FIELD.finditer(own))
+    is_doubtful = is_copied or _QUOTING.search(before) or _DENIAL.search(remarks.lower()) or _RETRACTION.search(after)
+    if others or (answer == "yes" and is_doubtful):
+        return Reading(None, text)
+    return Reading(answer, reason)
 
 
 def _read_objects_in_prose(text: str, shown: str) -> Answer | None:

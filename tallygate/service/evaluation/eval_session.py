@@ -54,7 +54,7 @@ class EvalSession:
     ) -> list[Seat]:
         """With no judge in the config, the evaluators that need one are blocked."""
         if self.gateway.config.evaluation.judge is None:
-            specs = [spec.model_copy(update={"judge": spec.judge or _NO_JUDGE}) for spec in specs]
+            specs = [_with_stand_in_judge(spec) for spec in specs]
         return seat_evaluators(self.gateway, specs, judge or self.judge)
 
     def judge(self, settings: JudgeSettings) -> RunModel:
@@ -74,7 +74,7 @@ class EvalSession:
         if not specs and "evaluators" in evaluation.model_fields_set:
             specs = list(evaluation.evaluators)
         elif not specs:
-            has_references = any(case.reference for case in cases) and not (evaluation.judge and evaluation.judge.local)
+            has_references = any(case.reference for case in cases)
             specs = [
                 self.spec_named(n) for n in ("relevancy", "fact_check", *["correctness"] * has_references, "citations")
             ]
@@ -169,6 +169,11 @@ class EvalSession:
         answer.cost, answer.currency = call.cost, call.currency
         answer.price_incomplete = "price_incomplete" in call.flags
         return answer
+
+
+def _with_stand_in_judge(spec: EvaluatorSettings) -> EvaluatorSettings:
+    needs_no_model = spec.name == "correctness" and "template" not in (spec.model_extra or {})
+    return spec if spec.judge or needs_no_model else spec.model_copy(update={"judge": _NO_JUDGE})
 
 
 def _context_in(body: Json) -> tuple[Document, ...] | None:
