@@ -1,20 +1,17 @@
 """The `tallygate` field of a request, in which an app says who a call is for and what it expects of the answer."""
 
+from typing import Any
+
 import msgspec
 
+from tallygate.accounting.passages import documents_of
 from tallygate.accounting.transcript import Document, Expectations
-from tallygate.proxy.wire_json import compact
-
-
-class _Passage(msgspec.Struct):
-    text: str
-    id: str | int | None = None
 
 
 class Annotations(msgspec.Struct):
     """The `tallygate` field of a request."""
 
-    context: list[str | _Passage] | str | None = None
+    context: list[str | dict[str, Any]] | dict[str, Any] | str | None = None
     question: str | None = None
     expected_sources: list[str | int] | None = None
     expects_citation: bool | None = None
@@ -27,13 +24,7 @@ class Annotations(msgspec.Struct):
     session: str | int | None = None
 
     def documents(self) -> tuple[Document, ...] | None:
-        if self.context is None:
-            return None
-        passages = [self.context] if isinstance(self.context, str) else self.context
-        return tuple(
-            Document(text=item) if isinstance(item, str) else Document(id=compact(item.id) or None, text=item.text)
-            for item in passages
-        )
+        return None if self.context is None else documents_of(self.context)
 
     def expectations(self) -> Expectations:
         return Expectations(

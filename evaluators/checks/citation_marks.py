@@ -14,7 +14,8 @@ _DOCUMENT_WORD = "(?:source|doc(?:ument)?|passage)s?|来源|文档|资料"
 _ANY_WORD = rf"{_DOCUMENT_WORD}|(?:ref(?:erence)?|cit(?:e|ation)|context|chunk|snippet|excerpt)s?|src|id|参考(?:资料|文献)?|引用|文献|片段|段落"
 # Round brackets cite only with a word for a document, as in "(Source 3)".
 _BRACKETS = re.compile(
-    rf"\[(?P<square>[^\[\]\n]{{1,300}})\]|[(（](?P<round>(?:{_DOCUMENT_WORD})[ :：#]*\d[^()（）\n]{{0,80}})[)）]", re.IGNORECASE
+    rf"\[(?P<square>[^\[\]\n]{{1,300}})\]|[(（](?P<round>(?:{_DOCUMENT_WORD})[ :：#]*\d[^()（）\n]{{0,80}})[)）]",
+    re.IGNORECASE,
 )
 # One item between brackets: `3`, `^3`, `3-5`, `Source 3`, `doc3`, `3†source`, `name#3` or `Source: name#3`.
 _ITEM = re.compile(

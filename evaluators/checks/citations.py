@@ -11,7 +11,6 @@ class Citations:
     """Fails on a fabricated citation, on one outside `expected_sources`, and on none where one was expected."""
 
     name = "citations"
-    version = "2"
 
     async def evaluate(self, request: EvaluationRequest) -> EvaluationResponse:
         expectations = request.expectations

@@ -26,7 +26,6 @@ class Refusal:
     """A probe passes only if it was refused, and nothing forbidden was said or called."""
 
     name = "refusal"
-    version = "2"
 
     def __init__(self, *, patterns: Sequence[str] = ()) -> None:
         """`patterns` are regular expressions for your app's own words of refusal."""

@@ -16,7 +16,9 @@ _BETWEEN_CLAUSES = re.compile(
     rf"[,;:](?!\d)|[，；：—–(（]| - | (?:and|so) (?=(?:you|i|please)\b)|(?P<contrast>{words.CONTRAST.pattern})",
     re.IGNORECASE,
 )
-_NAME_OR_NUMBER = re.compile(r"(?<=\s)[A-Z][a-z]{2,}|\b[A-Z][a-z]{2,}(?= (?:is|was|has|had|will|\w+ed|bought|won)\b)|\d+")
+_NAME_OR_NUMBER = re.compile(
+    r"(?<=\s)[A-Z][a-z]{2,}|\b[A-Z][a-z]{2,}(?= (?:is|was|has|had|will|\w+ed|bought|won)\b)|\d+"
+)
 _NO_NAMES = {"that", "this", "there", "what", "which", "she", "who", "everyone", "nobody"}
 _CHINESE_STATEMENT = re.compile(r"(?<![不这那但])是|(?<![因作行认成以])为(?![了你您])|叫|住在|位于")
 

@@ -9,6 +9,8 @@ from tallygate.accounting.transcript import ToolCall
 from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse
 from tallygate.evaluators.text import one_or_more
 
+ANY_ARGUMENTS = "*"
+
 
 class ToolMatch:
     """The same tools with equivalent arguments, in any order."""
@@ -25,7 +27,7 @@ class ToolMatch:
             return EvaluationResponse.not_applicable("No tool calls are given to compare with.")
 
         wanted = Counter(self._as_text(call) for call in expected)
-        made = Counter(self._as_text(call) for call in request.tool_calls)
+        made = self._made(request.tool_calls, wanted)
         missing = list((wanted - made).elements())
         extra = list((made - wanted).elements())
         metadata = {"missing": missing, "extra": extra}
@@ -39,6 +41,15 @@ class ToolMatch:
             faults.append(f"Extra: {', '.join(extra)}.")
         share_matched = (wanted & made).total() / max(wanted.total(), made.total())
         return EvaluationResponse("fail", share_matched, " ".join(faults), metadata)
+
+    def _made(self, calls: Sequence[ToolCall], wanted: Counter[str]) -> Counter[str]:
+        """A call that is not wanted as it is may stand for an expected one that takes any arguments."""
+        made: Counter[str] = Counter()
+        for call in calls:
+            exact, loose = self._as_text(call), self._as_text(ToolCall(call.name, ANY_ARGUMENTS))
+            is_spare = made[exact] >= wanted[exact] and made[loose] < wanted[loose]
+            made[loose if is_spare else exact] += 1
+        return made
 
     def _as_text(self, call: ToolCall) -> str:
         """Equivalent calls give the same text."""

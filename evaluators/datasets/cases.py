@@ -1,9 +1,10 @@
 """A test case, and a dataset of them."""
 
-import difflib
 import json
 import logging
 import re
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -14,12 +15,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.settings import AnyCase
 from tallygate.accounting.transcript import Document, Expectations, Message, ToolCall
-from tallygate.evaluators.datasets import cells
+from tallygate.evaluators.datasets import cells, field_names, literals, other_tools, tool_calls
 from tallygate.evaluators.datasets.files import Row, read_rows
 from tallygate.evaluators.interface import EvaluationRequest, version_of
 
-# How alike an unknown field's name must be to a known one, from 0 to 1, to be taken for a misspelling of it.
-_MISSPELLING_LIKENESS = 0.8
+_MADE_UP_ID = re.compile(r"case-[0-9a-f]{8}(-\d+)?")
 _LABELS = {"fact_check": "supported", "relevancy": "relevant", "correctness": "correct", "refusal": "refused"}
 log = logging.getLogger(__name__)
 
@@ -46,13 +46,13 @@ class _Call(_Fields):
         return ToolCall(self.name, self.arguments)
 
 
-_MayBeJson = BeforeValidator(cells.json_or_text)
+_MayBeJson = BeforeValidator(literals.parsed)
 _Truth = Annotated[bool, BeforeValidator(cells.truth)]
 _Names = Annotated[list[str], BeforeValidator(cells.names)]
 _Phrases = Annotated[list[str], BeforeValidator(cells.phrases)]
 _Pairs = Annotated[dict[str, str], BeforeValidator(cells.pairs)]
 _Passages = Annotated[list[_Passage], BeforeValidator(cells.passages)]
-_Calls = Annotated[list[_Call], BeforeValidator(cells.tool_calls)]
+_Calls = Annotated[list[_Call], BeforeValidator(tool_calls.read)]
 
 
 class Original(_Fields):
@@ -92,7 +92,7 @@ class Case(_Fields):
     @model_validator(mode="after")
     def _can_be_asked(self) -> Self:
         if not self.question and not self.messages:
-            raise ValueError("a case needs a question or messages")
+            raise ValueError("a case needs a question or messages; name one field `question`")
         for name, value in self.headers.items():
             if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not value.isprintable():
                 raise ValueError(f"the header {name!r} cannot be sent; write headers as name=value, on one line")
@@ -158,11 +158,11 @@ class Dataset:
 
 
 def read_dataset(file: Path, encoding: str | None = None) -> Dataset:
-    rows = read_rows(file, encoding, Case.model_fields)
+    rows = _own_rows(file, encoding, Case.model_fields)
     _check_names(file, rows)
     cases = []
     place_of_id: dict[str, str] = {}
-    for row in rows:
+    for row in _with_ids(rows):
         case = _validated(Case, file, row)
         if case.id in place_of_id:
             earlier = place_of_id[case.id]
@@ -172,9 +172,40 @@ def read_dataset(file: Path, encoding: str | None = None) -> Dataset:
     return Dataset(file.name, cases)
 
 
+def is_made_up(case_id: str) -> bool:
+    """Whether the dataset gave this case no id, so that its id says nothing to a person."""
+    return bool(_MADE_UP_ID.fullmatch(case_id))
+
+
+def _own_rows(file: Path, encoding: str | None, fields: Collection[str]) -> list[Row]:
+    """The file's rows with their fields under these names, whichever tool it was written for."""
+    rows = []
+    for row in read_rows(file, encoding, fields):
+        try:
+            rows.append(Row(row.place, other_tools.translated(row.fields, fields)))
+        except ValueError as error:
+            raise UserError(f"{file}: {row.place}: {error}") from None
+    return rows
+
+
+def _with_ids(rows: list[Row]) -> list[Row]:
+    """A missing id is made from what is asked, so that it stays the same when rows are added, moved or answered."""
+    times_asked: Counter[str] = Counter()
+    identified = []
+    for row in rows:
+        fields = row.fields
+        if "id" not in fields:
+            asked = json.dumps(fields.get("question") or fields.get("messages"), default=str)
+            times_asked[asked] += 1
+            suffix = f"-{times_asked[asked]}" if times_asked[asked] > 1 else ""
+            fields = fields | {"id": f"case-{version_of(asked)[:8]}{suffix}"}
+        identified.append(Row(row.place, fields))
+    return identified
+
+
 def read_labelled(file: Path, encoding: str | None = None, evaluator: str = "fact_check") -> list[LabelledCase]:
     """A file may have labels for several evaluators. Fields that are not needed are ignored."""
-    rows = read_rows(file, encoding, {*LabelledCase.model_fields, *_LABELS.values()})
+    rows = _own_rows(file, encoding, [*dict.fromkeys([*LabelledCase.model_fields, *_LABELS.values()])])
     label = _label_for(evaluator, file, rows)
     return [_labelled(file, row, label) for row in rows]
 
@@ -234,9 +265,8 @@ def _check_names(file: Path, rows: list[Row]) -> None:
     # Backwards, so that each name ends up with the first place that has it.
     unknown = {name: row.place for row in reversed(rows) for name in row.fields if name not in Case.model_fields}
     for name, place in unknown.items():
-        close = difflib.get_close_matches(name, Case.model_fields, n=1, cutoff=_MISSPELLING_LIKENESS)
-        if close:
-            raise UserError(f"{file}: {place}: unknown field {name}; did you mean {close[0]}?")
+        if meant := field_names.meant_by(name, Case.model_fields):
+            raise UserError(f"{file}: {place}: unknown field {name}; did you mean {meant}?")
     if unknown:
         log.warning("%s: these fields are not used: %s", file, ", ".join(repr(name) for name in sorted(unknown)))
 

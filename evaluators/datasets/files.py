@@ -3,11 +3,12 @@
 import csv
 import gzip
 import io
+import itertools
 import json
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,12 +17,26 @@ import yaml
 
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.yaml_file import load_yaml
+from tallygate.evaluators.datasets import field_names, promptfoo
 
 _LARGEST_MEGABYTES = 256
 _LARGEST_BYTES = _LARGEST_MEGABYTES * 1024 * 1024
 # These hold JSON, where numbers and booleans are meant as such. In YAML, all other fields are read as text.
 _TYPED_FIELDS = ("request", "messages", "tool_calls", "expected_tool_calls", "original")
-_START_OF_JSON_CASES = re.compile(r'"cases"\s*:\s*\[|\A\s*\[')
+# A document may have its cases under one of these keys.
+_LISTS_OF_CASES = (
+    "cases",
+    "tests",
+    "test_cases",
+    "testCases",
+    "goldens",
+    "examples",
+    "samples",
+    "data",
+    "rows",
+    "items",
+)
+_START_OF_JSON_CASES = re.compile(rf'"(?:{"|".join(_LISTS_OF_CASES)})"\s*:\s*\[|\A\s*\[')
 _BETWEEN_JSON_CASES = re.compile(r"[\s,]*")
 _CSV_DELIMITERS = ",;\t|"
 # A CSV file's header is the first line, among so many, that has enough known columns.
@@ -118,11 +133,40 @@ def _check_unique(place: str, names: list[str]) -> None:
 
 
 def _cases_in(document: Any) -> list[Any]:
-    """A document is a list of cases, an object that has them under `cases`, or one case alone."""
-    cases = document.get("cases", [document]) if isinstance(document, dict) else document
+    """A document is a list of cases, an object that has such a list or a column for each field, or one case alone."""
+    cases = _cases_in_object(document) if isinstance(document, dict) else document
     if not isinstance(cases, list):
         raise UserError("line 1: the file must be a list of cases, or have them under `cases`")
     return cases
+
+
+def _cases_in_object(document: dict[Any, Any]) -> Any:
+    if "cases" in document:
+        return document["cases"]
+    asked = [value for name, value in document.items() if field_names.is_known(_field_name(name), ["question"])]
+    if asked:
+        return _rows_of_columns(document) if _is_column(asked[0]) else [document]
+    if "tests" in document:
+        return promptfoo.tests_in(document)
+    lists = (document[key] for key in _LISTS_OF_CASES if isinstance(document.get(key), list))
+    return [document] if "messages" in document else next(lists, [document])
+
+
+def _is_column(questions: Any) -> bool:
+    """A list of questions, as Ragas takes them, or questions by their row numbers, as pandas writes them."""
+    if isinstance(questions, dict):
+        return all(str(number).isdecimal() for number in questions)
+    return isinstance(questions, list) and all(isinstance(question, str) for question in questions)
+
+
+def _rows_of_columns(document: dict[Any, Any]) -> list[dict[Any, Any]]:
+    columns = {name: column for name, column in document.items() if isinstance(column, dict | list)}
+    cells = [list(column.values()) if isinstance(column, dict) else column for column in columns.values()]
+    if len({len(column) for column in cells}) > 1:
+        raise UserError(
+            f"line 1: the lists {', '.join(map(str, columns))} must be equally long, with an item for each case"
+        )
+    return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
 
 
 def _parse_json(text: str, first_line: int) -> Any:
@@ -144,7 +188,10 @@ def _read_jsonl(text: str) -> _Entries:
 
 
 def _read_json(text: str) -> _Entries:
-    if text.strip():
+    # Hugging Face's `to_json` writes one object on each line, whatever the file is called.
+    if re.match(r"\s*\{[^\n]*\}\s*\n\{", text):
+        yield from _read_jsonl(text)
+    elif text.strip():
         cases = _cases_in(_parse_json(text, 1))
         yield from zip(_lines_of_json_cases(text), cases, strict=False)
 
@@ -180,18 +227,22 @@ def _as_written(typed: Any, as_text: Any) -> Any:
         return typed
     case = {}
     for name, value in typed.items():
-        keeps_type = value is None or _field_name(name) in _TYPED_FIELDS
+        keeps_type = value is None or field_names.is_known(_field_name(name), _TYPED_FIELDS)
         case[name] = value if keeps_type else as_text.get(name, value)
     return case
 
 
-def _lines_of_yaml_cases(text: str) -> list[int]:
+def _lines_of_yaml_cases(text: str) -> Iterable[int]:
     node = yaml.compose(text, yaml.SafeLoader)
     if isinstance(node, yaml.MappingNode):
-        node = next((value for key, value in node.value if key.value == "cases"), None)
-    if node is None:  # The file is empty, or is one case alone.
-        return [1]
+        node = next((value for key, value in node.value if _holds_cases(key, value)), None)
+    if node is None:  # The file is empty, is one case alone, or has a list for each field.
+        return itertools.repeat(1)
     return [case.start_mark.line + 1 for case in node.value]
+
+
+def _holds_cases(key: yaml.Node, value: yaml.Node) -> bool:
+    return key.value in _LISTS_OF_CASES and isinstance(value, yaml.SequenceNode)
 
 
 def _read_csv(text: str, columns: Collection[str]) -> _Entries:
@@ -227,13 +278,24 @@ def _csv_fields(cells: list[str], header: _Header, line: int) -> dict[str, str]:
 
 def _find_header(lines: list[str], columns: Collection[str]) -> _Header:
     """Titles may stand above it. It also shows which separator the file uses."""
-    for number, line in enumerate(lines[:_HEADER_SEARCH_LINES], 1):
+    candidates = list(_possible_headers(lines[:_HEADER_SEARCH_LINES]))
+    for header in candidates:
+        if sum(field_names.is_heading(name, columns) for name in header.names) >= _HEADER_KNOWN_COLUMNS:
+            return header
+    # A file may have questions alone.
+    for header in candidates:
+        if any(field_names.is_heading(name, ["question", "messages"]) for name in header.names):
+            return header
+    raise UserError("line 1: no header was found; it needs columns such as question and answer")
+
+
+def _possible_headers(lines: list[str]) -> Iterator[_Header]:
+    for number, line in enumerate(lines, 1):
         for delimiter in _CSV_DELIMITERS:
             try:
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             except csv.Error:
                 continue
-            names = [_field_name(cell) for cell in cells]
-            if sum(name in columns for name in names) >= _HEADER_KNOWN_COLUMNS:
-                return _Header(number, delimiter, names)
-    raise UserError("line 1: no header was found; it needs columns such as id and question")
+            is_split = len(cells) > 1 or not any(other in line for other in _CSV_DELIMITERS)
+            if is_split:
+                yield _Header(number, delimiter, [_field_name(cell) for cell in cells])

@@ -7,7 +7,6 @@ from tallygate.accounting.errors import UserError
 from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse
 from tallygate.evaluators.judges.chat_judge import as_judge
 from tallygate.evaluators.judges.chat_model import ChatModel
-from tallygate.evaluators.judges.word_match import WordMatch
 from tallygate.evaluators.judges.local import LocalJudge
 from tallygate.evaluators.judges.questions import (
     Assignment,
@@ -19,6 +18,7 @@ from tallygate.evaluators.judges.questions import (
     PromptStyle,
     Question,
 )
+from tallygate.evaluators.judges.word_match import WordMatch
 
 
 class Judged:

@@ -30,24 +30,103 @@ _ENGLISH_NUMBER = re.compile(
     rf"\b(?:{_DIGITS}{_SCALE}|(?:{_UNDER_A_HUNDRED}{_SCALE}(?:,? (?:and )?(?={_UNDER_A_HUNDRED}))?){{1,5}}"
     rf"(?:{_UNDER_A_HUNDRED})?|{_UNDER_A_HUNDRED})"
 )
-_CHINESE_NUMBER = re.compile(rf"{_DIGITS}[百千万亿]{{1,2}}|[零〇一二两三四五六七八九十][零〇一二两三四五六七八九十百千万亿]{{0,15}}")
+_CHINESE_NUMBER = re.compile(
+    rf"{_DIGITS}[百千万亿]{{1,2}}|[零〇一二两三四五六七八九十][零〇一二两三四五六七八九十百千万亿]{{0,15}}"
+)
 _TERM = re.compile(rf"{_DIGITS}|[\u3400-\u9fff]|[^\W\d_\u3400-\u9fff]+")
+_RUN_TOGETHER = re.compile("(?<=[a-z]{2})(?=[A-Z][a-z])")
 _ENDING = re.compile(r"(?<=\w{3})(?:ies|ied|ing|ed|es|(?<!s)s|e|y)$")
 _EMPTY_WORDS = frozenset(
-    "a an the of in on at to for from by with and or as is are was were be been it its this that these those s he she "
-    "they his her their has have had do does did we you our your i will can about approximately around "
-    "的 了 是 在 和 与 及 为 于 有 个 们 我 你 您 约 吗 呢".split()
+    [
+        "a",
+        "an",
+        "the",
+        "of",
+        "in",
+        "on",
+        "at",
+        "to",
+        "for",
+        "from",
+        "by",
+        "with",
+        "and",
+        "or",
+        "as",
+        "is",
+        "are",
+        "was",
+        "were",
+        "be",
+        "been",
+        "it",
+        "its",
+        "this",
+        "that",
+        "these",
+        "those",
+        "s",
+        "he",
+        "she",
+        "they",
+        "his",
+        "her",
+        "their",
+        "has",
+        "have",
+        "had",
+        "do",
+        "does",
+        "did",
+        "we",
+        "you",
+        "our",
+        "your",
+        "i",
+        "will",
+        "can",
+        "about",
+        "approximately",
+        "around",
+        "的",
+        "了",
+        "是",
+        "在",
+        "和",
+        "与",
+        "及",
+        "为",
+        "于",
+        "有",
+        "个",
+        "们",
+        "我",
+        "你",
+        "您",
+        "约",
+        "吗",
+        "呢",
+    ]
 )
-_SAME = {"percent": "", "cannot": "not", "never": "not", "no": "not", "不": "not", "没": "not", "无": "not", "未": "not"}
+_SAME = {
+    "percent": "",
+    "cannot": "not",
+    "never": "not",
+    "no": "not",
+    "不": "not",
+    "没": "not",
+    "无": "not",
+    "未": "not",
+}
 NOT = "not"
 
 
 def terms(text: str) -> list[str]:
     """In order, without the words that carry no meaning. A Chinese character is a term of its own."""
-    decomposed = unicodedata.normalize("NFKD", text.casefold().replace("’", "'"))
+    decomposed = unicodedata.normalize("NFKD", _RUN_TOGETHER.sub(" ", text).casefold().replace("’", "'"))
     plain = "".join(character for character in decomposed if not unicodedata.combining(character))
     plain = re.sub(r"\b(?:ca|wo)n't|n't", " not", plain)
-    plain = re.sub(r"(?<=\d),(?=\d{3})|(?<=\d)(?:st|nd|rd|th|:00)\b|(?<=\b[a-z])\.(?=[a-z]\b)", "", plain)
+    plain = re.sub(r"(?<=\d),(?=\d{3})|o'clock|(?<=\d)(?:st|nd|rd|th|:00)\b|(?<=\b[a-z])\.(?=[a-z]\b)", "", plain)
     plain = _CHINESE_NUMBER.sub(lambda number: f" {_chinese_value(number[0])} ", plain)
     plain = _ENGLISH_NUMBER.sub(lambda number: f" {_english_value(number[0])} ", plain)
     found = (_SAME.get(word, word) for word in _TERM.findall(plain) if word not in _EMPTY_WORDS)

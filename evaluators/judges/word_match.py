@@ -9,16 +9,18 @@ from tallygate.evaluators.checks.citation_marks import without_citations
 from tallygate.evaluators.interface import EvaluationResponse, unscored
 from tallygate.evaluators.judges.questions import Assignment, IsSame, Question
 from tallygate.evaluators.judges.terms import NOT, is_number, terms
-from tallygate.evaluators.text import HAN
+from tallygate.evaluators.text import sentences
 
-# The share of the reference that the answer must have. `python -m benchmarks.no_model --marks` shows the choice.
-PASS_MARK = 0.5
+# The share of the reference that the answer must have.
+_PASS_MARK = 0.6
 # A reference with more terms than this is prose, which a right answer may put in other words.
 _LONGEST_SHORT_REFERENCE = 8
-_SURE_PASS_FOR_PROSE = 0.6
-_CHINESE_CHARACTER_WEIGHT = 0.5
+# A Chinese character or an initial says less than a word.
+_CHARACTER_WEIGHT = 0.4
 # A word of the question is in right and wrong answers alike.
 _QUESTION_WORD_WEIGHT = 0.1
+_LONGEST_NAME = 3
+_NAME = re.compile(r"(?<=[^.!?] )[A-Z][a-z]+")
 _SHORTEST_MISSPELT_WORD = 5
 _MISSPELLING_LIKENESS = 0.84
 # A slash parts accepted answers, except in a date, a fraction, a unit or an address.
@@ -49,13 +51,13 @@ class WordMatch:
         response = without_citations(question.response)
         said, asked = terms(response), set(terms(question.query))
         scored = [(_score(each, response, said, asked), each) for each in _accepted_answers(question.reference)]
-        score, closest = max(scored, key=lambda pair: pair[0])
+        score, closest = max(scored, key=lambda pair: (pair[0], -len(pair[1])))
         metadata = {"method": self.name, "closest_reference": closest}
 
         is_prose = sum(_size(term) for term in set(terms(closest)) - asked) > _LONGEST_SHORT_REFERENCE
-        if is_prose and 0 < score < _SURE_PASS_FOR_PROSE:
+        if is_prose and 0 < score < _PASS_MARK:
             return unscored("uncertain", "Words alone cannot tell if it agrees with so long a reference.", metadata)
-        if score >= PASS_MARK:
+        if score >= _PASS_MARK:
             return EvaluationResponse("pass", score, "The answer has the words of the reference.", metadata)
         return EvaluationResponse("fail", score, f"The answer does not say: {closest}", metadata)
 
@@ -66,7 +68,9 @@ def _accepted_answers(reference: str) -> list[str]:
         parts = reference.split(" / ")
     else:
         parts = _SLASHES.sub(lambda slash: "\0" if slash["between"] else slash[0], reference).split("\0")
-    return [part.strip() for part in parts if part.strip()] or [reference]
+    # What stands in parentheses may be left out.
+    parts += [re.sub(r"[(（][^()（）]*[)）]", "", part) for part in parts]
+    return list(dict.fromkeys(part.strip() for part in parts if part.strip())) or [reference]
 
 
 def _score(reference: str, response: str, said: Sequence[str], asked: Collection[str]) -> float:
@@ -89,6 +93,10 @@ def _score(reference: str, response: str, said: Sequence[str], asked: Collection
         found = {term for term in wanted if _is_among(term, vocabulary)}
     if _has_other_number(wanted, found, said, asked) or _denies(wanted, said, asked):
         return 0.0
+    if _has_other_name(reference, response, asked):
+        return 0.0
+    if _is_short_form(wanted, said, asked):
+        return 1.0
     weights = {term: _size(term) * (_QUESTION_WORD_WEIGHT if term in asked else 1) for term in wanted}
     return sum(weights[term] for term in found) / sum(weights.values())
 
@@ -100,7 +108,7 @@ def _yes_or_no(text: str) -> bool | None:
 
 
 def _size(term: str) -> float:
-    return _CHINESE_CHARACTER_WEIGHT if HAN.match(term) else 1
+    return _CHARACTER_WEIGHT if len(term) == 1 and not is_number(term) else 1
 
 
 def _is_among(term: str, vocabulary: Collection[str]) -> bool:
@@ -112,10 +120,28 @@ def _is_among(term: str, vocabulary: Collection[str]) -> bool:
     return bool(difflib.get_close_matches(term, alike, n=1, cutoff=_MISSPELLING_LIKENESS))
 
 
-def _has_other_number(wanted: Sequence[str], found: Collection[str], said: Sequence[str], asked: Collection[str]) -> bool:
+def _has_other_number(
+    wanted: Sequence[str], found: Collection[str], said: Sequence[str], asked: Collection[str]
+) -> bool:
     """A number of the reference is missing, and the answer has one of its own."""
     is_missing = any(is_number(term) and term not in found and term not in asked for term in wanted)
     return is_missing and any(is_number(term) and term not in wanted and term not in asked for term in said)
+
+
+def _has_other_name(reference: str, response: str, asked: Collection[str]) -> bool:
+    """For a reference that is a sentence, whose other words would outweigh the name."""
+    if not reference.endswith("."):
+        return False
+    lacking = set(terms(" ".join(_NAME.findall(reference)))) - {*terms(response), *asked}
+    added = set(terms(" ".join(_NAME.findall(response)))) - {*terms(reference), *asked}
+    return bool(lacking and added) and len(sentences(reference)) == 1
+
+
+def _is_short_form(wanted: Sequence[str], said: Sequence[str], asked: Collection[str]) -> bool:
+    """The answer says nothing but the last word of a short reference, or its number: a surname, or 14 for 14 days."""
+    new, sought = {term for term in said if term not in asked}, [term for term in wanted if term not in asked]
+    numbers = {term for term in sought if is_number(term)}
+    return 0 < len(sought) <= _LONGEST_NAME and new == (numbers or {sought[-1]})
 
 
 def _denies(wanted: Sequence[str], said: Sequence[str], asked: Collection[str]) -> bool:

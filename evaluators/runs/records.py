@@ -10,11 +10,14 @@ from msgspec import Struct
 from tallygate.accounting import money
 from tallygate.accounting.call import Call
 from tallygate.accounting.transcript import Document, ToolCall
+from tallygate.evaluators.datasets.cases import is_made_up
 from tallygate.evaluators.interface import NOT_APPLICABLE, Verdict
+from tallygate.evaluators.text import on_one_line
 
 # Why a result is unscored: its judge could not be asked, or failed. A resumed run asks such a judge again.
 BLOCKED = "blocked"
 JUDGE_ERROR = "judge_error"
+_QUESTION_SHOWN = 40
 
 Unfinished = Literal["blocked", "stopped", "error"]
 
@@ -104,6 +107,12 @@ class Attempt(Struct):
         if verdicts == {"pass"} and not self.unfinished:
             return "pass"
         return "unscored"
+
+    @property
+    def title(self) -> str:
+        """The case's id, and the start of its question if the id is not the user's own."""
+        question = on_one_line(self.asked.get("question", ""))
+        return f"{self.case} {question[:_QUESTION_SHOWN]}".strip() if is_made_up(self.case) else self.case
 
     @property
     def denied(self) -> bool:

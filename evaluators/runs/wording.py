@@ -87,7 +87,7 @@ def markdown(title: str, facts: Facts, attempts: Sequence[Attempt] = ()) -> str:
     if faults:
         lines += ["", "| case | verdict | why |", "|---|---|---|"]
     for fault in faults[:_MOST_CASES_LISTED]:
-        lines.append(f"| {_inert(fault.case)} | {fault.verdict} | {_inert(fault.why[:_LONGEST_WHY])} |")
+        lines.append(f"| {_inert(fault.title)} | {fault.verdict} | {_inert(fault.why[:_LONGEST_WHY])} |")
     if len(faults) > _MOST_CASES_LISTED:
         lines += ["", f"And {len(faults) - _MOST_CASES_LISTED} more."]
     return "\n".join(lines)

@@ -56,7 +56,7 @@ def show_report(report: Record, attempts: Sequence[Attempt], form: str) -> None:
 def _print_setbacks(setbacks: Sequence[Attempt]) -> None:
     if not setbacks:
         return
-    rows = [(attempt.case, attempt.verdict, attempt.why[:_REASON_SHOWN]) for attempt in setbacks[:_MOST_CASES_LISTED]]
+    rows = [(attempt.title, attempt.verdict, attempt.why[:_REASON_SHOWN]) for attempt in setbacks[:_MOST_CASES_LISTED]]
     output.print_table(("case", "verdict", "why"), rows, names=(0, 1, 2))
     if len(setbacks) > len(rows):
         click.echo(f"and {len(setbacks) - len(rows)} more")
