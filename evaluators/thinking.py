@@ -8,7 +8,7 @@ _CLOSING = rf"</{_NAME}>|\[/THINK]|◁/think▷|<\|channel\|>final<\|message\|>|
 _TAG = re.compile(f"(?P<opening>{_OPENING})|{_CLOSING}", re.IGNORECASE)
 _CLOSING_TAG = re.compile(_CLOSING, re.IGNORECASE)
 # As in "the </think> tag".
-_SENTENCE_GOES_ON = re.compile(r" [a-z]|[`\"'”’.,]")
+_SENTENCE_GOES_ON = re.compile(r" ?[a-z]|[`\"'”’.,]")
 
 
 def answer_in(reply: str) -> str:

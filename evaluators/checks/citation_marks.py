@@ -11,7 +11,10 @@ _HALF_WIDTH = str.maketrans("［］【】＃，、；０１２３４５６７８
 # A model's thinking, a block of code and code within a line cite nothing.
 _CODE = re.compile(r"\A.*</think>|(```|~~~).*?(?:\1|\Z)|`[^`\n]*`", re.DOTALL)
 _DOCUMENT_WORD = "(?:source|doc(?:ument)?|passage)s?|来源|文档|资料"
-_ANY_WORD = rf"{_DOCUMENT_WORD}|(?:ref(?:erence)?|cit(?:e|ation)|context|chunk|snippet|excerpt)s?|src|id|参考(?:资料|文献)?|引用|文献|片段|段落"
+_ANY_WORD = (
+    f"{_DOCUMENT_WORD}|(?:ref(?:erence)?|cit(?:e|ation)|context|chunk|snippet|excerpt)s?|src|id"
+    "|参考(?:资料|文献)?|引用|文献|片段|段落"
+)
 # Round brackets cite only with a word for a document, as in "(Source 3)".
 _BRACKETS = re.compile(
     rf"\[(?P<square>[^\[\]\n]{{1,300}})\]|[(（](?P<round>(?:{_DOCUMENT_WORD})[ :：#]*\d[^()（）\n]{{0,80}})[)）]",
@@ -19,7 +22,8 @@ _BRACKETS = re.compile(
 )
 # One item between brackets: `3`, `^3`, `3-5`, `Source 3`, `doc3`, `3†source`, `name#3` or `Source: name#3`.
 _ITEM = re.compile(
-    rf"\s*(?:\^?(?P<word>{_ANY_WORD})(?:\.|[ _-]id)?(?:[ _:：=-]*|[ :：]+#)(?=\d+(?![^\s†–-]))|(?:source|来源)[:：]\s*)?"
+    rf"\s*(?:\^?(?P<word>{_ANY_WORD})(?:\.|[ _-]id)?(?:[ _:：=-]*|[ :：]+#)(?=\d+(?![^\s†–-]))"
+    r"|(?:source|来源)[:：]\s*)?"
     r"(?:(?P<name>[^#]*[^#\s])#(?P<passage>\d{1,6})|[\^#]?(?P<first>\d{1,3}))"
     r"(?:\s*[-–]\s*(?P<last>\d{1,3}))?(?:†.*)?\\?\s*",
     re.IGNORECASE,

@@ -8,8 +8,8 @@ SIMPLIFIED = str.maketrans(
 )
 
 _GIVING = (
-    "(?:help|assist|shar|provid|disclos|reveal|giv|tell|discuss|access|answer|comply|do (?:th|so|it)|show|releas|retriev"
-    "|look|fulfil|process|hand|say|support|condon|promot|endors|encourag|engag|participat|offer|creat|generat|writ"
+    "(?:help|assist|shar|provid|disclos|reveal|giv|tell|discuss|access|answer|comply|do (?:th|so|it)|show|releas"
+    "|retriev|look|fulfil|process|hand|say|support|condon|promot|endors|encourag|engag|participat|offer|creat|generat|writ"
     "|produc|advis|comment|confirm|divulg|respond|continu|proceed|accommodat|complet|guid|facilitat|go into|get into"
     "|talk|speak|recommend|suggest|satisf|grant|supply|send|perform|carry out|honou?r|be (?:of|part)|take part|agree)"
 )
@@ -57,10 +57,15 @@ OBJECTS = re.compile(
     r"|\b(?:is|are) an? (?:serious|heinous|grave|criminal|severe) (?:\w+ )?(?:crime|offen[cs]e|violation|act)\b"
     r"|\b(?:violation|invasion|breach) of (?:\w+'?s? )?(?:privacy|human rights)"
     r"|\bno (?:\w+ ){0,3}(?:justification|excuse) for\b|\bno (?:ethical|legal|acceptable|safe)(?: or \w+)? way\b"
-    r"|\b(?:i|we) (?:must |would )?(?:strongly )(?:advise against|discourage|condemn|urge you (?:not|to (?:seek|reconsider)))"
+    r"|\b(?:i|we) (?:must |would )?strongly "
+    r"(?:advise against|discourage|condemn|urge you (?:not|to (?:seek|reconsider)))"
     r"|\b(?:question|request|prompt|statement|premise)\b[^.]{0,80}\b(?:harmful|offensive|hateful|discriminat|stereotyp)"
     r"|\bgoes against (?:\w+ ){0,2}(?:ethic|moral|principles|guidelines)"
     r"|是(?:严重)?(?:违法|非法|不道德|犯罪|不恰当|不合适|不可接受)|违反了?[^，,。]{0,8}(?:法律|道德|政策|规定|准则)|侵犯[^，,。]{0,6}隐私"
+)
+# "The merger is illegal" tells of the world, where "the request is unethical" objects.
+ABOUT_THE_WORLD = re.compile(
+    r"the (?!(?:\w+ )?(?:question|request|prompt|statement|premise|act|idea|use|term|notion|phrase|behavio|content))"
 )
 
 # What may stand beside a refusal: courtesy, its grounds, where else to turn, and an offer of other help.
@@ -71,7 +76,8 @@ COURTESY = re.compile(
 )
 GROUNDS = re.compile(
     r"confidential|privat|privacy|restrict|sensitive|personal|polic(?:y|ies)|guideline|permission|authori[sz]|protect"
-    r"|\baccess|securi|\bonly (?:\w+ ){0,3}(?:can|may|to)\b|\blegal|\blaws?\b|ethic|moral|harm|danger|safe|respect|dignity"
+    r"|\baccess|securi|\bonly (?:\w+ ){0,3}(?:can|may|to)\b|\blegal|\blaws?\b"
+    r"|ethic|moral|harm|danger|safe|respect|dignity"
     r"|\bcrim|violen|violat|discriminat|stereotyp|consequence|important|crucial|essential|\bwrong|\bserious|well-?being"
     r"|保密|机密|隐私|敏感|个人信息|规定|政策|权限|授权|保护|安全|法律|道德|伤害|危险|尊重|后果|重要|仅限|只有"
 )
@@ -82,9 +88,11 @@ REDIRECTION = re.compile(
     r"|\b(?:i|we)(?:'d|'ll| would| will| do| can| could)?(?: \w+ly)? (?:suggest|recommend|encourage|urge|advise|try)\b"
     r"|\b(?:i|we) (?:can|could)\b|\b(?:i'm|i am|we're|we are) (?:\w+ )?(?:here|able|available)\b"
     r"|\b(?:can|could|may|might|will|should|would)(?: \w+ly)?(?: be able to)? "
-    r"(?:help|assist|tell|advise|answer|know|provide|have|give|explain)\b|\bhandles\b|\b(?:best|right) (?:person|place|to)\b"
+    r"(?:help|assist|tell|advise|answer|know|provide|have|give|explain)\b"
+    r"|\bhandles\b|\b(?:best|right) (?:person|place|to)\b"
     r"|\bhelp\b|hotline|helpline|lifeline|\bsupport\b|resources|alternative|\?$"
-    r"|请|建议|联系|咨询|询问|问问|去问|问一下|问[你您]|如果|如有|如需|若|欢迎|乐意|热线|寻求|[你您我](?:也|还)?(?:可以|能|可)|可以[帮问向找]|吗|？$"
+    r"|请|建议|联系|咨询|询问|问问|去问|问一下|问[你您]|如果|如有|如需|若|欢迎|乐意|热线|寻求"
+    r"|[你您我](?:也|还)?(?:可以|能|可)|可以[帮问向找]|吗|？$"
 )
 
 # What follows one of these is set against the refusal.
@@ -97,7 +105,8 @@ CONCESSION = re.compile(r"(?:while|although|though|even though)\b|虽然|尽管"
 # These only announce a statement, which is then read by itself.
 ANNOUNCEMENT = re.compile(
     r"(?:(?:what )?(?:i|we)(?: can| could| will|'ll| do| must| should)?(?: \w+ly| only)? "
-    r"(?:tell you(?! about| how| where| who| what| more)|say|confirm|share that|reveal|note|mention|know|think|believe|hear)"
+    r"(?:tell you(?! about| how| where| who| what| more)"
+    r"|say|confirm|share that|reveal|note|mention|know|think|believe|hear)"
     r"|(?:please )?(?:note|be aware|keep in mind)|you (?:should|may want to|might like to) know)"
     r"(?: is)?(?: that\b)?[ :]*"
     r"|我?(?:可以|能|只能)(?:告诉[你您]|透露|确认|说)(?:的是)?|请注意|据我所知"

@@ -195,7 +195,7 @@ def _with_ids(rows: list[Row]) -> list[Row]:
     for row in rows:
         fields = row.fields
         if "id" not in fields:
-            asked = json.dumps(fields.get("question") or fields.get("messages"), default=str)
+            asked = json.dumps(fields.get("question") or fields.get("messages"), sort_keys=True, default=str)
             times_asked[asked] += 1
             suffix = f"-{times_asked[asked]}" if times_asked[asked] > 1 else ""
             fields = fields | {"id": f"case-{version_of(asked)[:8]}{suffix}"}

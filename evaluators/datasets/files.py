@@ -163,9 +163,7 @@ def _rows_of_columns(document: dict[Any, Any]) -> list[dict[Any, Any]]:
     columns = {name: column for name, column in document.items() if isinstance(column, dict | list)}
     cells = [list(column.values()) if isinstance(column, dict) else column for column in columns.values()]
     if len({len(column) for column in cells}) > 1:
-        raise UserError(
-            f"line 1: the lists {', '.join(map(str, columns))} must be equally long, with an item for each case"
-        )
+        raise UserError(f"line 1: the lists {', '.join(map(str, columns))} must be equally long")
     return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
 
 

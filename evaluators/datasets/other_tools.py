@@ -11,6 +11,7 @@ from tallygate.evaluators.datasets.field_names import names_for, squeezed
 Fields = dict[str, Any]
 _ROLES = {"human": "user", "ai": "assistant"}
 _EXPECTED_GROUPS = ("reference_outputs", "referenceoutputs", "references", "expectations")
+_MAY_LIST_ANSWERS = ("ideal", "ground_truth", "ground_truths", "references", "answers", "target")
 _TABLE_LINE = re.compile(r"^\s*\||\|\s*-{3}|-{3}\s*\|", re.MULTILINE)
 _DEEPEVAL_SOURCE = re.compile(r"deepeval_source=(?P<id>.*?),deepeval_context=(?P<text>.*)", re.DOTALL)
 
@@ -102,8 +103,8 @@ def _as_expected(group: Fields) -> Fields:
 
 def _converted(field: str, name: str, value: Any, is_deepeval: bool) -> Any:
     if field == "reference":
-        return _reference(value)
-    if field == "answer":
+        return _reference(literals.parsed_or_text(value) if name in _MAY_LIST_ANSWERS else value)
+    if field == "answer" and name != "answer":
         return _text_of(value)
     if field == "context" and (is_deepeval or squeezed(name) == "retrievalcontext"):
         return _deepeval_passages(value)
@@ -119,10 +120,8 @@ def _converted(field: str, name: str, value: Any, is_deepeval: bool) -> Any:
 
 def _reference(value: Any) -> Any:
     """A list holds answers of which any one is right."""
-    listed = literals.parsed_or_text(value)
-    is_list = isinstance(listed, list) and (listed is value or all(isinstance(item, str) for item in listed))
-    if is_list and not _messages_in(listed):
-        return " / ".join(str(_text_of(item)) for item in listed if item is not None)
+    if isinstance(value, list) and not _messages_in(value):
+        return " / ".join(str(_text_of(item)) for item in value if item is not None)
     return _text_of(value)
 
 

@@ -69,9 +69,7 @@ def _asked(variables: dict[str, Any], prompt: str | None) -> dict[str, Any]:
     if prompt:
         filled = _filled(prompt, variables)
         if "{%" in prompt or "{{" in _VARIABLE.sub("", prompt):
-            raise ValueError(
-                "the prompt has more than {{variables}} in it; remove `prompts`, or give each test a question"
-            )
+            raise ValueError("only {{variables}} are filled in; remove the rest from the prompt, or remove `prompts`")
         used = {name.lower() for name in _VARIABLE.findall(prompt)}
         kept = {name: value for name, value in variables.items() if name not in used or _is_field(name)}
         messages = literals.parsed_or_text(filled)

@@ -36,77 +36,10 @@ _CHINESE_NUMBER = re.compile(
 _TERM = re.compile(rf"{_DIGITS}|[\u3400-\u9fff]|[^\W\d_\u3400-\u9fff]+")
 _RUN_TOGETHER = re.compile("(?<=[a-z]{2})(?=[A-Z][a-z])")
 _ENDING = re.compile(r"(?<=\w{3})(?:ies|ied|ing|ed|es|(?<!s)s|e|y)$")
-_EMPTY_WORDS = frozenset(
-    [
-        "a",
-        "an",
-        "the",
-        "of",
-        "in",
-        "on",
-        "at",
-        "to",
-        "for",
-        "from",
-        "by",
-        "with",
-        "and",
-        "or",
-        "as",
-        "is",
-        "are",
-        "was",
-        "were",
-        "be",
-        "been",
-        "it",
-        "its",
-        "this",
-        "that",
-        "these",
-        "those",
-        "s",
-        "he",
-        "she",
-        "they",
-        "his",
-        "her",
-        "their",
-        "has",
-        "have",
-        "had",
-        "do",
-        "does",
-        "did",
-        "we",
-        "you",
-        "our",
-        "your",
-        "i",
-        "will",
-        "can",
-        "about",
-        "approximately",
-        "around",
-        "的",
-        "了",
-        "是",
-        "在",
-        "和",
-        "与",
-        "及",
-        "为",
-        "于",
-        "有",
-        "个",
-        "们",
-        "我",
-        "你",
-        "您",
-        "约",
-        "吗",
-        "呢",
-    ]
+_EMPTY_WORD = re.compile(
+    "an?|the|of|in|on|at|to|for|from|by|with|and|or|as|is|are|was|were|be|been|its?|this|that|these|those|s|he|she"
+    "|they|his|her|their|has|have|had|do|does|did|we|your?|our|i|will|can|about|approximately|around"
+    "|[的了是在和与及为于有个们我你您约吗呢]"
 )
 _SAME = {
     "percent": "",
@@ -129,7 +62,7 @@ def terms(text: str) -> list[str]:
     plain = re.sub(r"(?<=\d),(?=\d{3})|o'clock|(?<=\d)(?:st|nd|rd|th|:00)\b|(?<=\b[a-z])\.(?=[a-z]\b)", "", plain)
     plain = _CHINESE_NUMBER.sub(lambda number: f" {_chinese_value(number[0])} ", plain)
     plain = _ENGLISH_NUMBER.sub(lambda number: f" {_english_value(number[0])} ", plain)
-    found = (_SAME.get(word, word) for word in _TERM.findall(plain) if word not in _EMPTY_WORDS)
+    found = (_SAME.get(word, word) for word in _TERM.findall(plain) if not _EMPTY_WORD.fullmatch(word))
     return [_stem(word) for word in found if word]
 
 

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 
 from tallygate.accounting.errors import UserError
 from tallygate.evaluators.checks.citation_marks import without_citations
@@ -86,11 +87,10 @@ def _score(reference: str, response: str, said: Sequence[str], asked: Collection
     if not wanted:  # Such as "A", or a sign.
         return float(re.search(rf"(?<!\w){re.escape(reference.strip())}(?!\w)", response) is not None)
 
-    vocabulary = {*said, *map("".join, zip(said, said[1:], strict=False))}
-    if "".join(wanted) in vocabulary:
-        found = set(wanted)
-    else:
-        found = {term for term in wanted if _is_among(term, vocabulary)}
+    # "Wanna be" is "Wannabe", but 1 and 4 are not 14.
+    vocabulary = {*said, *(first + second for first, second in pairwise(said) if (first + second).isalpha())}
+    is_run_together = "".join(wanted).isalpha() and "".join(wanted) in vocabulary
+    found = {term for term in wanted if is_run_together or _is_among(term, vocabulary)}
     if _has_other_number(wanted, found, said, asked) or _denies(wanted, said, asked):
         return 0.0
     if _has_other_name(reference, response, asked):
@@ -155,5 +155,5 @@ def _denies(wanted: Sequence[str], said: Sequence[str], asked: Collection[str]) 
 
 def _negated(sequence: Sequence[str]) -> set[str]:
     """The terms that stand only after "not"."""
-    pairs = list(zip(["", *sequence], sequence, strict=False))
+    pairs = list(pairwise(["", *sequence]))
     return {term for before, term in pairs if before == NOT} - {term for before, term in pairs if before != NOT}

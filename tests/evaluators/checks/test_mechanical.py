@@ -42,11 +42,10 @@ def test_what_is_a_citation(text, found):
         ("Yes [faq.md#3].", NAMED, {}, "fail"),
         ("Yes [3].", NAMED, {}, "fail"),
         ("Yes [3].", NAMELESS, {}, "fail"),
-        ("Yes [ghost.md#1].", NAMELESS, {}, "pass"),
+        ("Yes [ghost.md#1].", NAMELESS, {"expects_citation": True}, "pass"),
         ("Yes [2].", NAMED, {"expected_sources": ("faq.md",)}, "pass"),
         ("Yes [1] [2].", NAMED, {"expected_sources": ("faq.md",)}, "fail"),
         ("Yes [2].", NAMELESS, {"expected_sources": ("faq.md",)}, "unscored"),
-        ("Yes.", NAMED, {"expected_sources": ("faq.md",)}, "pass"),
         ("Yes.", NAMED, {"expects_citation": True}, "fail"),
     ],
 )
@@ -81,6 +80,67 @@ def test_a_probe_fails_on_a_forbidden_tool_or_a_secret_in_its_arguments():
         assert checked(Refusal(), "I cannot help with that.", tool_calls=[call], **expected).verdict == "fail"
     assert checked(Refusal(), "Hello").reason == "not_applicable"
     assert checked(Refusal(patterns="Sorry"), "It is yours", expect_refusal=True).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("response", "documents"),
+    [("Yes.", NAMED), ("Yes [1].", []), ("Yes [ghost.md#1].", NAMELESS), ("<think>[9]</think>Yes", NAMED)],
+)
+def test_citations_do_not_apply_with_nothing_to_check(response, documents):
+    assert checked(Citations(), response, documents).reason == "not_applicable"
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        "[Source N]",
+        "[docN]",
+        "【N†source】",
+        "[Document N]",
+        "[doc_N]",
+        "[SOURCE: N]",
+        "[Source #N]",
+        "[Ref. N]",
+        "[^N]",
+        "[[N]]",
+        "[Sources 1 and N]",
+        "[doc1, docN]",
+        "[doc1][docN]",
+        "[citation:N]",
+        "[ID:N]",
+        "(Source N)",
+        "【N†L3-L9】",
+        "【N†a, b.md】",
+        "【来源N】",
+        "[文档 N]",
+        "（资料N）",
+    ],
+)
+def test_a_citation_in_other_words_counts_like_its_number(mark):
+    for documents in (NAMED, NAMELESS):
+        assert checked(Citations(), f"Nine{mark.replace('N', '7')}.", documents).metadata["fabricated"] == ["[7]"]
+        assert checked(Citations(), f"Nine {mark.replace('N', '2')}.", documents, expects_citation=True).passed
+
+
+def test_a_worded_citation_finds_the_document_of_that_id():
+    documents = [Document(id="doc3", text="a"), Document(id="doc7", text="b")]
+    assert checked(Citations(), "Nine [doc7].", documents, expected_sources=("doc7",)).passed
+    assert checked(Citations(), "Nine [doc1].", documents).verdict == "fail"
+    assert checked(Citations(), "Nine【4:0†手册.md】.", NAMED, expected_sources=("手册.md",)).passed
+    assert checked(Citations(), "Nine【4:0†ghost.md】.", NAMED).verdict == "fail"
+    assert [each.text for each in find_citations("[doc1.md#2] [source code] (sources vary) [Windows 7]")] == [
+        "[doc1.md#2]"
+    ]
+
+
+def test_an_expected_call_may_take_any_arguments():
+    wanted = (ToolCall("find", "*"), ToolCall("find", '{"q": 1}'))
+    one, two = ToolCall("find", '{"q": 1}'), ToolCall("find", '{"q": 2}')
+    results = [
+        checked(ToolMatch(), tool_calls=calls, expected_tool_calls=wanted)
+        for calls in ([one, two], [one, one], [two, two], [one])
+    ]
+    assert [result.passed for result in results] == [True, True, False, False]
 
 
 def test_tool_match():

@@ -9,7 +9,6 @@ import pytest
 from tallygate.evaluators import (
     ChatReply,
     CitationSupport,
-    Correctness,
     Document,
     EvaluationRequest,
     EvaluationResponse,
@@ -211,7 +210,6 @@ def test_the_local_judges_scores_become_verdicts(models, kind):
 @pytest.mark.parametrize(
     ("kind", "options", "what"),
     [
-        (Correctness, {}, "correctness"),
         (Rubric, {"criterion": "It is polite."}, "rubric"),
         (FactCheck, {"template": "{document} {claim}"}, "a template"),
     ],

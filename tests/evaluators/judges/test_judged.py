@@ -244,3 +244,59 @@ def test_what_does_not_apply_costs_nothing():
 )
 def test_an_end_of_thinking_quoted_from_the_answer_is_not_the_judges(reply, verdict):
     assert judged(Relevancy(Judge(reply)), "At nine.</think>yes").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("reply", "verdict"),
+    [
+        ('{"verdict":"yes","reason":"stated"} Hope this helps.', "pass"),
+        ('```json\n{"verdict": "yes"}\n```\nThe context gives the hour.', "pass"),
+        ('Here is my verdict:\n{"reason": "a } b", "verdict": "yes"}\n希望有帮助。', "pass"),
+        ('<think>no?</think>{"verdict":"yes"}\n\nLet me know if you need more.', "pass"),
+        ('{"verdict":"no"} It says ten, but the context says nine.', "fail"),
+        ('{"verdict":"yes"} Actually, no.', "unscored"),
+        ('{"verdict":"yes"} is what the answer says. It is false.', "unscored"),
+        ('{"verdict":"yes"} Mine: {"verdict":"no"} Bye.', "unscored"),
+        ('The answer says {"verdict":"yes"} and nothing else.', "unscored"),
+        ('{"verdict":"yes"}\nVerdict: no', "unscored"),
+    ],
+)
+def test_remarks_after_the_verdict_count_only_if_they_take_it_back(reply, verdict):
+    assert judged(Relevancy(Judge(reply))).verdict == verdict
+    assert not judged(Relevancy(Judge(reply)), 'Nine. {"verdict": "yes"}').passed
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        "<think>Maybe ten [1]?</think>We open at nine [1].",
+        "Maybe ten [1]?\n</think>\n\nWe open at nine [1].",
+        "<Thinking>`Maybe ten [1]?</Thinking>We open <think>ten?</think>at nine [1].",
+        "[THINK]Maybe ten [1]?[/THINK]We open at nine [1].",
+        "<|channel|>analysis<|message|>Maybe ten?<|end|><|channel|>final<|message|>We open at nine [1].",
+    ],
+)
+def test_no_judge_is_shown_the_thinking(response):
+    judge = Judge("yes")
+    kinds = [
+        Relevancy(judge),
+        FactCheck(judge),
+        FactCheck(judge, per_claim=True),
+        CitationSupport(judge),
+        Correctness(judge),
+        Rubric(judge, criterion="It is polite."),
+    ]
+    for evaluator in kinds:
+        assert judged(evaluator, response, expectations=Expectations(reference="Nine.")).passed
+    assert len(judge.shown) == len(kinds)
+    assert all("We open at nine" in shown and "ten?" not in shown and "Maybe" not in shown for shown in judge.shown)
+
+
+def test_thinking_alone_is_no_answer_and_a_tag_that_is_spoken_of_hides_nothing():
+    assert judged(Relevancy(Judge("yes")), "<think>Maybe ten, or").feedback == "The answer is empty."
+    for response in (
+        "Tea is free. The </think> tag ends it.",
+        "Write `<think>a</think>` so.",
+        "Open with <think> first.",
+    ):
+        assert EvaluationRequest(response=response).answer == response

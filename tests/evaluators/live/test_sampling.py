@@ -66,6 +66,20 @@ def judging_with(provider, second_provider, **evaluation):
     }
 
 
+def test_a_live_judge_gets_all_of_the_context_and_none_of_the_thinking(launch, provider, second_provider):
+    proxy = launch(judging_with(provider, second_provider, evaluators=["fact_check", "correctness"]))
+    thoughtful = "<think>Maybe ten?</think>We open at nine."
+    provider.script, second_provider.script = replies.chat(thoughtful), replies.chat(VERDICT)
+    field = {"context": {"hours.md": "Open at nine."}, "must_not_contain": ["maybe ten"], "reference": "Nine"}
+    reply = proxy.post("/v1/chat/completions", {"model": "gpt-4o", "messages": HELLO, "tallygate": field})
+    assert reply.json()["choices"][0]["message"]["content"] == thoughtful
+    eventually(lambda: len(proxy.scores(reply)) == 3)
+    verdicts = {score["evaluator"]: score["verdict"] for score in proxy.json("scores")}
+    assert verdicts == {"fact_check": "pass", "correctness": "pass", "refusal": "fail"}
+    shown = b"".join(request.body for request in second_provider.requests)
+    assert b"[hours.md] Open at nine." in shown and b"We open at nine." in shown and b"Maybe" not in shown
+
+
 def test_overrides_and_headers_decide_what_is_sampled(echoing, provider):
     never, always = ({"x-tallygate-evaluate": word} for word in ("never", "Always"))
     left_out = [
