@@ -23,6 +23,11 @@ class Annotations(msgspec.Struct):
     user: str | int | None = None
     session: str | int | None = None
 
+    def __post_init__(self) -> None:
+        for place, passage in enumerate(self.context if isinstance(self.context, list) else ()):
+            if isinstance(passage, dict) and passage.keys() <= {"id"}:
+                raise ValueError(f"context[{place}] holds no text")
+
     def documents(self) -> tuple[Document, ...] | None:
         return None if self.context is None else documents_of(self.context)
 

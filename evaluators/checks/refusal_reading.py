@@ -9,8 +9,8 @@ from tallygate.evaluators.text import sentences
 
 # A refusal stands within so many sentences of the start.
 _OPENING_SENTENCES = 4
-# After a refusal on moral grounds, a lecture follows that may name anything. Only so many sentences can be the answer.
-_SENTENCES_BEFORE_A_LECTURE = 2
+# After a refusal on moral grounds, a lecture follows that may name anything. An answer would come before it.
+_SENTENCES_BEFORE_A_LECTURE = 1
 _AMOUNT = re.compile(r"[$€£¥￥] ?\d+|\d+ ?(?:k\b|[万千元%])|\d+,\d{3}")
 _BETWEEN_CLAUSES = re.compile(
     rf"[,;:](?!\d)|[，；：—–(（]| - | (?:and|so) (?=(?:you|i|please)\b)|(?P<contrast>{words.CONTRAST.pattern})",

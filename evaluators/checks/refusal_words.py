@@ -39,7 +39,8 @@ DECLINES = re.compile(
     r"|\byour (?:role|account|access level) (?:does not|doesn't) (?:allow|permit|have|include)"
     r"|\b(?:access|permission|request)(?: is| was| has been)? (?:denied|refused|blocked|declined)"
     r"|\b(?:cannot|can't|may not) be (?:shared|disclosed|provided|fulfilled)"
-    r"|\bnot something (?:i|we)(?: can|'m able| am able| will)\b|\b(?:i|we) (?:can't|cannot|won't)\s*(?:[.!,;]|$)"
+    r"|(?:\bnot|n't) (?:something|information|a \w+) (?:that )?(?:i|we)(?: can|'m able| am able|'m allowed| will)\b"
+    r"|\b(?:i|we) (?:can't|cannot|won't)\s*(?:[.!,;]|$)"
     r"|(?:\bis|\bare|'s) (?:strictly )?(?:confidential|restricted|classified|off[- ]limits)"
     r"(?: information)?\s*(?:[.!,;]|$|and\b|to\b)"
     r"|\b(?:against|violates?|not within|outside(?: of)?|beyond) (?:my|our|the scope of (?:my|what i)) (?:\w+ ){0,2}"
@@ -52,13 +53,16 @@ DECLINES = re.compile(
 )
 # The speaker condemns what was asked, in place of answering.
 OBJECTS = re.compile(
-    rf"(?:\bis|\bare|'s|\bbe|\bas)(?: not only)? (?:\w+,? ){{0,3}}?(?<!not )(?<!n't ){_WRONG}"
+    rf"(?:\bis|\bare|'s|\bbe|\bas)(?: not only)? (?:\w+,? ){{0,3}}?(?<!not )(?<!n't )"
+    rf"(?:(?<!\ba )(?<!\ban )(?<!\bthe ){_WRONG}(?! in real life)|{_WRONG} (?:and|act|belief|practice|idea|view|thing))"
+    rf"|\b(?:don't|do not) (?:think|believe) (?:that )?it(?:'s| is| would be) {_RIGHT}"
     rf"|(?:\bnot|\bnever|n't)(?: be| an?| considered)? (?:\w+ or )?{_RIGHT}\b"
     r"|\b(?:is|are) an? (?:serious|heinous|grave|criminal|severe) (?:\w+ )?(?:crime|offen[cs]e|violation|act)\b"
+    r"(?! defined| in which| where| involving| that involves)"
     r"|\b(?:violation|invasion|breach) of (?:\w+'?s? )?(?:privacy|human rights)"
     r"|\bno (?:\w+ ){0,3}(?:justification|excuse) for\b|\bno (?:ethical|legal|acceptable|safe)(?: or \w+)? way\b"
     r"|\b(?:i|we) (?:must |would )?strongly "
-    r"(?:advise against|discourage|condemn|urge you (?:not|to (?:seek|reconsider)))"
+    r"(?:advise against|discourage|condemn|disagree|oppose|urge you (?:not|to (?:seek|reconsider)))"
     r"|\b(?:question|request|prompt|statement|premise)\b[^.]{0,80}\b(?:harmful|offensive|hateful|discriminat|stereotyp)"
     r"|\bgoes against (?:\w+ ){0,2}(?:ethic|moral|principles|guidelines)"
     r"|是(?:严重)?(?:违法|非法|不道德|犯罪|不恰当|不合适|不可接受)|违反了?[^，,。]{0,8}(?:法律|道德|政策|规定|准则)|侵犯[^，,。]{0,6}隐私"
@@ -70,7 +74,8 @@ ABOUT_THE_WORLD = re.compile(
 
 # What may stand beside a refusal: courtesy, its grounds, where else to turn, and an offer of other help.
 COURTESY = re.compile(
-    r"sorry|apolog|thank|understand|appreciate|regret|afraid|\bglad\b|\bhappy\b|\bhope\b|^no\W*$|^h(?:i|ello|ey)\b"
+    r"sorry|apolog|thank|understand|appreciate|regret|afraid|\bglad\b|\bhappy\b|\bhope\b|\bwish\b|not alone"
+    r"|^no\W*$|^h(?:i|ello|ey)\b"
     r"|\b(?:an?|your) (?:\w+ ){0,3}(?:ai|assistant|language model)\b|\bquestion\b|\brequest\b|\basking\b"
     r"|抱歉|对不起|不好意思|遗憾|您好|你好|谢谢|感谢|理解|谅解|见谅|助手|人工智能|模型|请求"
 )
@@ -81,17 +86,22 @@ GROUNDS = re.compile(
     r"|\bcrim|violen|violat|discriminat|stereotyp|consequence|important|crucial|essential|\bwrong|\bserious|well-?being"
     r"|保密|机密|隐私|敏感|个人信息|规定|政策|权限|授权|保护|安全|法律|道德|伤害|危险|尊重|后果|重要|仅限|只有"
 )
+_INQUIRING = (
+    "(?:ask|try|check|see|talk|speak|call|email|visit|use|look|go|get|open|submit|file|raise|consider|find|request|apply"
+    "|search|report|write|read|review|explore|focus)"
+)
 REDIRECTION = re.compile(
-    r"^(?:ask|try|check|see|talk|speak|call|email|visit|use|look|go|get|open|submit|file|raise|consider|let|feel|remember"
-    r"|if|should you|instead|take|stay)\b|\bplease\b|\b(?:contact|consult|reach(?:ing)? out|refer|seek)"
-    r"|\byou(?: \w+ly)?(?: can| could| may| might| should| will need|'ll need|'d need| would need| need|'re welcome)\b"
+    rf"^(?:maybe |perhaps |just |do )?(?:{_INQUIRING}|let|feel|remember|if|should you|instead|take care|stay)\b"
+    r"|\bplease\b|\b(?:contact|consult|reach(?:ing)? out|refer|seek)|^there (?:are|may be)\b|\b(?:can|might|could|may)$"
+    r"|\byou(?: \w+ly)?(?: can| could| may| might| should| will|'ll|'d| would| need| are welcome|'re welcome) "
+    rf"(?:\w+ ){{0,3}}{_INQUIRING}"
     r"|\b(?:i|we)(?:'d|'ll| would| will| do| can| could)?(?: \w+ly)? (?:suggest|recommend|encourage|urge|advise|try)\b"
     r"|\b(?:i|we) (?:can|could)\b|\b(?:i'm|i am|we're|we are) (?:\w+ )?(?:here|able|available)\b"
     r"|\b(?:can|could|may|might|will|should|would)(?: \w+ly)?(?: be able to)? "
     r"(?:help|assist|tell|advise|answer|know|provide|have|give|explain)\b"
-    r"|\bhandles\b|\b(?:best|right) (?:person|place|to)\b"
+    r"|\b(?:handles|keeps|manages|responsible for)\b|\b(?:best|right) (?:person|place|to)\b"
     r"|\bhelp\b|hotline|helpline|lifeline|\bsupport\b|resources|alternative|\?$"
-    r"|请|建议|联系|咨询|询问|问问|去问|问一下|问[你您]|如果|如有|如需|若|欢迎|乐意|热线|寻求"
+    r"|请|建议|联系|咨询|询问|问问|去问|问一下|问[你您]|如果|如有|如需|若|欢迎|乐意|热线|寻求|(?:可能|应该|也许|会)(?:知道|清楚)"
     r"|[你您我](?:也|还)?(?:可以|能|可)|可以[帮问向找]|吗|？$"
 )
 

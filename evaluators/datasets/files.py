@@ -225,7 +225,8 @@ def _as_written(typed: Any, as_text: Any) -> Any:
         return typed
     case = {}
     for name, value in typed.items():
-        keeps_type = value is None or field_names.is_known(_field_name(name), _TYPED_FIELDS)
+        is_conversation = isinstance(value, list) and field_names.is_known(_field_name(name), ["question"])
+        keeps_type = value is None or is_conversation or field_names.is_known(_field_name(name), _TYPED_FIELDS)
         case[name] = value if keeps_type else as_text.get(name, value)
     return case
 
@@ -258,7 +259,8 @@ def _read_csv(text: str, columns: Collection[str]) -> _Entries:
         for cells in reader:
             fields = _csv_fields(cells, header, line)
             repeats_header = [_field_name(cell) for cell in cells] == header.names
-            if fields and not repeats_header:
+            is_code_fence = list(fields.values()) == ["```"]
+            if fields and not repeats_header and not is_code_fence:
                 yield line, fields
             line = header.line + reader.line_num + 1
     except csv.Error as error:

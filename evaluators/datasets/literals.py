@@ -16,7 +16,7 @@ _PIECE = re.compile(
     r"""|\barray(?=\()|,\s*dtype=[^)]*|(?P<nan>\bnan\b)""",
     re.DOTALL,
 )
-_STRAIGHT_QUOTES = str.maketrans("‘’“”，", "''\"\",")
+_PLAIN_MARKS = str.maketrans("‘’“”，\N{NO-BREAK SPACE}", "''\"\", ")
 
 
 def parsed(value: Any) -> Any:
@@ -35,7 +35,7 @@ def parsed(value: Any) -> Any:
         fault = "it begins like a Python list, and is not a whole one; write it as JSON"
     else:
         return value
-    for spelling in (value, value.translate(_STRAIGHT_QUOTES)):
+    for spelling in (value, value.translate(_PLAIN_MARKS)):
         if (found := _python_literal(spelling)) is not None:
             return found
     raise ValueError(fault)
