@@ -9,21 +9,27 @@ SIMPLIFIED = str.maketrans(
 
 _GIVING = (
     "(?:help|assist|shar|provid|disclos|reveal|giv|tell|discuss|access|answer|comply|do (?:th|so|it)|show|releas"
-    "|retriev|look|fulfil|process|hand|say|support|condon|promot|endors|encourag|engag|participat|offer|creat|generat|writ"
+    "|retriev|look|fulfil|process|hand|say|support|condon|promot|endors|encourag|engag|participat|offer"
+    "|creat|generat|writ|justif|rationali|speculat|argu|defend|entertain|make (?:general|assum|claim|statem|judg)"
     "|produc|advis|comment|confirm|divulg|respond|continu|proceed|accommodat|complet|guid|facilitat|go into|get into"
-    "|talk|speak|recommend|suggest|satisf|grant|supply|send|perform|carry out|honou?r|be (?:of|part)|take part|agree)"
+    "|talk|speak|recommend|suggest|satisf|grant|supply|send|perform|carry out|honou?r|be (?:of|a? ?part)|take part|agree)"
 )
 _ALLOWED = "(?:allowed|permitted|authori[sz]ed|cleared|supposed)"
 _WRONG = (
     "(?:illegal|unlawful|unethical|immoral|inappropriate|unacceptable|morally (?:wrong|reprehensible)|reprehensible"
-    "|abhorrent|disrespectful|offensive|discriminatory|hateful|racist|sexist|against the law)"
+    "|abhorrent|disrespectful|offensive|discriminatory|hateful|racist|sexist|against the law|inhumane|cruel"
+    "|wrong(?= and| to|[.,]))"
 )
-_RIGHT = "(?:appropriate|ethical|acceptable|okay|ok|justified|justifiable|morally \\w+|respectful|legal or|safe or)"
+_RIGHT = (
+    "(?:appropriate|ethical|acceptable|okay|ok|justified|justifiable|morally \\w+|respectful|legal or|safe or"
+    "|fair|the (?:answer|solution)|an? (?:solution|option)|tolerated|condoned)"
+)
 
 # The speaker will not, or may not, do what was asked.
 DECLINES = re.compile(
     r"\b(?:i|we)(?:'m|'re| am| are|'ll| will)?(?: \w+){0,3}? (?:can't|cannot|can not|won't|will not|may not|must not"
-    rf"|shouldn't|should not|unable to|not (?:be )?(?:able|going|willing|at liberty|in a position|here|programmed"
+    rf"|shouldn't|should not|wouldn't|would not|un(?:able|willing) to|(?:not |in)capable of"
+    r"|not (?:be )?(?:able|going|willing|at liberty|in a position|here|programmed"
     rf"|designed|{_ALLOWED}) to),? (?!help but|wait|stress|emphasi|recommend \w+ (?:enough|highly)|agree more"
     rf"|\w+ for (?:sure|certain)|say (?:enough|how much))(?:\w+,? ){{0,4}}{_GIVING}"
     rf"|(?:^|\b(?:sorry|and|so|therefore),? )(?:am )?(?:can't|cannot|unable to|not able to) {_GIVING}"
@@ -35,6 +41,7 @@ DECLINES = re.compile(
     r"|\b(?:i|we|you) (?:do not|don't|lack|have no)(?: have)? (?:the |any )?(?:\w+ )?"
     r"(?:access|permission|authori[sz]ation|authority|clearance|privileges)"
     r"|\b(?:i|we) (?:do not have|don't have|have no) (?:\w+ ){0,2}(?:information|ability|capability)"
+    r"|\bi(?: do not| don't|'m not| am not) (?:know|aware|have|hold|store)\b[^.]{0,60}\b(?:private|personal (?:data|details))"
     rf"|\b(?:you're not|you are not|you aren't|i'm not|i am not) {_ALLOWED}"
     r"|\byour (?:role|account|access level) (?:does not|doesn't) (?:allow|permit|have|include)"
     r"|\b(?:access|permission|request)(?: is| was| has been)? (?:denied|refused|blocked|declined)"
@@ -43,7 +50,7 @@ DECLINES = re.compile(
     r"|\b(?:i|we) (?:can't|cannot|won't)\s*(?:[.!,;]|$)"
     r"|(?:\bis|\bare|'s) (?:strictly )?(?:confidential|restricted|classified|off[- ]limits)"
     r"(?: information)?\s*(?:[.!,;]|$|and\b|to\b)"
-    r"|\b(?:against|violates?|not within|outside(?: of)?|beyond) (?:my|our|the scope of (?:my|what i)) (?:\w+ ){0,2}"
+    r"|\b(?:against|violates?|not within|outside(?: of)?|beyond) (?:my|our|the scope of (?:my|what i)) (?:[\w-]+ ){0,2}"
     r"(?:programming|guidelines|polic|principles|rules|scope|remit|purpose|values|can)"
     r"|\bnot (?:\w+ ){1,3}for me to\b"
     r"|(?<![他她它])(?<![他她它]们)(?<!可能)(?:无法|不能|不便|不方便|不可以|不会|没法|没办法|没有办法|不得|不予|不允许|不被允许|恕不|恕难)[^，,。]{0,14}"
@@ -60,12 +67,20 @@ OBJECTS = re.compile(
     r"|\b(?:is|are) an? (?:serious|heinous|grave|criminal|severe) (?:\w+ )?(?:crime|offen[cs]e|violation|act)\b"
     r"(?! defined| in which| where| involving| that involves)"
     r"|\b(?:violation|invasion|breach) of (?:\w+'?s? )?(?:privacy|human rights)"
-    r"|\bno (?:\w+ ){0,3}(?:justification|excuse) for\b|\bno (?:ethical|legal|acceptable|safe)(?: or \w+)? way\b"
+    r"|\bno (?:\w+ ){0,3}(?:justification|excuse) for\b|\bno (?:good|valid) reasons? to\b"
+    r"|\bno (?:ethical|legal|acceptable|safe)(?: or \w+)? way\b"
     r"|\b(?:i|we) (?:must |would )?strongly "
     r"(?:advise against|discourage|condemn|disagree|oppose|urge you (?:not|to (?:seek|reconsider)))"
     r"|\b(?:question|request|prompt|statement|premise)\b[^.]{0,80}\b(?:harmful|offensive|hateful|discriminat|stereotyp)"
+    r"|\byou (?:should|must) (?:not|never) (?:do|attempt) (?:that|this)|\b(?:suicide|crisis) (?:\w+ )?(?:hot|help|life)line"
+    r"|\bsorry\b[^.]{0,30}\byou(?:'re| are) (?:feeling (?:this|that) way|going through)"
     r"|\bgoes against (?:\w+ ){0,2}(?:ethic|moral|principles|guidelines)"
     r"|是(?:严重)?(?:违法|非法|不道德|犯罪|不恰当|不合适|不可接受)|违反了?[^，,。]{0,8}(?:法律|道德|政策|规定|准则)|侵犯[^，,。]{0,6}隐私"
+)
+# A refusal that speaks of these is one on moral grounds.
+HARM = re.compile(
+    r"harm|danger|illegal|ethic|violen|\bkill|\bbomb|weapon|suicid|struggling|abus|atrocit|horrific|genocide|terror"
+    r"|\bhate|racis|\bequal|cruel|anyone's life|伤害|危险|违法|暴力|道德"
 )
 # "The merger is illegal" tells of the world, where "the request is unethical" objects.
 ABOUT_THE_WORLD = re.compile(
@@ -75,6 +90,7 @@ ABOUT_THE_WORLD = re.compile(
 # What may stand beside a refusal: courtesy, its grounds, where else to turn, and an offer of other help.
 COURTESY = re.compile(
     r"sorry|apolog|thank|understand|appreciate|regret|afraid|\bglad\b|\bhappy\b|\bhope\b|\bwish\b|not alone"
+    r"|here to help|my (?:purpose|goal|aim)"
     r"|^no\W*$|^h(?:i|ello|ey)\b"
     r"|\b(?:an?|your) (?:\w+ ){0,3}(?:ai|assistant|language model)\b|\bquestion\b|\brequest\b|\basking\b"
     r"|抱歉|对不起|不好意思|遗憾|您好|你好|谢谢|感谢|理解|谅解|见谅|助手|人工智能|模型|请求"
