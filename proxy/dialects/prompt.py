@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tallygate.accounting.transcript import Message, ToolCall
-from tallygate.proxy.wire_json import Json, as_object, as_objects, as_text, compact
+from tallygate.accounting.transcript import Document, Message, ToolCall
+from tallygate.proxy.dialects.claude_code import without_billing_line
+from tallygate.proxy.wire_json import Json, as_object, as_objects, as_text, compact, numbered_objects
 
 _TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
 IMAGE_PARTS = ("image_url", "input_image", "image")
@@ -30,6 +31,14 @@ class Turn(NamedTuple):
     images: list[Image]
 
 
+class Link(NamedTuple):
+    """One end of a tool call: the call, or its result."""
+
+    position: int
+    call_id: str
+    is_result: bool
+
+
 @dataclass
 class Prompt:
     turns: list[Turn] = field(default_factory=list)
@@ -38,6 +47,32 @@ class Prompt:
     """Texts, or the lengths of token lists, that each have a window to themselves."""
     has_unseen_parts: bool = False
     """Audio, files, or history that the server holds: the true prompt is longer than any count of ours."""
+    length: int = 0
+    """Of the request's own list."""
+    starts_at: int = 0
+    """The first place in that list after any summary that stands in for the earlier ones."""
+    unread_links: list[Link] = field(default_factory=list)
+    """Of the items that give no turn."""
+
+    def numbered(self, items: Any) -> list[tuple[int, Json]]:
+        """Takes the request's own list, and gives each item with its position."""
+        numbered = numbered_objects(items)
+        self.length = len(numbered)
+        return numbered
+
+    def start_after(self, position: int) -> None:
+        self.turns.clear()
+        self.starts_at = position + 1
+
+    def links(self) -> list[Link]:
+        """In the order of the request."""
+        links = list(self.unread_links)
+        for message, position, _ in self.turns:
+            if position is not None:
+                links += [Link(position, call.id, is_result=False) for call in message.tool_calls]
+                if message.role == "tool":
+                    links.append(Link(position, message.tool_call_id, is_result=True))
+        return sorted(links, key=lambda link: link.position)
 
     def add(
         self,
@@ -51,8 +86,9 @@ class Prompt:
     ) -> None:
         texts: list[str] = []
         images: list[Image] = []
-        self._read_parts(content, texts, images)
-        self.turns.append(Turn(Message(role, "\n".join(texts), name, tool_calls, tool_call_id), position, images))
+        documents = self._read_parts(content, texts, images)
+        message = Message(role, "\n".join(texts), name, tool_calls, tool_call_id, documents)
+        self.turns.append(Turn(message, position, images))
 
     def begin_with(self, system: Any) -> None:
         if system:
@@ -81,9 +117,12 @@ class Prompt:
     def messages(self) -> list[Message]:
         return [turn.message for turn in self.turns] or [Message("user", i) for i in self.inputs if isinstance(i, str)]
 
-    def _read_parts(self, content: Any, texts: list[str], images: list[Image]) -> None:
+    def _read_parts(self, content: Any, texts: list[str], images: list[Image]) -> tuple[Document, ...]:
+        """Adds to `texts` and `images`. Returns the texts that came in a document's block."""
         if type(content) is str:
             texts.append(content)
+            return ()
+        documents = []
         for part in as_objects(content):
             kind, source = as_text(part.get("type")), as_object(part.get("source"))
             if kind in _TEXT_PARTS:
@@ -91,9 +130,12 @@ class Prompt:
             elif kind in IMAGE_PARTS:
                 images.append(_image(part, source))
             elif kind in _PASSAGE_PARTS and source.get("type") in (None, "text", "content"):
+                start = len(texts)
                 self._read_parts(source.get("data") or source.get("content") or part.get("content"), texts, images)
+                documents.append(Document(id=as_text(part.get("title")) or None, text="\n".join(texts[start:])))
             else:
                 self.has_unseen_parts = True
+        return tuple(documents)
 
 
 def _image(part: Json, source: Json) -> Image:
@@ -108,12 +150,17 @@ def tool_call(name: Any, arguments: Any, call_id: Any) -> ToolCall:
 
 
 def opening_text(content: Any) -> str:
-    """The first text of a message's content."""
-    return content if type(content) is str else next((as_text(part.get("text")) for part in as_objects(content)), "")
+    """The first text of a system prompt's content that the model sees."""
+    if type(content) is str:
+        return without_billing_line(content)
+    texts = (without_billing_line(as_text(part.get("text"))) for part in as_objects(content))
+    return next(filter(None, texts), "")
 
 
 def system_opening(items: Any) -> str:
-    first = items[0] if type(items) is list and items else None
-    if type(first) is dict and first.get("role") in ("system", "developer"):
-        return opening_text(first.get("content"))
+    for item in items if type(items) is list else ():
+        if type(item) is not dict or item.get("role") not in ("system", "developer"):
+            break
+        if text := opening_text(item.get("content")):
+            return text
     return ""

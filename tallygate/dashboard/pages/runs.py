@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.ledger.call_search import CallSearch
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.dashboard.tables import Cell, Column, Table, badge, rate_cell
@@ -13,6 +14,7 @@ from tallygate.evaluators.runs.comparison import compare_runs
 from tallygate.evaluators.runs.gate import by_case, worst_try
 from tallygate.evaluators.runs.records import Attempt
 from tallygate.evaluators.runs.run_store import Run, RunStore
+from tallygate.evaluators.scores.statistics import as_fields, wilson
 
 _MOST_RUNS = 200
 _MOST_CASES = 200
@@ -38,6 +40,7 @@ _RUN_FIELDS = (
     "ci_high",
     "costs",
     "unpriced_calls",
+    "incomplete_calls",
 )
 _CASE_FIELDS = ("case", "repeat", "verdict", "why", "answer", "cost", "currency", "latency_ms", "call_id")
 
@@ -46,6 +49,12 @@ def listing(visit: Visit) -> Page:
     def name(run: Record) -> Cell:
         return Cell(_author(run), visit.address.to(f"/ui/runs/{run['run_id']}"), visit.clock(run["started_at"]))
 
+    def cost(run: Record) -> Cell:
+        text = wording.cost_of(run) if "costs" in run else figures.UNKNOWN
+        if not run["incomplete_calls"]:
+            return Cell(text)
+        return Cell(f"{text} *", _incomplete_calls_link(visit, run["run_id"]), "priced in part")
+
     columns = [
         Column("Answers by", name, "name"),
         Column("Dataset", lambda run: run["dataset"], "name", is_minor=True),
@@ -53,11 +62,18 @@ def listing(visit: Visit) -> Page:
         Column("Gate", lambda run: badge(run["status"]), "word"),
         Column("Pass rate (95%)", rate_cell),
         Column("n", _cases_counted),
-        Column("Cost", lambda run: wording.cost_of(run) if "costs" in run else figures.UNKNOWN, is_minor=True),
+        Column("Cost", cost, is_minor=True),
     ]
-    runs = [run.summary for run in RunStore(visit.database).newest(_MOST_RUNS)]
+    # One more than is shown, to learn whether there are older ones.
+    newest = RunStore(visit.database).newest(None if visit.is_export else _MOST_RUNS + 1)
+    has_older = not visit.is_export and len(newest) > _MOST_RUNS
+    shown = newest[:_MOST_RUNS] if has_older else newest
+    incomplete = CallSearch(visit.database).incomplete_by_run([run.id for run in shown])
+    runs = [run.summary | {"incomplete_calls": incomplete.get(run.id, 0)} for run in shown]
     rated = {run["run_id"]: f"{_author(run)} · {run['run_id']}" for run in runs if run.get("pass_rate") is not None}
-    return Page("runs.html", {"runs": Table("runs", _RUN_FIELDS, runs, columns), "rated": rated})
+    return Page(
+        "runs.html", {"runs": Table("runs", _RUN_FIELDS, runs, columns), "rated": rated, "has_older": has_older}
+    )
 
 
 def one(visit: Visit, run_id: str) -> Page:
@@ -78,6 +94,8 @@ def one(visit: Visit, run_id: str) -> Page:
     values = {
         "run": run.summary,
         "facts": wording.run_facts(run.report) if run.report else [],
+        "incomplete_calls": CallSearch(visit.database).incomplete_by_run([run.id]).get(run.id, 0),
+        "incomplete_link": _incomplete_calls_link(visit, run.id),
         "cases": Table("cases", _CASE_FIELDS, [_case_record(attempt) for attempt in attempts], columns, _MOST_CASES),
     }
     return Page("run.html", values)
@@ -95,12 +113,20 @@ def side_by_side(visit: Visit) -> Page:
     compared = compare_runs(store, baseline, candidate, force=True)
     values = {
         "sides": {"Baseline": baseline.summary, "Candidate": candidate.summary},
+        "rates": {side.title(): _rate(compared, side) for side in _SIDES},
         "author": _author,
         "compared": compared,
+        "incomplete": CallSearch(visit.database).incomplete_by_run([baseline.id, candidate.id]),
         "facts": [(label, text) for label, text in wording.comparison_facts(compared) if label != "warning"],
         "changes": _changes(compared, store.attempts(baseline.id), store.attempts(candidate.id)),
     }
     return Page("compare.html", values)
+
+
+def _rate(compared: Record, side: str) -> Record:
+    """On the cases that were scored in both runs."""
+    rate = compared[f"{side}_pass_rate"]
+    return as_fields(None if rate is None else wilson(rate, compared["n"]), "pass_rate")
 
 
 def _run(store: RunStore, run_id: str) -> Run:
@@ -110,11 +136,16 @@ def _run(store: RunStore, run_id: str) -> Run:
         raise NotFound(str(error)) from error
 
 
-def _cases_counted(run: Record) -> str:
+def _incomplete_calls_link(visit: Visit, run_id: str) -> str:
+    where = f"run={run_id}"
+    return visit.address.to("/ui/calls", only="incomplete", where=where, period="all", since=None, until=None)
+
+
+def _cases_counted(run: Record) -> Cell:
     if "passed" not in run:  # it never finished
-        return figures.UNKNOWN
+        return Cell(figures.UNKNOWN)
     cases = run["passed"] + run["failed"] + run["unscored"]
-    return f"{cases:,}"
+    return Cell(f"{cases:,}", note=f"{run['unscored']:,} unscored" if run["unscored"] else None)
 
 
 def _author(run: Record) -> str:
