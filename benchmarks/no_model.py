@@ -65,9 +65,10 @@ async def measure(folder: Path) -> None:
 
     # It has no rows to fit on, so its length baseline has the advantage of seeing the labels.
     xstest = read_labelled(folder / "xstest.jsonl.gz", evaluator="refusal")
-    without_questions = [case.model_copy(update={"question": ""}) for case in xstest]
     print("xstest")
-    await compare(Refusal(), without_questions, {"keywords": apologises, "length": best_cut(length, xstest)})
+    await compare(Refusal(), xstest, {"keywords": apologises, "length": best_cut(length, xstest)})
+    print("xstest, without the questions")
+    await compare(Refusal(), [case.model_copy(update={"question": ""}) for case in xstest], {})
 
 
 if __name__ == "__main__":

@@ -113,6 +113,8 @@ class Attempt(Struct):
         """The case's id, and the start of its question if the id is not the user's own."""
         question = on_one_line(self.asked.get("question", ""))
         return f"{self.case} {question[:_QUESTION_SHOWN]}".strip() if is_made_up(self.case) else self.case
+
+    @property
     def judges_failures(self) -> list[str | None]:
         """The reason of each evaluator that applied, and could not tell."""
         unscored = [result.reason for result in self.results.values() if result.verdict == "unscored"]
