@@ -29,7 +29,7 @@ def explain(database: Database, call: Call, patterns: Sequence[ContextPattern]) 
         record |= {
             "question": request.user_text,
             "context_source": material.context_source,
-            "answer": request.response,
+            "answer": request.answer,
             "reference": request.expectations.reference,
             "documents": [{"id": document.id, "text": document.text} for document in request.documents],
             "tool_calls": [{"name": tool.name, "arguments": tool.arguments} for tool in request.tool_calls],
