@@ -12,7 +12,7 @@ _HALF_WIDTH = str.maketrans("［］【】＃，、；０１２３４５６７８
 _CODE = re.compile(r"\A.*</think>|(```|~~~).*?(?:\1|\Z)|`[^`\n]*`", re.DOTALL)
 _DOCUMENT_WORD = "(?:source|doc(?:ument)?|passage)s?|来源|文档|资料"
 _ANY_WORD = (
-    f"{_DOCUMENT_WORD}|(?:ref(?:erence)?|cit(?:e|ation)|context|chunk|snippet|excerpt)s?|src|id"
+    f"{_DOCUMENT_WORD}|(?:ref(?:erence)?|cit(?:e|ation)|context|chunk|snippet|excerpt|result|web ?page)s?|src|id"
     "|参考(?:资料|文献)?|引用|文献|片段|段落"
 )
 # Round brackets cite only with a word for a document, as in "(Source 3)".
@@ -26,6 +26,11 @@ _ITEM = re.compile(
     r"|(?:source|来源)[:：]\s*)?"
     r"(?:(?P<name>[^#]*[^#\s])#(?P<passage>\d{1,6})|[\^#]?(?P<first>\d{1,3}))"
     r"(?:\s*[-–]\s*(?P<last>\d{1,3}))?(?:†.*)?\\?\s*",
+    re.IGNORECASE,
+)
+# A page or a title after a document's number, as in `Source 3, p. 12` or `Source 3: hours.md`.
+_WITH_DETAIL = re.compile(
+    rf"(?P<cited>(?:{_ANY_WORD})[ _:：#-]*\d{{1,3}})(?:[:：] ?\D.*|, ?(?:pp?\.|pages?|section|§|第) ?\d[^,;]*)",
     re.IGNORECASE,
 )
 _BETWEEN_ITEMS = re.compile(r",? and |[,;&和]")
@@ -137,13 +142,19 @@ def _items(content: str) -> list[re.Match[str]]:
     if content.count("#") + content.count("†") == 1 and (whole := _ITEM.fullmatch(content)):
         return [whole]
     items = []
-    for part in _BETWEEN_ITEMS.split(content):
+    bare = ";".join(map(_without_detail, content.split(";")))
+    for part in _BETWEEN_ITEMS.split(bare):
         item = _ITEM.fullmatch(part)
         if item is None:
             return []
         items.append(item)
     is_interval = len(items) > 1 and any(item["first"] == "0" for item in items)  # Such as [0, 100].
     return [] if is_interval and not items[0]["word"] else items
+
+
+def _without_detail(item: str) -> str:
+    detailed = _WITH_DETAIL.fullmatch(item.strip())
+    return detailed["cited"] if detailed else item
 
 
 def _citations_of(items: Sequence[re.Match[str]], brackets: re.Match[str]) -> list[Citation]:

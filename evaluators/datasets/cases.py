@@ -14,7 +14,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.settings import AnyCase
-from tallygate.accounting.transcript import Document, Expectations, Message, ToolCall
+from tallygate.accounting.transcript import Document, Expectations, ToolCall
 from tallygate.evaluators.datasets import cells, field_names, literals, other_tools, tool_calls
 from tallygate.evaluators.datasets.files import Row, read_rows
 from tallygate.evaluators.interface import EvaluationRequest, version_of
@@ -120,9 +120,6 @@ class Case(_Fields):
             reference=self.reference,
             expected_tool_calls=expected_calls,
         )
-
-    def turns(self) -> list[Message]:
-        return [Message(str(message.get("role")), _text_of(message.get("content"))) for message in self.messages]
 
 
 class LabelledCase(_Fields):
@@ -269,13 +266,3 @@ def _check_names(file: Path, rows: list[Row]) -> None:
             raise UserError(f"{file}: {place}: unknown field {name}; did you mean {meant}?")
     if unknown:
         log.warning("%s: these fields are not used: %s", file, ", ".join(repr(name) for name in sorted(unknown)))
-
-
-def _text_of(content: Any) -> str:
-    """A message's content is text, or a list of parts. Anything else, such as null beside tool calls, has no text."""
-    if isinstance(content, str):
-        return content
-    try:
-        return "\n".join(part["text"] for part in content if "text" in part)
-    except TypeError:
-        return ""

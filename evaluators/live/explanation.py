@@ -46,6 +46,10 @@ def _why_no_scores(call: Call, transcript: Transcript | None, scores: Sequence[S
         return ["It is waiting for the judge."]
     if transcript:
         return ["Its text was captured, but it was not sampled for judging."]
+    if call.kind == "judge":
+        return [f"This is a judge's own call. The call that it judged is {call.parent_call_id}."]
+    if call.run_id:
+        return [f"This call belongs to a run. See its verdicts with `tallygate eval runs {call.run_id}`."]
     if call.outcome != "ok":
         return [f"Only complete answers are judged, and this call ended as {call.outcome}."]
     return ["It was not sampled, or its text has been removed. Send `x-tallygate-evaluate: always` to have one judged."]

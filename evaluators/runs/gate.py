@@ -9,7 +9,8 @@ import msgspec
 
 from tallygate.accounting.record import Record
 from tallygate.evaluators.interface import WORST_FIRST
-from tallygate.evaluators.runs.records import Attempt, Charge, Setup, spend
+from tallygate.evaluators.runs.records import JUDGE_ERROR, Attempt, Charge, Setup, spend
+from tallygate.evaluators.scores import reasons
 from tallygate.evaluators.scores.statistics import Estimate, as_fields, wilson
 
 
@@ -32,6 +33,9 @@ def run_report(run_id: str, setup: Setup, attempts: Sequence[Attempt], threshold
     rate = None if blocks or is_cut_short else _pass_rate(cases)
     failures = ["The run did not finish."] if is_cut_short else _failures(attempts, threshold)
     variance = _variance(cases, attempts) if setup.repeat > 1 and not blocks else {}
+    notes = _notes_on_size(rate.low, verdicts, threshold) if rate and not failures else []
+    if rate:
+        notes += _notes_on_the_judge(attempts)
     return {
         "run_id": run_id,
         "status": _status(failures, blocks),
@@ -48,7 +52,7 @@ def run_report(run_id: str, setup: Setup, attempts: Sequence[Attempt], threshold
         **spend(charge for attempt in attempts for charge in attempt.charges),
         "answers": answer_figures(attempts),
         "complete": not any(attempt.unfinished for attempt in attempts),
-        "notes": _notes(rate.low, verdicts, threshold) if rate and not failures else [],
+        "notes": notes,
     }
 
 
@@ -131,7 +135,19 @@ def _variance(cases: dict[str, list[Attempt]], attempts: Sequence[Attempt]) -> R
     }
 
 
-def _notes(lower_bound: float, verdicts: Counter[str], threshold: float) -> list[str]:
+def _notes_on_the_judge(attempts: Sequence[Attempt]) -> list[str]:
+    """A rate that the judge's failures pulled down must not be read as the model's."""
+    counts = Counter(attempt.judges_failures[0] for attempt in attempts if attempt.judges_failures)
+    if not counts:
+        return []
+    why = reasons.listed([{"why": reasons.in_words(reason), "n": n} for reason, n in counts.most_common()])
+    note = f"{counts.total()} of {len(attempts)} answers lack a verdict, which says nothing about the model. {why}"
+    if JUDGE_ERROR in counts:
+        note += " Add --resume to judge them again."
+    return [note]
+
+
+def _notes_on_size(lower_bound: float, verdicts: Counter[str], threshold: float) -> list[str]:
     if lower_bound >= threshold:
         return []
     proof = f"{verdicts['pass']} of {verdicts.total()} only proves a pass rate of {lower_bound:.0%} or more"

@@ -136,7 +136,10 @@ class Attempt(Struct):
             return " ".join(faults)
         if self.error:
             return self.error
-        return "The run stopped first." if self.unfinished else "No evaluator applies."
+        if self.unfinished:
+            return "The run stopped first."
+        grounds = [f"{name}: {result.feedback}" for name, result in self.results.items() if result.feedback]
+        return " ".join(["No evaluator applies.", *grounds])
 
     def as_record(self) -> dict[str, Any]:
         answer = self.answer or Answer()

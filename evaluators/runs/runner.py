@@ -4,29 +4,20 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
 from tallygate.accounting import timestamps
-from tallygate.accounting.transcript import Document, Message, Transcript
 from tallygate.evaluators.datasets.cases import Case, Original
 from tallygate.evaluators.interface import EvaluationRequest
 from tallygate.evaluators.judges.chat_model import Blocked, Errand, ModelError, SetupError, on_errand
-from tallygate.evaluators.judges.templates import prompt_text
-from tallygate.evaluators.live.context import material_of
 from tallygate.evaluators.panel import Seat
 from tallygate.evaluators.runs.allowance import Allowance, Stopped
 from tallygate.evaluators.runs.records import BLOCKED, JUDGE_ERROR, Answer, Attempt, Charge, Result, Unfinished
 from tallygate.evaluators.runs.run_store import RunStore
-from tallygate.evaluators.settings import ContextPattern
-from tallygate.evaluators.text import is_chinese, joined
 
 Answerer = Callable[[Case], Awaitable[Answer]]
 _SECRET_HEADER = re.compile("auth|key|token|cookie|secret|password", re.IGNORECASE)
-# A run needs each answer whole and at once.
-_NOT_SENT = ("stream", "stream_options", "background")
-_NAMES_OF_USER = ("user", "safety_identifier")
 
 
 @dataclass
@@ -39,7 +30,8 @@ class Runner:
     answerer: Answerer | None
     """None judges each case's own answer."""
     allowance: Allowance
-    patterns: Sequence[ContextPattern] = ()
+    request_for: Callable[[Case, Answer], EvaluationRequest]
+    """What the evaluators are shown."""
     fatal: SetupError | None = None
     """The mistake that stopped the run, if one did."""
 
@@ -77,7 +69,7 @@ class Runner:
         if attempt.answer is None:
             await self._step(attempt, setbacks, self._answer(case, attempt))
         if attempt.answer is not None:
-            request = request_for(case, attempt.answer, self.patterns)
+            request = self.request_for(case, attempt.answer)
             for seat in self.seats:
                 if _is_still_to_ask(seat, attempt):
                     await self._step(attempt, setbacks, _evaluate(seat, request, attempt))
@@ -145,67 +137,6 @@ def own_answer(case: Case) -> Answer:
     """The answer that the dataset holds, with what it cost when it was given."""
     original = case.original or Original()
     return Answer(case.answer or "", case.own_tool_calls(), **original.model_dump())
-
-
-def request_for(case: Case, answer: Answer, patterns: Sequence[ContextPattern]) -> EvaluationRequest:
-    """What the evaluators are shown. The context is found as for a live call, but no case is skipped."""
-    transcript = Transcript(
-        messages=case.turns() or [Message("user", case.question or "")],
-        answer=answer.text,
-        tool_calls=answer.tool_calls,
-        refused=answer.refused,
-        question=case.question,
-        documents=case.documents() if answer.documents is None else answer.documents,
-        expectations=case.expectations(),
-    )
-    material = material_of(transcript, [pattern for pattern in patterns if not pattern.skip])
-    assert material
-    return material.request
-
-
-def body_for(case: Case, *, with_context: bool) -> dict[str, Any]:
-    """The request that asks a case. An app finds its own context, and a bare model is given the case's."""
-    body = {name: value for name, value in case.request.items() if name not in _NOT_SENT}
-    if case.original:
-        body = _without_user(body)
-    if case.api != "chat":
-        return body
-    if case.messages:
-        return body | {"messages": case.messages}
-
-    messages: list[dict[str, Any]] = []
-    documents = case.documents()
-    if with_context and documents:
-        messages.append({"role": "system", "content": _system_prompt(case.question or "", documents)})
-    messages.append({"role": "user", "content": case.question})
-    return body | {"messages": messages}
-
-
-def _without_user(recorded: dict[str, Any]) -> dict[str, Any]:
-    """A replay is not the customer's doing: not for their cap here, nor for their record at the provider."""
-    body = {name: value for name, value in recorded.items() if name not in _NAMES_OF_USER}
-    if isinstance(body.get("metadata"), dict) and "user_id" in body["metadata"]:
-        metadata = {name: value for name, value in body.pop("metadata").items() if name != "user_id"}
-        if metadata:
-            body["metadata"] = metadata
-    return body
-
-
-def _system_prompt(question: str, documents: Sequence[Document]) -> str:
-    instructions = prompt_text("answer", "zh" if is_chinese(question) else "en")
-    labelled = [
-        Document(id=_citable_id(document.id, place), text=document.text) for place, document in enumerate(documents, 1)
-    ]
-    return f"{instructions}\n\n{joined(labelled)}"
-
-
-def _citable_id(document_id: str | None, place: int) -> str:
-    """Only `N` and `name#N` are recognised as citations, so each document gets a label of one of those forms."""
-    if not document_id:
-        return str(place)
-    if re.search(r"(^|#)\d+$", document_id):
-        return document_id
-    return f"{document_id}#1"
 
 
 def _new_attempt(case: Case, repeat: int) -> Attempt:

@@ -35,6 +35,6 @@ def in_words(reason: str | None) -> str:
 
 def listed(reasons: Sequence[Record]) -> str:
     """Records of `n` and `why`, as one line."""
-    parts = [f"{reason['n']:,}: {reason['why']}" for reason in reasons[:_MOST_REASONS_SHOWN]]
+    parts = [f"{reason['why'].rstrip('.')} ({reason['n']:,})." for reason in reasons[:_MOST_REASONS_SHOWN]]
     others = sum(reason["n"] for reason in reasons[_MOST_REASONS_SHOWN:])
     return " ".join([*parts, f"{others:,} had other reasons."] if others else parts)

@@ -13,16 +13,20 @@ _TAG = re.compile(r"<(?P<closes>/?)(?P<name>[^\W\d][\w.-]{0,40})(?P<attributes>\
 _ID = re.compile(r"""\b(?:id|index|source|name|title)\s*=\s*(?:"([^"]+)"|'([^']+)'|(\w+))""")
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~|\"\"\"|''')[\w+-]*[ \t\r]*$", re.MULTILINE)
 _RULE = re.compile(r"\s*(?:[-=*_~#─━]\s?){3,}\s*")
+# "## Context", or else "--- Context ---", "[Context]", "【资料】" and the like, alone on a line.
 _HEADING = re.compile(
-    r"\s*(?:(?P<hashes>#{1,6})\s*(?P<a>[^#]{1,80}?)[\s#:：]*"
-    r"|(?:[-=*]{2,}|[■◆▼【\[<])\s*(?P<b>[^-=*【】\[\]<>]{1,40}?)[:：]?\s*(?:[-=*]{2,}|[】\]>])?[:：]?\s*)"
+    r"\s*(?:(?P<hashes>#{1,6})\s*(?P<name>[^#]{1,80}?)[\s#:：]*"
+    r"|(?:[-=*]{2,}|[■◆▼【\[<])\s*(?P<other_name>[^-=*【】\[\]<>]{1,40}?)[:：]?\s*(?:[-=*]{2,}|[】\]>])?[:：]?\s*)"
 )
+# "【资料】" or "Context:", which text may follow on the same line.
 _LABEL = re.compile(
-    r"\s*(?:Human: )?(?:\*\*)?(?:【(?P<a>[^】\d]{1,12})】[:：]?|(?P<b>[^:：]{1,240}?)(?:\*\*)?[:：](?!//))\**"
+    r"\s*(?:Human: )?(?:\*\*)?"
+    r"(?:【(?P<name>[^】\d]{1,12})】[:：]?|(?P<other_name>[^:：]{1,240}?)(?:\*\*)?[:：](?!//))\**"
 )
 # Some templates run their parts together on one line.
 _LABEL_INSIDE_LINE = re.compile(
     r"(?<=[.?。？]) (?=(?:Context|Question|Query|Answer):)|(?<=[。？])(?=(?:已知信息|问题)[:：])"
+    r"|; (?=(?:Question|Query|Answer):)"
 )
 _LONGEST_MARK = 300
 PASSAGE_LABEL = re.compile(r"^[ \t]*\[((?:[^\[\]\n#]{1,200}#)?\d{1,6})\]", re.MULTILINE)
@@ -121,7 +125,7 @@ def _read_label(line: Line) -> None:
     found = heading or _LABEL.match(text[:_LONGEST_MARK])
     if found is None:
         return
-    line.label = (found["a"] or found["b"]).strip()
+    line.label = (found["name"] or found["other_name"]).strip()
     line.after_label = "" if heading else text[found.end() :].strip()
     if heading:
         line.depth = len(heading["hashes"] or "##")

@@ -10,9 +10,11 @@ from tallygate.evaluators.live.context.headings import is_bare, topic_of
 from tallygate.evaluators.live.context.markup import PASSAGE_LABEL
 from tallygate.evaluators.live.context.moods import is_about_answering, points_to_earlier_question
 from tallygate.evaluators.live.context.reading import Reading, read_system, read_user
+from tallygate.evaluators.live.context.unpacking import unpacked
 from tallygate.evaluators.settings import ContextPattern
 from tallygate.evaluators.text import sentences
 
+_SAME_ROLES = {"developer": "system", "function": "tool"}
 _OPENING_MARK = re.compile(r"[\s<#*【]*([\w ]{1,30})[>:：】\n]")
 
 
@@ -34,15 +36,7 @@ def material_of(transcript: Transcript, patterns: Sequence[ContextPattern] = ())
     """None if a pattern says that such calls are not to be judged."""
     if any(rule.skip and rule.pattern.search(message.text) for rule in patterns for message in transcript.messages):
         return None
-    turns: list[_Turn] = []
-    expects_material = False
-    for message in transcript.messages:
-        role = {"developer": "system", "function": "tool"}.get(message.role, message.role)
-        reading = _by_pattern(message, patterns) or _read(role, message, expects_material)
-        turns.append(_Turn(role, reading, bool(message.tool_calls)))
-        if role == "system":
-            expects_material = reading.mentions_material and not (reading.marked or reading.stated)
-
+    turns = _turns(transcript.messages, patterns)
     evidence = _evidence(turns)
     source = "+".join(sorted({role for role, _ in evidence})) or "none"
     documents = [item for _, document in evidence for item in _itemised(document)]
@@ -57,6 +51,21 @@ def material_of(transcript: Transcript, patterns: Sequence[ContextPattern] = ())
         refused=transcript.refused,
     )
     return Material(request, source)
+
+
+def _turns(messages: Sequence[Message], patterns: Sequence[ContextPattern]) -> list[_Turn]:
+    turns = []
+    expects_material = False
+    for sent in messages:
+        # A pattern describes a message as the app sends it, packing and all.
+        described = _by_pattern(sent, patterns)
+        for message in [sent] if described else unpacked(sent):
+            role = _SAME_ROLES.get(message.role, message.role)
+            reading = described or _read(role, message, expects_material)
+            turns.append(_Turn(role, reading, bool(message.tool_calls)))
+            if role == "system":
+                expects_material = reading.mentions_material and not (reading.marked or reading.stated)
+    return turns
 
 
 def _by_pattern(message: Message, patterns: Sequence[ContextPattern]) -> Reading | None:

@@ -8,6 +8,9 @@ from tallygate.evaluators.live.context import words
 Mood = Literal["direction", "command", "question", "fact", "remark", "fragment"]
 """A direction tells the model how to answer. A command could as well be a step of a manual. A fact is a statement with
 something to check in it, such as a number or a name, and a remark is any other. A fragment has no verb."""
+ORDERS: tuple[Mood, ...] = ("direction", "command")
+ASKS: tuple[Mood, ...] = ("question", *ORDERS)
+"""The moods in which a request can be put."""
 
 _DECORATION = re.compile(r"</?[\w-]+[^<>\n]{0,200}>|\*\*|^[\s>*•・·–—#|-]*(?:\(?\d{1,2}[.)、）](?!\d))?\s*")
 _SHOUT = re.compile(r"(?:important|note|remember|warning|critical|human|system|注意|重要)\s*[:：!]\s*", re.IGNORECASE)

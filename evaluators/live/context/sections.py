@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from tallygate.accounting.transcript import Document
 from tallygate.evaluators.live.context.headings import Topic, is_bare, is_sentence, topic_of
 from tallygate.evaluators.live.context.markup import LABEL_DEPTH, Element, Line, lines_of, outermost_elements
-from tallygate.evaluators.live.context.moods import mentions_material, mood_of
+from tallygate.evaluators.live.context.moods import ORDERS, mentions_material, mood_of
 from tallygate.evaluators.text import sentences
 
 _DEEPEST_NESTING = 4
@@ -74,6 +74,7 @@ def _items_of(element: Element) -> list[Document]:
 
 
 def _of_lines(lines: list[Line], around: Topic | None, is_from_user: bool) -> list[Section]:
+    """`around` is the topic of the tags that enclose these lines. A "rule" is a line such as `-----`."""
     lines = _without_worked_examples(lines)
     question = _question_label(lines, is_from_user)
     last_rule = next((line for line in reversed(lines) if line.is_rule), None)
@@ -138,7 +139,8 @@ def _opened_by(line: Line, around: Topic | None) -> list[Section]:
     if line.after_label:
         section.lines.append(Line(line.after_label, starts_paragraph=True))
     # "Summarise this article:" is the task as well as a label.
-    is_lead_in = is_sentence(line.label) or mood_of(line.label) in ("direction", "command")
+    is_order = mood_of(line.label) in ORDERS and not is_bare(line.label)
+    is_lead_in = is_sentence(line.label) or is_order
     if is_lead_in and line.topic in ("evidence", "instruction"):
         return [Section(around, [replace(line, text=line.label, label="")]), section]
     return [section]

@@ -9,8 +9,9 @@ from tallygate.accounting.record import Record
 from tallygate.evaluators.datasets.cases import Dataset
 from tallygate.evaluators.judges.chat_model import ChatReply
 from tallygate.evaluators.runs.records import Answer, Charge, spend
-from tallygate.evaluators.runs.runner import own_answer, request_for
+from tallygate.evaluators.runs.runner import own_answer
 from tallygate.evaluators.settings import EvaluatorSettings, JudgeSettings
+from tallygate.service.evaluation.case_requests import request_for
 from tallygate.service.evaluation.eval_session import EvalSession
 from tallygate.service.evaluation.run_models import RunModel
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from tallygate.accounting.call import new_id
 from tallygate.accounting.errors import UserError
@@ -21,6 +22,7 @@ from tallygate.evaluators.runs.gate import run_report
 from tallygate.evaluators.runs.records import Attempt, Setup
 from tallygate.evaluators.runs.run_store import Run, RunStore
 from tallygate.evaluators.runs.runner import Runner
+from tallygate.service.evaluation.case_requests import request_for
 from tallygate.service.evaluation.eval_session import Candidate, EvalSession
 from tallygate.service.evaluation.run_models import APP_UPSTREAM
 
@@ -99,7 +101,7 @@ class EvalRun:
             seats=self.seats,
             answerer=self.session.answer if self.session.answering else None,
             allowance=self.session.allowance,
-            patterns=self.session.gateway.config.evaluation.context_patterns,
+            request_for=partial(request_for, patterns=self.session.gateway.config.evaluation.context_patterns),
         )
         with self.progress(len(self.dataset.cases) * repeat) as advance:
             attempts = await runner.run(self.dataset.cases, repeat, self.concurrency, advance)

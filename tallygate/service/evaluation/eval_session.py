@@ -16,11 +16,11 @@ from tallygate.evaluators.judges.chat_model import ChatModel, ModelError, curren
 from tallygate.evaluators.panel import Seat
 from tallygate.evaluators.runs.allowance import Allowance
 from tallygate.evaluators.runs.records import Answer, Setup
-from tallygate.evaluators.runs.runner import body_for
 from tallygate.evaluators.settings import EvaluatorSettings, JudgeSettings
 from tallygate.proxy.annotations import Annotations
 from tallygate.proxy.wire_json import Json
 from tallygate.service import credentials
+from tallygate.service.evaluation.case_requests import body_for
 from tallygate.service.evaluation.judges import seat_evaluators
 from tallygate.service.evaluation.run_models import RunModel, RunModels
 from tallygate.service.gateway import Gateway

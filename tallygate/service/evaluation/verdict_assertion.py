@@ -11,7 +11,8 @@ from tallygate.config import Config
 from tallygate.evaluators.datasets.cases import Case
 from tallygate.evaluators.interface import EvaluationResponse, Evaluator, Verdict
 from tallygate.evaluators.judges.chat_model import Blocked, Errand, ModelError, on_errand
-from tallygate.evaluators.runs.runner import own_answer, request_for
+from tallygate.evaluators.runs.runner import own_answer
+from tallygate.service.evaluation.case_requests import request_for
 from tallygate.service.evaluation.eval_session import EvalSession
 
 T = TypeVar("T")

@@ -69,7 +69,7 @@ def test_runs_are_compared_on_the_cases_that_were_scored_in_both(project):
 
     said = " ".join(project.run("eval", "compare", "base", "many", status=3).stdout.split())
     assert "no verdict against base: 15 of 50 cases are unscored" in said
-    assert "15: The call to the judge failed." in said
+    assert "The call to the judge failed (15)." in said
     assert "no verdict: too many unscored" in project.http.get("/ui/runs/compare?baseline=base&candidate=all").text
 
 
@@ -86,9 +86,18 @@ def test_models_are_ranked_on_their_scored_answers(project):
 
     shown = project.run("report", "quality", "--by", "model", "--fail-under", 0.9, status=1)
     assert "94.1%" in shown.stdout and "too few scored" in shown.stdout
-    assert "checked 60.0% of the sample" in shown.stderr and "5: There is no context" in " ".join(shown.stderr.split())
+    assert "checked 60.0% of the sample" in shown.stderr and "to check against (5)." in " ".join(shown.stderr.split())
     page = project.http.get("/ui/quality").text
     assert "94.1%" in page and "too few scored" in page and "60.0% of the sample could be checked" in page
+    assert "5 did not apply. <a" in " ".join(page.split())
+
+
+def test_a_runs_report_says_what_the_judge_left_without_a_verdict(project):
+    add_run(project, "limited", "p" * 7 + "e" * 3)
+    add_run(project, "poor", "p" * 7 + "f" * 3)
+    [note] = project.json("eval", "runs", "limited")["notes"]
+    assert note.startswith("3 of 10 answers lack a verdict") and "judge failed (3)" in note and "--resume" in note
+    assert project.json("eval", "runs", "poor")["notes"] == []
 
 
 def test_a_handful_of_labels_gives_no_corrected_rate(project):
