@@ -90,6 +90,9 @@ def test_citations_do_not_apply_with_nothing_to_check(response, documents):
     "mark",
     [
         "[Source N]",
+        "[Source N, p. 30]",
+        "[Source 1, p. 4; Source N: hours.md]",
+        "[Result N]",
         "[docN]",
         "【N†source】",
         "[Document N]",

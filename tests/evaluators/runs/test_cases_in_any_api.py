@@ -55,3 +55,10 @@ def test_a_case_is_put_in_the_prompt_field_of_its_api(project, provider):
     assert sent["/v1/messages"] == {"model": "m", "max_tokens": 9, "messages": WITH_DOCUMENT}
     assert sent["/v1/responses"]["input"] == [USER]
     assert sent["/v1/completions"]["prompt"].endswith(f"{FACT}\n\n{ASKED}")
+
+
+def test_explain_points_from_a_runs_call_to_the_run(project, provider):
+    provider.script = lambda seen: replies.chat("yes")
+    report = project.json("eval", "run", write(project, [{"question": ASKED, "context": FACT, "answer": "In 1936."}]))
+    [call] = project.json("calls")
+    assert report["run_id"] in project.run("eval", "explain", call["id"]).stderr
