@@ -72,7 +72,7 @@ class RateFinder:
             for name in names:
                 if tiers := self._table.tiers(provider, self._catalog.real_name(name), service_tier, moment):
                     return [(above, self._with_extras(rates, names)) for above, rates in tiers]
-        only_extras = self._with_extras(nothing, names)
+        only_extras = self._with_extras(replace(nothing, has_price=False), names)
         return [(-1, only_extras)] if only_extras.by_unit else []
 
     def _with_extras(self, rates: Rates, names: Names) -> Rates:
@@ -84,7 +84,8 @@ class RateFinder:
         if not extras:
             return rates
         version = rates.version and f"{rates.version}, with the config's extra rates"
-        return replace(rates, by_unit={**rates.by_unit, **extras}, version=version)
+        added = frozenset(extras.keys() - rates.by_unit.keys())
+        return replace(rates, by_unit={**rates.by_unit, **extras}, version=version, extras=added)
 
 
 def special_tier(name: str | None) -> str | None:

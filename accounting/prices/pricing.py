@@ -78,8 +78,8 @@ class Pricer:
             units["audio_seconds"] = billing_rules.billed_audio_seconds(call.provider, units["audio_seconds"])
         priced = self._price_share(call, names, units)
         if priced and not priced.rates.is_flat and "call" not in priced.rates.by_unit and "web_search" not in units:
-            model = self._catalog.real_name(names[0])
-            if billing_rules.searches_on_every_call(model):
+            # The reply may name the plain model where the request named the one that searches.
+            if any(billing_rules.searches_on_every_call(self._catalog.real_name(name)) for name in names):
                 priced.left_out["call"] = 1
         return priced
 
@@ -94,6 +94,9 @@ class Pricer:
         if names and (call.extra_units or not is_own):
             at_plain_rate = billing_rules.parts_at_plain_rate(self._catalog.real_name(names[0]), call.endpoint)
         lines, left_out = rates.bill(units, at_plain_rate)
+        if not rates.counts_tokens and call.api != "other":
+            # Only at a media endpoint can a price by the picture or the second stand in for the tokens.
+            lines, left_out = None, {unit: units[unit] for unit in ("input", "output") if units.get(unit)} | left_out
         left_out.update(dict.fromkeys(unknown_terms, 1))
         return _Priced(rates, lines, left_out)
 
@@ -133,5 +136,5 @@ class Pricer:
         if left_out:
             call.left_out = left_out
             call.flag("price_incomplete")
-        if call.total_tokens and rates.by_unit.keys() == {"tool_call"}:
+        if call.total_tokens and rates.by_unit.keys() - rates.extras == {"tool_call"}:
             call.flag("tokens_not_priced")

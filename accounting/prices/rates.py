@@ -13,6 +13,7 @@ from tallygate.accounting.prices.units import CACHE_UNITS, FEES, MEASURED_TWO_WA
 
 _TOTALS = ("input", "output")
 _PLAIN_UNITS = frozenset({*_TOTALS, *FEES})
+_MEASURES = frozenset({*MEASURED_TWO_WAYS, "page"})
 
 
 class Rate(NamedTuple):
@@ -44,18 +45,28 @@ class Rates:
     """These are the rates of the service tier that was asked about, and not just the standard ones."""
     as_their_whole: frozenset[str] = field(default=USUALLY_AS_THEIR_WHOLE)
     """The parts that need no rate of their own."""
+    extras: frozenset[str] = frozenset()
+    """The units that the config's `rates` added. They do not change what kind of price this is."""
+    has_price: bool = True
+    """False if there are only extras, which say nothing of what the rest of a call costs."""
 
     @cached_property
     def is_flat(self) -> bool:
         """Free, or by the call: such a price covers whatever the call used."""
-        return self.by_unit.keys() <= FEES
+        return self.has_price and self.by_unit.keys() - self.extras <= FEES and self.extras.isdisjoint(_TOTALS)
+
+    @cached_property
+    def counts_tokens(self) -> bool:
+        """Whether it says what tokens cost, if only that they are free."""
+        return self.is_flat or not self.by_unit.keys().isdisjoint(_TOTALS)
 
     def bill(self, units: Mapping[str, int], more_as_their_whole: Collection[str] = ()) -> Bill:
         left = dict(units)
         left_out: dict[str, int] = {}
-        if not (self.is_flat or _PLAIN_UNITS.issuperset(units)):
+        if not _PLAIN_UNITS.issuperset(units):
             self._drop_other_measures(left)
-            left_out = self._take_parts_from_wholes(left, more_as_their_whole)
+            without_rate = self._take_parts_from_wholes(left, more_as_their_whole)
+            left_out = {} if self.is_flat else without_rate
         lines = [
             CostLine(unit, quantity, self.by_unit[unit].text, self.by_unit[unit].per)
             for unit, quantity in left.items()
@@ -125,14 +136,15 @@ class Rates:
         rates = self.by_unit
         if "input" in rates and "input" in units and not missing_totals:
             return True
-        if not any(rate.each for unit, rate in rates.items() if unit not in FEES):
-            return True  # free, or by the call
+        if self.has_price and not any(rates[unit].each for unit in rates.keys() - self.extras - FEES):
+            # Free, or by the call. Only a rate by the second, say, needs the reply to have measured something.
+            return "input" in units or self.extras.isdisjoint(_MEASURES) or not self.extras.isdisjoint(units)
         if "input" in units and ("input" in rates or "output" in rates):
             return not missing_totals
         rated = (units.keys() & rates.keys()) - FEES
         if "input" in units:
             # Beside a price by the second, the page or the picture, tokens are only another measure of the same work.
-            return not rated.isdisjoint({*MEASURED_TWO_WAYS, "page"})
+            return not rated.isdisjoint(_MEASURES)
         return bool(rated)
 
 

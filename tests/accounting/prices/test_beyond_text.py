@@ -17,6 +17,11 @@ own-in-us: {price: {input: 3, output: 15}, multipliers: {"region:us": 1.1}}
 next-year: {price: {input: 1, output: 1}, rates: {prompt_tokens_details.smell_tokens: 11, hologram: 0.5}}
 painter: {rates: {image: 0.04}}
 flat: {price: {per_call: 0.04}}
+flat-and-search: {price: {per_call: 0.04}, rates: {web_search: 0.01}}
+flat-and-seconds: {price: {per_call: 0.04}, rates: {audio_seconds: 0.001}}
+only-a-free-tool: {rates: {code_execution: 0}}
+only-a-fee: {rates: {call: 0.025}}
+speaker: {price: {input: 1, output: 2}, rates: {output_audio: 12}}
 """)
 PROVIDERS = ("openai", "anthropic", "azure", "mistral", "groq", "google", "local")
 
@@ -84,6 +89,12 @@ VOXTRAL = tokens(9, 201, total_tokens=585, prompt_audio_seconds=30, prompt_token
         ("openai-eu", "gpt-4o", tokens(1000, 0), {}, "0.0025", None),
         ("openai", "gpt-4o", tokens(1000, 0, cost=0.5, hologram=1), {}, "0.5", None),
         ("local", "llama", tokens(1000, 0, hologram=1), {"service_tier": "scale"}, "0", None),
+        ("openai", "only-a-free-tool", tokens(1000, 100), {}, None, {"input": 1000, "output": 100}),
+        ("openai", "only-a-free-tool", tokens(1000, 100, cost=0.5), {}, "0.5", None),
+        ("openai", "only-a-fee", tokens(1000, 100), {}, None, {"input": 1000, "output": 100}),
+        ("openai", "only-a-fee", tokens(1000, 100, cost=0.5), {}, "0.5", None),
+        ("openai", "flat-and-search", tokens(1000, 100), {}, "0.04", None),
+        ("openai", "flat-and-search", tokens(1000, 100, num_search_queries=2, hologram=1), {}, "0.06", None),
         ("openai", "unknown", tokens(1000, 0, hologram=1), {}, None, None),
     ],
 )
@@ -109,6 +120,17 @@ def test_media_and_hosted_tools_in_a_chat_message(priced, message, left_out):
     body = replies.chat_body(usage=tokens(1000, 0))
     body["choices"][0]["message"] |= message
     assert priced("openai", "chat/completions", "gpt-4o", body) == ("0.0025", left_out)
+
+
+def test_a_rate_for_pictures_does_not_make_a_chats_tokens_free(priced):
+    body = replies.chat_body(usage=tokens(1000, 100), model="painter")
+    body["choices"][0]["message"]["images"] = [{"type": "image_url"}]
+    assert priced("openai", "chat/completions", "painter", body) == (None, {"input": 1000, "output": 100})
+
+
+def test_a_search_model_has_its_fee_though_the_reply_names_the_plain_one(priced):
+    body = replies.chat_body(usage=tokens(1000, 100), model="gpt-4o")
+    assert priced("openai", "chat/completions", "gpt-4o:online", body) == ("0.0035", {"call": 1})
 
 
 def test_same_as_outranks_the_name_in_the_reply(priced):
@@ -173,6 +195,10 @@ TRANSCRIBED = {"text": "Hi", "usage": io(1000, 100, type="tokens")}
         ("openai", "images/generations", "painter", PICTURES, {}, "0.08"),
         ("openai", "images/generations", "painter", PICTURES | {"usage": io(50, 4000)}, {}, "0.08"),
         ("openai", "images/generations", "flat", PICTURES, {}, "0.04"),
+        ("openai", "images/generations", "flat-and-search", PICTURES, {}, "0.04"),
+        ("openai", "videos", "only-a-free-tool", {"id": "video_1"}, {}, None),
+        ("openai", "audio/transcriptions", "flat-and-seconds", {"text": "Hi", "duration": 90}, {}, "0.13"),
+        ("openai", "audio/transcriptions", "flat-and-seconds", {"text": "Hi"}, {}, None),
         ("openai", "images/generations", "dall-e-3", PICTURES, {}, None),
         ("openai", "audio/transcriptions", "whisper-1", {"text": "Hi", "duration": 90.0}, {}, "0.009"),
         ("openai", "audio/translations", "whisper-1", {"text": "Hi", "duration": "89.5"}, {}, "0.009"),
