@@ -34,6 +34,11 @@ _MADE_FOR = {
 }
 
 
+def special_tier(name: str | None) -> str | None:
+    """None for the standard tier, by any of its names."""
+    return None if not name or name.lower() in PLAIN_TIERS else name.lower()
+
+
 def provider_and_region_at(base_url: str) -> tuple[str | None, str | None]:
     """For the hosts that the table does not know."""
     host = urlsplit(base_url).hostname or ""

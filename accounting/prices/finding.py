@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import lru_cache
 
 from tallygate.accounting.call import Call
-from tallygate.accounting.prices.billing_rules import FALLBACK, PLAIN_TIERS
+from tallygate.accounting.prices.billing_rules import FALLBACK, special_tier
 from tallygate.accounting.prices.catalog import Catalog
 from tallygate.accounting.prices.price_table import PriceTable, Tiers
 from tallygate.accounting.prices.rates import Rate, Rates
@@ -86,11 +86,6 @@ class RateFinder:
         version = rates.version and f"{rates.version}, with the config's extra rates"
         added = frozenset(extras.keys() - rates.by_unit.keys())
         return replace(rates, by_unit={**rates.by_unit, **extras}, version=version, extras=added)
-
-
-def special_tier(name: str | None) -> str | None:
-    """None for the standard tier, by any of its names."""
-    return None if not name or name.lower() in PLAIN_TIERS else name.lower()
 
 
 def _rates_of(rule: PriceRule, default_currency: str) -> Rates:

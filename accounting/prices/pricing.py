@@ -10,9 +10,9 @@ from typing import NamedTuple
 from tallygate.accounting import money
 from tallygate.accounting.call import Call, CostLine
 from tallygate.accounting.prices import billing_rules
-from tallygate.accounting.prices.billing_rules import REFUSED_BEFORE_OUTPUT
+from tallygate.accounting.prices.billing_rules import REFUSED_BEFORE_OUTPUT, special_tier
 from tallygate.accounting.prices.catalog import Catalog
-from tallygate.accounting.prices.finding import LOCAL_PROVIDER, Names, RateFinder, special_tier
+from tallygate.accounting.prices.finding import LOCAL_PROVIDER, Names, RateFinder
 from tallygate.accounting.prices.price_table import PriceTable
 from tallygate.accounting.prices.rates import Rates
 from tallygate.accounting.prices.units import units_of

@@ -130,7 +130,6 @@ class Chat(Dialect):
             return False
         if reply.native_usage is None or any(as_object(usage).get(name) for name in _COUNTS):
             reply.set_usage(usage)
-            reply.service_tier = reply.service_tier or label(as_object(usage).get("service_tier"))  # Mistral
         # Some servers send a running count with every chunk.
         reply.usage_is_final = not choices or reply.is_finished or bool(error)
         return not choices and not error

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from tallygate.accounting.prices.billing_rules import special_tier
 from tallygate.accounting.storable import label
 from tallygate.accounting.transcript import ToolCall
 from tallygate.proxy.dialects.usage.fields import count_unit, unit_name
@@ -15,7 +16,7 @@ _KEPT_TOOL_CALLS = 4096
 _KEPT_FIELDS = 32
 _KEPT_IDS = 10_000
 _QUOTA_CODES = re.compile(r"insufficient_quota|billing_(not_active|error)|credit_balance_exhausted|spend_limit_")
-_BEARS_ON_THE_BILL = re.compile(r"usage|billed|billing|(^|_)(geo|region|tier)$", re.IGNORECASE)
+_BEARS_ON_THE_BILL = re.compile(r"(?i:usage|billed|billing|residency|(^|_)(geo|region|tier)$)|(Geo|Region|Tier)$")
 
 
 class Reply:
@@ -129,6 +130,12 @@ class Reply:
         if type(usage) is dict and usage:
             self.native_usage = usage
             self.usage_is_final = True
+            if "service_tier" in usage:  # Mistral
+                self._note_tier_in_usage(label(usage["service_tier"]))
+
+    def _note_tier_in_usage(self, tier: str | None) -> None:
+        if not self.service_tier or (special_tier(tier) and not special_tier(self.service_tier)):
+            self.service_tier = tier
 
     def fail(self, error: Any) -> None:
         """`error` is whatever the provider sent: an object, a string, or nothing."""

@@ -18,6 +18,7 @@ _LARGEST_COUNT = 10**12
 _DEEPEST = 16
 _NUMBER = re.compile(r"-?\d{1,20}(\.\d{1,20})?")
 _NAMES_A_TERM = re.compile(r"(?P<region>geo|region|location|residency)|(?P<tier>tier|speed|traffic)", re.IGNORECASE)
+_NAMES_ITS_HOLDER = frozenset({"name", "id", "code", "type", "value"})  # as in `region: {name: eu}`
 _PLAIN_TERMS = frozenset({"", "global", "not_available", "none", "default", "standard", "auto", "on_demand"})
 
 
@@ -30,7 +31,14 @@ def read_fields(native: Json, known: KnownFields, prefix: str = "") -> Found:
     """Each non-zero number, under its unit or else its own path, and each tier or region that is not the usual one."""
     found = Found({}, [])
     _walk(native, known, prefix, found, _DEEPEST)
-    return found
+    if not found.units:
+        return found
+    units: dict[str, int] = {}
+    for path, quantity in found.units.items():
+        # Gateways repeat a count under each of its spellings, and it is still one count.
+        unit = known.get(path) or path
+        units[unit] = max(units.get(unit, 0), quantity)
+    return Found(units, found.terms)
 
 
 def term_named(field: str, value: Any) -> str | None:
@@ -61,17 +69,18 @@ def whole_quantity(value: Any) -> int:
 
 
 def _walk(holder: Json, known: KnownFields, prefix: str, found: Found, depth: int) -> None:
+    """Counts each number under its path."""
     for field, value in holder.items():
         if not value:
             continue
         path = prefix + field
-        unit = known.get(path, path)
-        if unit is None:
+        if known.get(path, path) is None:
             continue
+        term_field = path if field in _NAMES_ITS_HOLDER else field
         for item in value if type(value) is list else (value,):
             if type(item) is dict and depth:
                 _walk(item, known, f"{path}.", found, depth - 1)
             elif quantity := whole_quantity(item):
-                count_unit(found.units, unit_name(unit), quantity)
-            elif (term := term_named(field, item)) and len(found.terms) < _MOST_UNITS:
+                count_unit(found.units, unit_name(path), quantity)
+            elif (term := term_named(term_field, item)) and len(found.terms) < _MOST_UNITS:
                 found.terms.append(term)

@@ -11,9 +11,11 @@ _INPUT_DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_
 _OUTPUT_DETAILS = ("completion_tokens_details", "output_tokens_details", "output_token_details")
 # DeepSeek, Moonshot, Mistral
 _CACHE_READ_FIELDS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
+# OpenAI, DashScope, LiteLLM
+_CACHE_WRITE_DETAILS = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
 _RARER_FIELDS = frozenset({*_CACHE_READ_FIELDS, "reasoning_tokens"})
 _IN_INPUT_DETAILS = {
-    **dict.fromkeys(("text_tokens", "cached_tokens", "cache_write_tokens", "cache_creation_input_tokens")),
+    **dict.fromkeys(("text_tokens", "cached_tokens", *_CACHE_WRITE_DETAILS)),
     "audio_tokens": "input_audio",
     "image_tokens": "input_image",
     "video_tokens": "input_video",
@@ -24,6 +26,8 @@ _IN_INPUT_DETAILS = {
     "cache_write_tokens_details.ttl_12h_tokens": "cache_write_12h",
     "cache_creation.ephemeral_5m_input_tokens": None,  # DashScope
     "cache_creation.ephemeral_1h_input_tokens": "cache_write_1h",
+    "cache_creation_token_details.ephemeral_5m_input_tokens": None,  # LiteLLM
+    "cache_creation_token_details.ephemeral_1h_input_tokens": "cache_write_1h",
 }
 _IN_OUTPUT_DETAILS = {
     **dict.fromkeys(("text_tokens", "reasoning_tokens", "accepted_prediction_tokens", "rejected_prediction_tokens")),
@@ -67,21 +71,23 @@ KNOWN_FIELDS: KnownFields = {
 
 def openai_usage(native: Json, known: KnownFields = KNOWN_FIELDS) -> Usage | None:
     """None if it holds nothing that can be read."""
-    prompt = as_count(native.get("prompt_tokens", native.get("input_tokens")))
-    completion = as_count(native.get("completion_tokens", native.get("output_tokens")))
+    prompt = _first_count(native.get("prompt_tokens"), native.get("input_tokens"))
+    completion = _first_count(native.get("completion_tokens"), native.get("output_tokens"))
     total = as_count(native.get("total_tokens"))
     units, terms = read_fields(native, known)
     if prompt is None and total is None and completion is None and not units:
         return None
-    usage = Usage(prompt, completion, extra_units=units or None, terms=tuple(terms))
-    inputs = _first_object(native, _INPUT_DETAILS)
+    usage = Usage(prompt, completion, terms=tuple(terms))
+    inputs = input_details(native)
     usage.cache_read = as_count(inputs.get("cached_tokens"))
-    usage.cache_write = as_count(inputs.get("cache_write_tokens"))
-    usage.reasoning = as_count(_first_object(native, _OUTPUT_DETAILS).get("reasoning_tokens"))
-    if "cache_creation_input_tokens" in inputs or not _RARER_FIELDS.isdisjoint(native):
+    usage.cache_write = _first_count(*map(inputs.get, _CACHE_WRITE_DETAILS))
+    usage.reasoning = as_count(output_details(native).get("reasoning_tokens"))
+    if not _RARER_FIELDS.isdisjoint(native):
         usage.cache_read = _first_count(usage.cache_read, *map(native.get, _CACHE_READ_FIELDS))
-        usage.cache_write = _first_count(usage.cache_write, inputs.get("cache_creation_input_tokens"))  # DashScope
         usage.reasoning = _first_count(usage.reasoning, native.get("reasoning_tokens"))
+    if units:
+        _drop_repeats(units, usage)
+        usage.extra_units = units or None
     if total and total != (prompt or 0) + (completion or 0):
         _reconcile(usage, total)
     elif total is not None:
@@ -91,11 +97,29 @@ def openai_usage(native: Json, known: KnownFields = KNOWN_FIELDS) -> Usage | Non
     return checked(usage)
 
 
-def _first_object(native: Json, names: tuple[str, ...]) -> Json:
-    for name in names:
+def input_details(native: Json) -> Json:
+    return _details(native, _INPUT_DETAILS)
+
+
+def output_details(native: Json) -> Json:
+    return _details(native, _OUTPUT_DETAILS)
+
+
+def _details(native: Json, spellings: tuple[str, ...]) -> Json:
+    """A gateway may send several spellings, with zeros in those that it does not use."""
+    found: Json = {}
+    for name in spellings:
         if details := native.get(name):
-            return as_object(details)
-    return {}
+            counted = {field: count for field, count in found.items() if count}
+            found = found | as_object(details) | counted
+    return found
+
+
+def _drop_repeats(units: dict[str, int], usage: Usage) -> None:
+    """Gateways to Claude also give the cache in Anthropic's words. A count that differs is left to be flagged."""
+    for name, count in (("cache_read_input_tokens", usage.cache_read), ("cache_creation_input_tokens", usage.cache_write)):
+        if name in units and units[name] == count:
+            del units[name]
 
 
 def _reconcile(usage: Usage, total: int) -> None:

@@ -61,6 +61,10 @@ REALTIME = tokens(
     prompt_tokens_details={"audio_tokens": 600, "cached_tokens": 300, "cached_tokens_details": {"audio_tokens": 200}},
     completion_tokens_details={"audio_tokens": 400},
 )
+CACHED = tokens(1000, 0, prompt_tokens_details={"cached_tokens": 500, "cache_creation_tokens": 300})
+CACHED_IN_ONE_SPELLING = tokens(
+    1000, 0, prompt_tokens_details={"cached_tokens": 0}, input_tokens_details={"cached_tokens": 500}
+)
 VOXTRAL = tokens(9, 201, total_tokens=585, prompt_audio_seconds=30, prompt_tokens_details={"audio_tokens": 375})
 
 
@@ -95,6 +99,15 @@ VOXTRAL = tokens(9, 201, total_tokens=585, prompt_audio_seconds=30, prompt_token
         ("openai", "only-a-fee", tokens(1000, 100, cost=0.5), {}, "0.5", None),
         ("openai", "flat-and-search", tokens(1000, 100), {}, "0.04", None),
         ("openai", "flat-and-search", tokens(1000, 100, num_search_queries=2, hologram=1), {}, "0.06", None),
+        ("openai", "rated-audio", AUDIO | {"input_tokens_details": {"audio_tokens": 800}}, {}, "0.0655", None),
+        ("openai", "own", tokens(0, 0) | io(1000, 100, total_tokens=1100), {}, "0.0045", None),
+        ("openai", "own", CACHED_IN_ONE_SPELLING, {}, "0.00165", None),
+        ("openai", "own", CACHED | {"cache_read_input_tokens": 500, "cache_creation_input_tokens": 300}, {}, "0.00165", None),
+        ("openai", "own", CACHED | {"cache_read_input_tokens": 7}, {}, "0.00165", {"cache_read_input_tokens": 7}),
+        ("openai", "own", tokens(1000, 0), {"region": {"name": "eu"}}, "0.003", {"region:eu": 1}),
+        ("openai", "own", tokens(1000, 0), {"data_residency": "eu"}, "0.003", {"region:eu": 1}),
+        ("openai", "own", tokens(1000, 0), {"serviceTier": "priority"}, "0.003", {"tier:priority": 1}),
+        ("openai", "own", tokens(1000, 0, service_tier="flex"), {"service_tier": "auto"}, "0.003", {"tier:flex": 1}),
         ("openai", "unknown", tokens(1000, 0, hologram=1), {}, None, None),
     ],
 )
@@ -160,6 +173,7 @@ TTLS = {"cache_write_tokens": 500, "cache_write_tokens_details": {"ttl_30m_token
         ([SEARCH, SEARCH, SEARCH | {"action": {"type": "open_page"}}], {}, "0.0228", None),
         ([SEARCH, SEARCH], {"tool_usage": {"web_search": {"num_requests": 3}}}, "0.0328", None),
         ([SEARCH], {"tool_usage": {"web_search": {"num_requests": 0}}}, "0.0028", None),
+        ([], {"usage": io(1000, 100, service_tier="priority")}, "0.0049", None),
         ([], {"tool_usage": {"oracle": {"asks": 2}}}, "0.0028", {"tool_usage.oracle.asks": 2}),
         ([], {"usage": io(1000, 100, input_tokens_details=TTLS)}, "0.0028", {"cache_write_12h": 200}),
     ],
