@@ -21,10 +21,16 @@ _TOKEN_COUNTS = (
     *("cache_creation.ephemeral_5m_input_tokens", "cache_creation.ephemeral_1h_input_tokens"),
     "output_tokens_details.thinking_tokens",
 )
+_REPEATS = {
+    "prompt_tokens": ("input",),
+    "completion_tokens": ("output",),
+    "total_tokens": ("input", "output"),
+    "cached_tokens": ("cache_read",),
+}
 _KNOWN_FIELDS: KnownFields = {
     **dict.fromkeys(_TOKEN_COUNTS),
     **dict.fromkeys(f"iterations.{field}" for field in _TOKEN_COUNTS),
-    **dict.fromkeys(("total_tokens", "prompt_tokens", "completion_tokens", "cached_tokens")),  # imitators repeat these
+    **dict.fromkeys(_REPEATS),
     **CHARGE_FIELDS,
     "service_tier": None,  # the dialect reads it as the tier
     "server_tool_use.web_search_requests": "web_search",
@@ -60,6 +66,7 @@ def anthropic_usage(native: Json, declined: Mapping[str, str] | None = None) -> 
             count_unit(units, "declined_attempt")  # billed or not by a category that we were not told
     if own.get("cache_write_1h"):
         units["cache_write_1h"] = own["cache_write_1h"]
+    units |= _beyond_repeats(native)
     terms = [term for term in terms if term != "tier:fast"]  # the dialect reads it as the tier
     usage = Usage(
         prompt=own.get("input"),
@@ -81,18 +88,35 @@ def fallback_model(native: Json) -> str | None:
     return label(steps[-1].get("model")) if steps else None
 
 
+def _beyond_repeats(native: Json) -> dict[str, int]:
+    """Imitators repeat the counts in OpenAI's words. Whatever those have in excess is in no count that we price."""
+    if native.keys().isdisjoint(_REPEATS):
+        return {}
+    counts = _units(native)
+    excess = {
+        name: (as_count(native.get(name)) or 0) - sum(counts.get(unit, 0) for unit in units)
+        for name, units in _REPEATS.items()
+    }
+    return {f"unexplained.{name}": count for name, count in excess.items() if count > 0}
+
+
 def _add(sums: dict[str, int], counts: Json) -> None:
     for unit, count in _units(counts).items():
         sums[unit] = sums.get(unit, 0) + count
 
 
 def _units(counts: Json) -> dict[str, int]:
+    lifetimes = as_object(counts.get("cache_creation"))
+    for_minutes, for_an_hour = (as_count(lifetimes.get(f"ephemeral_{time}_input_tokens")) for time in ("5m", "1h"))
+    written = as_count(counts.get("cache_creation_input_tokens"))
+    if not written and (for_minutes or for_an_hour):
+        written = (for_minutes or 0) + (for_an_hour or 0)
     found = {
         "input": as_count(counts.get("input_tokens")),
         "output": as_count(counts.get("output_tokens")),
         "cache_read": as_count(counts.get("cache_read_input_tokens")),
-        "cache_write": as_count(counts.get("cache_creation_input_tokens")),
-        "cache_write_1h": as_count(as_object(counts.get("cache_creation")).get("ephemeral_1h_input_tokens")),
+        "cache_write": written,
+        "cache_write_1h": for_an_hour,
     }
     units = {unit: count for unit, count in found.items() if count is not None}
     if "input" in units:

@@ -46,6 +46,8 @@ _TIMINGS = (
     *(f"latency_checkpoint.{stage}_ms" for stage in ("pre_inference", "total_duration", "user_visible_ttft")),  # Azure
     *(f"latency_checkpoint.{side}_{time}_ms" for side in ("engine", "service") for time in ("tbt", "ttft", "ttlt")),
 )
+_UNLISTED_TOOLS = "unlisted_tool"
+_LISTS_OF_TOOLS = ("server_side_tool_usage_details", "server_tool_use_details", "server_tool_use")
 KNOWN_FIELDS: KnownFields = {
     **dict.fromkeys((*_TOKEN_COUNTS, *_TIMINGS)),
     **CHARGE_FIELDS,
@@ -55,15 +57,15 @@ KNOWN_FIELDS: KnownFields = {
     "cached_tokens_details.cached_image_tokens": "cache_image_read",
     "prompt_audio_seconds": "audio_seconds",  # Mistral
     "num_search_queries": "web_search",  # Perplexity
-    # xAI and OpenRouter list each tool, and also their sum.
-    "num_server_side_tools_used": None,
+    # xAI and OpenRouter list each tool, and also their sum. `_drop_repeats` keeps what the list does not explain.
+    "num_server_side_tools_used": _UNLISTED_TOOLS,
     "server_side_tool_usage_details.web_search_calls": "web_search",
     "server_side_tool_usage_details.x_search_calls": "x_search",
     "server_side_tool_usage_details.code_interpreter_calls": "code_interpreter",
     "server_side_tool_usage_details.file_search_calls": "file_search",
     "server_side_tool_usage_details.mcp_calls": None,
     "server_tool_use_details.tool_calls_requested": None,
-    "server_tool_use_details.tool_calls_executed": None,
+    "server_tool_use_details.tool_calls_executed": _UNLISTED_TOOLS,
     "server_tool_use_details.web_search_requests": "web_search",
     "server_tool_use.web_search_requests": "web_search",
 }
@@ -86,7 +88,7 @@ def openai_usage(native: Json, known: KnownFields = KNOWN_FIELDS) -> Usage | Non
         usage.cache_read = _first_count(usage.cache_read, *map(native.get, _CACHE_READ_FIELDS))
         usage.reasoning = _first_count(usage.reasoning, native.get("reasoning_tokens"))
     if units:
-        _drop_repeats(units, usage)
+        _drop_repeats(units, usage, native)
         usage.extra_units = units or None
     if total and total != (prompt or 0) + (completion or 0):
         _reconcile(usage, total)
@@ -115,8 +117,14 @@ def _details(native: Json, spellings: tuple[str, ...]) -> Json:
     return found
 
 
-def _drop_repeats(units: dict[str, int], usage: Usage) -> None:
-    """Gateways to Claude also give the cache in Anthropic's words. A count that differs is left to be flagged."""
+def _drop_repeats(units: dict[str, int], usage: Usage, native: Json) -> None:
+    """A count that only repeats others needs no rate. One that says more than they do is left to be flagged."""
+    if _UNLISTED_TOOLS in units:
+        runs = _details(native, _LISTS_OF_TOOLS)
+        units[_UNLISTED_TOOLS] -= sum(as_count(runs[name]) or 0 for name in runs if not name.startswith("tool_calls_"))
+        if units[_UNLISTED_TOOLS] <= 0:
+            del units[_UNLISTED_TOOLS]
+    # Gateways to Claude also give the cache in Anthropic's words.
     for name, count in (("cache_read_input_tokens", usage.cache_read), ("cache_creation_input_tokens", usage.cache_write)):
         if name in units and units[name] == count:
             del units[name]

@@ -65,6 +65,8 @@ CACHED = tokens(1000, 0, prompt_tokens_details={"cached_tokens": 500, "cache_cre
 CACHED_IN_ONE_SPELLING = tokens(
     1000, 0, prompt_tokens_details={"cached_tokens": 0}, input_tokens_details={"cached_tokens": 500}
 )
+FREE_RUNS = {"server_side_tool_usage_details": {"mcp_calls": 2}}
+RUNS = {"tool_calls_requested": 3, "tool_calls_executed": 3, "web_search_requests": 1}
 VOXTRAL = tokens(9, 201, total_tokens=585, prompt_audio_seconds=30, prompt_tokens_details={"audio_tokens": 375})
 
 
@@ -108,6 +110,9 @@ VOXTRAL = tokens(9, 201, total_tokens=585, prompt_audio_seconds=30, prompt_token
         ("openai", "own", tokens(1000, 0), {"data_residency": "eu"}, "0.003", {"region:eu": 1}),
         ("openai", "own", tokens(1000, 0), {"serviceTier": "priority"}, "0.003", {"tier:priority": 1}),
         ("openai", "own", tokens(1000, 0, service_tier="flex"), {"service_tier": "auto"}, "0.003", {"tier:flex": 1}),
+        ("openai", "own", tokens(1000, 0, num_server_side_tools_used=3), {}, "0.003", {"unlisted_tool": 3}),
+        ("openai", "own", tokens(1000, 0, num_server_side_tools_used=2, **FREE_RUNS), {}, "0.003", None),
+        ("openai", "own", tokens(1000, 0, server_tool_use_details=RUNS), {}, "0.003", {"web_search": 1, "unlisted_tool": 2}),
         ("openai", "unknown", tokens(1000, 0, hologram=1), {}, None, None),
     ],
 )
@@ -293,6 +298,10 @@ def refused(category, content=()):
             {"cache_creation.ephemeral_1d_input_tokens": 5},
         ),
         (SONNET, {"usage": io(1000, 200, iterations=[{"type": "dream"} | io(5, 5)])}, "0.006", {"iterations.dream": 1}),
+        (SONNET, {"usage": io(1000, 200, cache_creation={"ephemeral_5m_input_tokens": 1000})}, "0.00975", None),
+        (SONNET, {"usage": io(1000, 200, total_tokens=1200) | tokens(1000, 200)}, "0.006", None),
+        (SONNET, {"usage": io(1000, 200, total_tokens=1500)}, "0.006", {"unexplained.total_tokens": 300}),
+        (SONNET, {"usage": io(1000, 200, cached_tokens=800)}, "0.006", {"unexplained.cached_tokens": 800}),
         (SONNET, {"content": [CODE, {"type": "bash_code_execution_tool_result"}]}, "0.006", {"code_execution": 1}),
         (SONNET, {"content": [{"type": "image"}]}, "0.006", {"content.image": 1}),
         ("claude-opus-4-8", fell_back("cyber"), "0.006", None),
