@@ -58,12 +58,12 @@ class Other(Dialect):
     def read_reply(self, body: Json, reply: Reply) -> None:
         super().read_reply(body, reply)
         self.read_ids(body, reply)
-        if reply.native_usage is None:
-            reply.set_usage(media.usage_elsewhere(body))
+        if body.get("usage") or reply.native_usage is None:
+            reply.set_usage(media.whole_usage(body))
         media.count_pictures(body, reply)
 
     def read_usage(self, native: Json) -> Usage | None:
         return media.media_usage(native)
 
     def usage_of(self, reply: Reply, path: str, body: Json) -> Usage | None:
-        return media.by_endpoint(super().usage_of(reply, path, body), path, body)
+        return media.by_endpoint(super().usage_of(reply, path, body), reply.native_usage or {}, path, body)

@@ -5,16 +5,19 @@ import math
 from tallygate.accounting.call import Usage
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.fields import KnownFields, whole_quantity
-from tallygate.proxy.dialects.usage.openai import KNOWN_FIELDS, openai_usage
+from tallygate.proxy.dialects.usage.openai import KNOWN_FIELDS, input_details, openai_usage, output_details
 from tallygate.proxy.wire_json import Json, as_object, as_objects, as_text
 
 _SECONDS = ("seconds", "duration", "duration_seconds", "audio_seconds", "audio_duration", "audio_duration_seconds")
-_MILLISECONDS = ("duration_ms", "audio_duration_ms")
+_MILLISECONDS = ("duration_ms", "audio_duration_ms", "duration_milliseconds", "durationMilliseconds")
+_IN_A_TRANSCRIPT = ("text", "results", "segments", "words", "phrases")
+_ALL_SECONDS = (*_SECONDS, "prompt_audio_seconds", "input_audio_seconds")
+_LENGTHS = (*_ALL_SECONDS, *_MILLISECONDS)
 _ANNOTATIONS = ("document_annotation_format", "bbox_annotation_format")
 _KNOWN_FIELDS: KnownFields = {
     **KNOWN_FIELDS,
     # Only one of a reply's spellings of its length may count, so `media_usage` reads them.
-    **dict.fromkeys((*_SECONDS, *_MILLISECONDS, "prompt_audio_seconds", "input_audio_seconds")),
+    **dict.fromkeys(_LENGTHS),
     "pages_processed": "page",
     "doc_size_bytes": None,
     "search_units": "rerank_search",
@@ -24,14 +27,22 @@ _KNOWN_FIELDS: KnownFields = {
 KNOWN_BESIDE_USAGE: KnownFields = {"usage_info": None, "usage_bytes": None}
 
 
-def usage_elsewhere(body: Json) -> Json:
-    """For a reply with no `usage`."""
+def _usage_elsewhere(body: Json) -> Json:
+    """What stands outside `usage`, in its place or beside it."""
     meta = as_object(body.get("meta"))  # rerankers in Cohere's style
     found = as_object(body.get("usage_info")) or as_object(meta.get("tokens")) | as_object(meta.get("billed_units"))
-    if found or not ("text" in body or "results" in body):
+    if found or body.keys().isdisjoint(_IN_A_TRANSCRIPT):
         return found
     holder = as_object(body.get("metadata")) | body  # a transcript
     return {name: holder[name] for name in (*_SECONDS, *_MILLISECONDS) if name in holder}
+
+
+def whole_usage(body: Json) -> Json:
+    """`usage`, with any measure that it lacks. Its own length of the audio is the billed one, and outranks another."""
+    usage = as_object(body.get("usage"))
+    if any(usage.get(name) for name in _LENGTHS):
+        return usage
+    return usage | {name: count for name, count in _usage_elsewhere(body).items() if not usage.get(name)}
 
 
 def count_pictures(body: Json, reply: Reply) -> None:
@@ -43,7 +54,7 @@ def count_pictures(body: Json, reply: Reply) -> None:
 
 def media_usage(native: Json) -> Usage | None:
     usage = openai_usage(native, _KNOWN_FIELDS)
-    lengths = [whole_quantity(native.get(name)) for name in (*_SECONDS, "prompt_audio_seconds", "input_audio_seconds")]
+    lengths = [whole_quantity(native.get(name)) for name in _ALL_SECONDS]
     lengths += [math.ceil(whole_quantity(native.get(name)) / 1000) for name in _MILLISECONDS]
     if max(lengths) or (usage is None and not native.keys().isdisjoint(_SECONDS)):
         usage = usage or Usage()
@@ -51,7 +62,7 @@ def media_usage(native: Json) -> Usage | None:
     return usage
 
 
-def by_endpoint(usage: Usage | None, path: str, request: Json) -> Usage | None:
+def by_endpoint(usage: Usage | None, native: Json, path: str, request: Json) -> Usage | None:
     """Adds what the endpoint and the request imply, and the reply does not say."""
     path = path.rstrip("/")
     if path.endswith("/audio/speech") and request:
@@ -61,9 +72,17 @@ def by_endpoint(usage: Usage | None, path: str, request: Json) -> Usage | None:
         return None
     units = usage.extra_units or {}
     if "/images/" in path and usage.completion:
-        usage.add_units({"output_image": usage.completion})
+        _all_but_text_is("output_image", usage, usage.completion, output_details(native))
+    elif path.endswith("/audio/speech") and usage.completion:
+        _all_but_text_is("output_audio", usage, usage.completion, output_details(native))
     elif path.endswith(("/transcriptions", "/translations")) and usage.prompt:
-        usage.add_units({"input_audio": usage.prompt})
+        _all_but_text_is("input_audio", usage, usage.prompt, input_details(native))
     elif "page" in units and any(request.get(name) for name in _ANNOTATIONS):
         usage.add_units({"annotated_page": units["page"]})
     return usage
+
+
+def _all_but_text_is(unit: str, usage: Usage, tokens: int, details: Json) -> None:
+    rest = tokens - whole_quantity(details.get("text_tokens"))
+    if rest > 0:
+        usage.add_units({unit: rest})

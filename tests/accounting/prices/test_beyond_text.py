@@ -202,6 +202,8 @@ def test_a_late_result_keeps_its_discount_and_its_hosted_tools(proxy, provider):
 
 
 PICTURES = {"data": [{"b64_json": "AA"}, {"b64_json": "AA"}]}
+PARTLY_TEXT = io(50, 4000, output_tokens_details={"text_tokens": 200})
+LENGTH = {"text": "Hi", "duration": 90}
 TRANSCRIBED = {"text": "Hi", "usage": io(1000, 100, type="tokens")}
 
 
@@ -218,6 +220,13 @@ TRANSCRIBED = {"text": "Hi", "usage": io(1000, 100, type="tokens")}
         ("openai", "videos", "only-a-free-tool", {"id": "video_1"}, {}, None),
         ("openai", "audio/transcriptions", "flat-and-seconds", {"text": "Hi", "duration": 90}, {}, "0.13"),
         ("openai", "audio/transcriptions", "flat-and-seconds", {"text": "Hi"}, {}, None),
+        ("openai", "images/generations", "gpt-image-1.5", PICTURES | {"usage": PARTLY_TEXT}, {}, "0.12385"),
+        ("openai", "audio/speech", "speaker", {"usage": io(100, 1000)}, {"input": "Hi"}, "0.0121"),
+        ("openai", "audio/transcriptions", "whisper-1", LENGTH | {"usage": tokens(0, 20)}, {}, "0.009"),
+        ("openai", "audio/transcriptions", "whisper-1", LENGTH | {"usage": {"seconds": 60}}, {}, "0.006"),
+        ("openai", "audio/transcriptions", "gpt-4o-transcribe", LENGTH | TRANSCRIBED, {}, "0.007"),
+        ("openai", "audio/transcriptions", "whisper-1", {"phrases": [], "durationMilliseconds": 90_000}, {}, "0.009"),
+        ("mistral", "ocr", "mistral-ocr-2505", {"usage": io(0, 0), "usage_info": {"pages_processed": 12}}, {}, "0.012"),
         ("openai", "images/generations", "dall-e-3", PICTURES, {}, None),
         ("openai", "audio/transcriptions", "whisper-1", {"text": "Hi", "duration": 90.0}, {}, "0.009"),
         ("openai", "audio/translations", "whisper-1", {"text": "Hi", "duration": "89.5"}, {}, "0.009"),
@@ -248,6 +257,11 @@ TRANSCRIBED = {"text": "Hi", "usage": io(1000, 100, type="tokens")}
 )
 def test_pictures_seconds_pages_and_characters(priced, upstream, path, model, reply, fields, cost):
     assert priced(upstream, path, model, reply, **fields) == (cost, None)
+
+
+def test_billed_units_beside_the_usage_are_not_passed_over(priced):
+    body = {"results": [], "usage": {"total_tokens": 1000}, "meta": {"billed_units": {"search_units": 1}}}
+    assert priced("openai", "rerank", "own", body) == ("0.003", {"rerank_search": 1})
 
 
 def test_a_streamed_picture(priced):
