@@ -79,7 +79,8 @@ class Pricer:
         priced = self._price_share(call, names, units)
         if priced and not priced.rates.is_flat and "call" not in priced.rates.by_unit and "web_search" not in units:
             # The reply may name the plain model where the request named the one that searches.
-            if any(billing_rules.searches_on_every_call(self._catalog.real_name(name)) for name in names):
+            models = map(self._catalog.real_name, names)
+            if any(map(billing_rules.searches_on_every_call, models)):
                 priced.left_out["call"] = 1
         return priced
 

@@ -3,7 +3,8 @@
 from tallygate.accounting.call import Usage
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.prompt import Prompt
-from tallygate.proxy.wire_json import Json
+from tallygate.proxy.dialects.reply import Reply
+from tallygate.proxy.wire_json import Json, as_object
 
 
 class Embeddings(Dialect):
@@ -12,6 +13,7 @@ class Embeddings(Dialect):
     operation = "embeddings"
     prompt_field = "input"
     generates = False
+    known_beside_usage = dict.fromkeys(("billed_units.input_tokens",))
 
     def most_output(self, body: Json, assumed: int) -> int:
         return 0
@@ -23,6 +25,11 @@ class Embeddings(Dialect):
         prompt = Prompt()
         prompt.add_inputs(body.get("input"))
         return prompt
+
+    def read_reply(self, body: Json, reply: Reply) -> None:
+        super().read_reply(body, reply)
+        if billed := as_object(body.get("meta")).get("billed_units"):  # in Cohere's style
+            reply.note_beside_usage("billed_units", billed)
 
     def read_usage(self, native: Json) -> Usage | None:
         usage = super().read_usage(native)

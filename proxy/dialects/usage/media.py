@@ -31,7 +31,10 @@ def _usage_elsewhere(body: Json) -> Json:
     """What stands outside `usage`, in its place or beside it."""
     meta = as_object(body.get("meta"))  # rerankers in Cohere's style
     found = as_object(body.get("usage_info")) or as_object(meta.get("tokens")) | as_object(meta.get("billed_units"))
-    if found or body.keys().isdisjoint(_IN_A_TRANSCRIPT):
+    is_ranking = type(body.get("results")) is list and bool(
+        body.get("usage")
+    )  # its `duration` is the time that it took
+    if found or is_ranking or body.keys().isdisjoint(_IN_A_TRANSCRIPT):
         return found
     holder = as_object(body.get("metadata")) | body  # a transcript
     return {name: holder[name] for name in (*_SECONDS, *_MILLISECONDS) if name in holder}

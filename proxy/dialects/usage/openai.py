@@ -125,7 +125,10 @@ def _drop_repeats(units: dict[str, int], usage: Usage, native: Json) -> None:
         if units[_UNLISTED_TOOLS] <= 0:
             del units[_UNLISTED_TOOLS]
     # Gateways to Claude also give the cache in Anthropic's words.
-    for name, count in (("cache_read_input_tokens", usage.cache_read), ("cache_creation_input_tokens", usage.cache_write)):
+    for name, count in (
+        ("cache_read_input_tokens", usage.cache_read),
+        ("cache_creation_input_tokens", usage.cache_write),
+    ):
         if name in units and units[name] == count:
             del units[name]
 

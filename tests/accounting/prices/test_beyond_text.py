@@ -104,7 +104,14 @@ VOXTRAL = tokens(9, 201, total_tokens=585, prompt_audio_seconds=30, prompt_token
         ("openai", "rated-audio", AUDIO | {"input_tokens_details": {"audio_tokens": 800}}, {}, "0.0655", None),
         ("openai", "own", tokens(0, 0) | io(1000, 100, total_tokens=1100), {}, "0.0045", None),
         ("openai", "own", CACHED_IN_ONE_SPELLING, {}, "0.00165", None),
-        ("openai", "own", CACHED | {"cache_read_input_tokens": 500, "cache_creation_input_tokens": 300}, {}, "0.00165", None),
+        (
+            "openai",
+            "own",
+            CACHED | {"cache_read_input_tokens": 500, "cache_creation_input_tokens": 300},
+            {},
+            "0.00165",
+            None,
+        ),
         ("openai", "own", CACHED | {"cache_read_input_tokens": 7}, {}, "0.00165", {"cache_read_input_tokens": 7}),
         ("openai", "own", tokens(1000, 0), {"region": {"name": "eu"}}, "0.003", {"region:eu": 1}),
         ("openai", "own", tokens(1000, 0), {"data_residency": "eu"}, "0.003", {"region:eu": 1}),
@@ -112,7 +119,14 @@ VOXTRAL = tokens(9, 201, total_tokens=585, prompt_audio_seconds=30, prompt_token
         ("openai", "own", tokens(1000, 0, service_tier="flex"), {"service_tier": "auto"}, "0.003", {"tier:flex": 1}),
         ("openai", "own", tokens(1000, 0, num_server_side_tools_used=3), {}, "0.003", {"unlisted_tool": 3}),
         ("openai", "own", tokens(1000, 0, num_server_side_tools_used=2, **FREE_RUNS), {}, "0.003", None),
-        ("openai", "own", tokens(1000, 0, server_tool_use_details=RUNS), {}, "0.003", {"web_search": 1, "unlisted_tool": 2}),
+        (
+            "openai",
+            "own",
+            tokens(1000, 0, server_tool_use_details=RUNS),
+            {},
+            "0.003",
+            {"web_search": 1, "unlisted_tool": 2},
+        ),
         ("openai", "unknown", tokens(1000, 0, hologram=1), {}, None, None),
     ],
 )
@@ -262,6 +276,13 @@ def test_pictures_seconds_pages_and_characters(priced, upstream, path, model, re
 def test_billed_units_beside_the_usage_are_not_passed_over(priced):
     body = {"results": [], "usage": {"total_tokens": 1000}, "meta": {"billed_units": {"search_units": 1}}}
     assert priced("openai", "rerank", "own", body) == ("0.003", {"rerank_search": 1})
+    body["meta"] = {"billed_units": {"input_tokens": 1000, "images": 2}}
+    assert priced("openai", "embeddings", "own", body) == ("0.003", {"billed_units.images": 2})
+
+
+def test_the_time_that_a_ranking_took_is_not_audio(priced):
+    body = {"results": [], "usage": {"total_tokens": 1000}, "duration": 0.2}
+    assert priced("openai", "rerank", "own", body) == ("0.003", None)
 
 
 def test_a_streamed_picture(priced):
