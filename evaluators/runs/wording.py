@@ -87,7 +87,7 @@ def markdown(title: str, facts: Facts, attempts: Sequence[Attempt] = ()) -> str:
     if faults:
         lines += ["", "| case | verdict | why |", "|---|---|---|"]
     for fault in faults[:_MOST_CASES_LISTED]:
-        lines.append(f"| {_inert(fault.case)} | {fault.verdict} | {_inert(fault.why[:_LONGEST_WHY])} |")
+        lines.append(f"| {_inert(fault.title)} | {fault.verdict} | {_inert(fault.why[:_LONGEST_WHY])} |")
     if len(faults) > _MOST_CASES_LISTED:
         lines += ["", f"And {len(faults) - _MOST_CASES_LISTED} more."]
     return "\n".join(lines)
@@ -150,11 +150,16 @@ def _probes(report: Record) -> str:
 
 def _conclusion(compared: Record) -> str:
     verdict = compared["verdict"]
+    if verdict == "inconclusive":
+        cases = compared["n"] + compared["unscored"]
+        return f"no verdict against {compared['baseline']}: {compared['unscored']} of {cases} cases are unscored"
     relation = "no evidence of a difference from" if verdict == "no_evidence" else f"{verdict} than"
     return f"{relation} {compared['baseline']} (p = {compared['p_value']:.3g}, n = {compared['n']})"
 
 
 def _rate_change(compared: Record) -> str:
+    if compared["difference"] is None:
+        return "no case was scored in both runs"
     before = figures.share(compared["baseline_pass_rate"])
     after = figures.share(compared["candidate_pass_rate"])
     interval = f"{_points(compared['ci_low'])} to {_points(compared['ci_high'])}"

@@ -66,6 +66,20 @@ def judging_with(provider, second_provider, **evaluation):
     }
 
 
+def test_a_live_judge_gets_all_of_the_context_and_none_of_the_thinking(launch, provider, second_provider):
+    proxy = launch(judging_with(provider, second_provider, evaluators=["fact_check", "correctness"]))
+    thoughtful = "<think>Maybe ten?</think>We open at nine."
+    provider.script, second_provider.script = replies.chat(thoughtful), replies.chat(VERDICT)
+    field = {"context": {"hours.md": "Open at nine."}, "must_not_contain": ["maybe ten"], "reference": "Nine"}
+    reply = proxy.post("/v1/chat/completions", {"model": "gpt-4o", "messages": HELLO, "tallygate": field})
+    assert reply.json()["choices"][0]["message"]["content"] == thoughtful
+    eventually(lambda: len(proxy.scores(reply)) == 3)
+    verdicts = {score["evaluator"]: score["verdict"] for score in proxy.json("scores")}
+    assert verdicts == {"fact_check": "pass", "correctness": "pass", "refusal": "fail"}
+    shown = b"".join(request.body for request in second_provider.requests)
+    assert b"[hours.md] Open at nine." in shown and b"We open at nine." in shown and b"Maybe" not in shown
+
+
 def test_overrides_and_headers_decide_what_is_sampled(echoing, provider):
     never, always = ({"x-tallygate-evaluate": word} for word in ("never", "Always"))
     left_out = [
@@ -103,6 +117,23 @@ def test_overrides_and_headers_decide_what_is_sampled(echoing, provider):
 def test_the_context_is_what_the_model_was_given(echoing, provider, path, fields, source):
     score = echoing.scores(echoing.post(f"/v1/{path}", {"model": "gpt-4o"} | fields))["echo"]
     assert (score.metadata, score.context_source) == ({"question": "Hello", "documents": ["Open at 9."]}, source)
+
+
+def test_explain_shows_what_the_judges_were_given_and_said(echoing):
+    source = {"type": "text", "media_type": "text/plain", "data": "Ask at the desk. Why wait?"}
+    content = [{"type": "document", "title": "hours.md", "source": source}, {"type": "text", "text": "Where do I ask?"}]
+    reply = echoing.post("/v1/messages", {"model": "gpt-4o", "messages": [{"role": "user", "content": content}]})
+    score = echoing.scores(reply)["echo"]
+    explained = echoing.json("eval", "explain", score.call_id)
+    assert (explained["question"], explained["context_source"]) == ("Where do I ask?", "user")
+    assert explained["documents"] == [{"id": "hours.md", "text": source["data"]}]
+    assert [(each["evaluator"], each["verdict"]) for each in explained["scores"]] == [("echo", "pass")]
+    shown = echoing.run("eval", "explain", score.call_id).stdout
+    assert "Document 1 [hours.md] (source: user):\n  Ask at the desk." in shown and "echo, pass" in shown
+
+    unsampled = echoing.booked(echoing.chat("quiet-1"))
+    assert "not sampled" in echoing.run("eval", "explain", unsampled.id).stderr
+    assert "exactly one call" in echoing.run("eval", "explain", "zz", status=2).stderr
 
 
 def test_text_is_redacted_before_it_is_written(echoing, provider):
