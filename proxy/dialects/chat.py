@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from tallygate.accounting.call import Usage
+from tallygate.accounting.prices.billing_rules import searches_on_every_call
 from tallygate.accounting.storable import label
 from tallygate.proxy.dialects import stream_options
 from tallygate.proxy.dialects.base import Dialect
@@ -19,6 +20,8 @@ _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 _MOST_CHOICES = 4096
 # Groq's compound systems list the models that they ran. The usage object is the sum of those.
 _KNOWN_BESIDE_USAGE = {f"usage_breakdown.models.usage.{field}": unit for field, unit in KNOWN_FIELDS.items()}
+# A cited web page shows that there was a search, but not how many.
+_UNCOUNTED_SEARCH = "cited_search"
 _TEXT_ONLY = {"role", "content"}
 _TEXT_PARTS = frozenset({"", "text", "output_text", "thinking", "reasoning", "refusal", "reference"})
 _FREE_IN_A_MESSAGE = frozenset({
@@ -150,6 +153,11 @@ class Chat(Dialect):
         usage = super().usage_of(reply, path, body)
         if usage and usage.extra_units and "output_audio" in usage.extra_units:
             usage.extra_units.pop("audio", None)  # the tokens measure it
+        if usage and usage.extra_units and _UNCOUNTED_SEARCH in usage.extra_units:
+            models = (reply.model or "", as_text(body.get("model")))
+            if "web_search" in usage.extra_units or any(map(searches_on_every_call, models)):
+                del usage.extra_units[_UNCOUNTED_SEARCH]
+                usage.extra_units = usage.extra_units or None
         return usage
 
     def _read_output(self, choice: Json, reply: Reply) -> None:
@@ -182,6 +190,8 @@ class Chat(Dialect):
 
 
 def _read_media_and_hosted_tools(message: Json, reply: Reply) -> None:
+    if any(note.get("type") == "url_citation" for note in as_objects(message.get("annotations"))):
+        reply.seen_units = {_UNCOUNTED_SEARCH: 1} | (reply.seen_units or {})
     for field in message.keys() - _FREE_IN_A_MESSAGE:
         value = message[field]
         if field == "audio" and any(as_object(value).values()):

@@ -144,3 +144,11 @@ def test_reprice_reads_the_usage_of_format_1_again(launch):
     mended = [(call.cost, call.left_out) for call in (project.booked(call.id) for call in calls)]
     assert mended == [("0.0066", None), ("0.12825", None), ("0.0075", {"holograms": 2})]
     assert project.json("reprice") == []
+
+
+def test_a_search_that_shows_only_in_a_citation_is_flagged(proxy, provider):
+    body = replies.chat_body()
+    body["choices"][0]["message"]["annotations"] = [{"type": "url_citation", "url_citation": {"title": "Tides"}}]
+    provider.script = replies.whole(body)
+    call = proxy.booked(proxy.chat())
+    assert (call.cost, call.left_out, call.flags) == ("0.0075", {"cited_search": 1}, ("price_incomplete",))
