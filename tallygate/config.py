@@ -57,6 +57,7 @@ class Config(Settings):
 
     _file: Path | None = pydantic.PrivateAttr(None)
     _folder: Path = pydantic.PrivateAttr(default_factory=Path.cwd)
+    _overrides: dict[str, Any] = pydantic.PrivateAttr(default_factory=dict)
 
     @model_validator(mode="after")
     def _names_known_upstreams(self) -> Self:
@@ -104,6 +105,13 @@ class Config(Settings):
     def path(self, relative: str) -> Path:
         return self._folder / Path(relative).expanduser()
 
+    def with_value(self, key: str, value: Any) -> Self:
+        """A copy, with another value for `name` or `section.name`. The value is not checked."""
+        section, _, name = key.rpartition(".")
+        if section:
+            return self.model_copy(update={section: getattr(self, section).model_copy(update={name: value})})
+        return self.model_copy(update={name: value})
+
 
 def load_config(file: Path | None, overrides: dict[str, Any] | None = None) -> Config:
     """`overrides` come from the command line, and map dotted keys to values; None means not given."""
@@ -120,7 +128,17 @@ def load_config(file: Path | None, overrides: dict[str, Any] | None = None) -> C
         config = _validated(values, "the command line")
     config._file = file
     config._folder = file.absolute().parent if file else Path.cwd()
+    config._overrides = given
     return config
+
+
+def load_again(running: Config) -> Config:
+    """From the same file, under the same command line."""
+    file = running.file
+    # At start an empty file means the defaults. Here it would drop every cap and upstream, and is likely half saved.
+    if file and file.is_file() and file.stat().st_size == 0:
+        raise UserError(f"{file} is empty; if you mean the defaults, write {{}} in it")
+    return load_config(file, running._overrides)
 
 
 def _read(file: Path) -> Any:

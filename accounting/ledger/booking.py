@@ -45,7 +45,7 @@ class Ledger:
 
     def __init__(self, database: Database, pricer: Pricer) -> None:
         self.database = database
-        self._pricer = pricer
+        self.pricer = pricer
 
     def book(self, entries: Sequence[Entry]) -> None:
         ended = {entry.call.id: entry for entry in entries if entry.event == "ended"}
@@ -118,5 +118,5 @@ class Ledger:
         call.add_terms(result.terms or ())
         for flag in ("background", *result.flags):
             call.flag(flag)
-        self._pricer.price(call)
+        self.pricer.price(call)
         return call

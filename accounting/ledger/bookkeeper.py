@@ -28,7 +28,7 @@ class Bookkeeper:
         self.error: str | None = None
         self.set_aside = 0
         self.on_work_for_judges: Callable[[], None] = lambda: None
-        self._interval = min(_EAGER_SECONDS, SECONDS_BETWEEN_BATCHES) if eager else SECONDS_BETWEEN_BATCHES
+        self.is_eager = eager
         self._last_progress = time.monotonic()
         self._journal = journal
         self._ledger = ledger
@@ -40,6 +40,10 @@ class Bookkeeper:
     def is_stalled(self) -> bool:
         """A database that hangs gives no error."""
         return time.monotonic() > self._last_progress + _STALL_SECONDS
+
+    @property
+    def _interval(self) -> float:
+        return min(_EAGER_SECONDS, SECONDS_BETWEEN_BATCHES) if self.is_eager else SECONDS_BETWEEN_BATCHES
 
     def run(self, stopping: threading.Event) -> None:
         """Books until `stopping` is set, and once more. An outage is waited out; any other fault is raised."""

@@ -76,12 +76,12 @@ class Standing(NamedTuple):
         return self.spent + self.held + picos <= money.to_picos(self.cap.amount)
 
 
-def register(database: Database, caps: Sequence[Cap]) -> None:
+def register(database: Database, caps: Sequence[Cap], wait: float = PATIENT_WAIT) -> None:
     """Starts counting for caps of a new kind, from what the books already show for the present period."""
     for cap in caps:
         if _is_counted(database, cap):
             continue
-        with database.transaction(wait=PATIENT_WAIT):
+        with database.transaction(wait):
             # Another process may have got here first.
             is_new = database.execute("INSERT INTO _cap_scopes VALUES (?) ON CONFLICT DO NOTHING", [cap.scope])
             if is_new:

@@ -38,8 +38,7 @@ class Worker:
         """By evaluator, verdict and reason."""
         self.pending = 0
         self.wake = asyncio.Event()
-        self._seats = seats
-        self._probe_seats = [] if any(seat.name == Refusal.name for seat in seats) else [refusal_seat()]
+        self._database = database
         self._settings = settings
         self._explain_in_events = explain_in_events
         self._calls, self._jobs, self._scores = CallStore(database), JobStore(database), ScoreStore(database)
@@ -49,6 +48,24 @@ class Worker:
         self._next_chores = 0.0
         self._warned: set[str] = set()
         self._faults: list[Exception] = []
+        self.use(seats, settings)
+
+    def use(self, seats: Sequence[Seat], settings: EvaluationSettings) -> None:
+        """For the answers that are taken from now on."""
+        if settings.daily_limit != self._settings.daily_limit:
+            self._budget = JudgeBudget(self._database, settings.daily_limit)
+        self._seats = seats
+        self._probe_seats = [] if any(seat.name == Refusal.name for seat in seats) else [refusal_seat()]
+        self._settings = settings
+        self._is_taking = True
+        self.wake.set()
+
+    def take_no_more(self) -> None:
+        """Until the next `use`. The answers under way are finished, and the rest stay in the queue."""
+        self._is_taking = False
+
+    def under_way(self) -> list[asyncio.Task[None]]:
+        return list(self._running.values())
 
     async def run(self) -> None:
         """Waits out a database that is away. Any other fault, in any of its tasks, is raised here."""
@@ -72,9 +89,9 @@ class Worker:
             await asyncio.to_thread(self._shed_excess)
             self._next_chores = time.monotonic() + LEASE_SECONDS / 5
         free = self._settings.concurrency - len(self._running)
-        if free > 0 and time.monotonic() >= self._paused_until:
+        if self._is_taking and free > 0 and time.monotonic() >= self._paused_until:
             for job in await asyncio.to_thread(self._jobs.lease, free):
-                if job.call_id not in self._running:
+                if self._is_taking and job.call_id not in self._running:
                     self._running[job.call_id] = asyncio.create_task(self._work(job))
 
     async def _hand_back(self) -> None:
@@ -88,7 +105,7 @@ class Worker:
 
     def _shed_excess(self) -> None:
         self.pending = self._jobs.pending()
-        while self.pending > self._settings.max_pending:
+        while self._is_taking and self.pending > self._settings.max_pending:
             jobs = self._jobs.lease(min(self.pending - self._settings.max_pending, 1000))
             if not jobs:
                 return

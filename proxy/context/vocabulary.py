@@ -81,6 +81,11 @@ class Vocabularies:
     def is_ready(self) -> bool:
         return bool(self._loaded)
 
+    def allow_downloads(self, may_download: bool) -> None:
+        if may_download and not self._may_download:
+            self._asked_for = set(self._loaded)
+        self._may_download = may_download
+
     def preload(self, models: Iterable[str], wait_seconds: float = 0) -> None:
         """Loads now what is on disk, and starts to download the rest."""
         for vocabulary in {DEFAULT, *filter(None, map(vocabulary_of, models))}:

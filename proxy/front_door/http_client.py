@@ -33,6 +33,8 @@ _STAY_OPEN, _CLOSE = _AlreadySent(keep_alive=True), _AlreadySent(keep_alive=Fals
 
 class HttpClient:
     is_cut_by_shutdown = False
+    is_last = False
+    """Whether the reply is to say that the connection closes after it."""
     response: web.StreamResponse = _CLOSE
     """What to hand back to aiohttp when the call is over."""
     _is_chunked = False
@@ -101,7 +103,7 @@ class HttpClient:
         request = self._request
         is_modern = request.version >= HttpVersion11
         self._has_body = request.method != "HEAD" and status not in _STATUSES_WITHOUT_BODY
-        self._stays_open = is_modern and request.keep_alive and hdrs.CONNECTION not in headers
+        self._stays_open = is_modern and request.keep_alive and not self.is_last and hdrs.CONNECTION not in headers
         if self._has_body and is_modern and hdrs.CONTENT_LENGTH not in headers:
             self._is_chunked = True
             headers[hdrs.TRANSFER_ENCODING] = "chunked"

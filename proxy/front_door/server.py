@@ -53,6 +53,7 @@ class Server:
         """By the first segment of the path."""
         self._handle_call = handle_call
         self._open_calls: dict[HttpClient, asyncio.Task[Any] | None] = {}
+        self._is_stopping = False
         self._http = http_server(self._handle)
 
     @property
@@ -63,13 +64,28 @@ class Server:
         keep_alive(listener)
         self._listening = await asyncio.get_running_loop().create_server(self._http, sock=listener, backlog=4096)
 
-    async def stop(self, grace: float) -> None:
-        """Lets open calls finish. Those still open after `grace` seconds are cut, and booked as interrupted."""
+    def under_way(self) -> list[asyncio.Task[Any]]:
+        return [task for task in self._open_calls.values() if task]
+
+    async def stop(self, grace: float, linger: float = 0) -> None:
+        """Lets open calls finish. Those still open after `grace` seconds are cut, and booked as interrupted.
+
+        A client may be sending on a kept connection just as it is closed. So a connection can bring one more call, whose
+        reply says that it is the last, until no call has been open for `linger` seconds.
+        """
         self._listening.close()
-        self._http.pre_shutdown()
-        deadline = asyncio.get_running_loop().time() + grace
-        while self._open_calls and asyncio.get_running_loop().time() < deadline:
+        self._is_stopping = True
+        for client in self._open_calls:
+            client.is_last = True
+        clock = asyncio.get_running_loop().time
+        deadline, quiet_at = clock() + grace, clock() + linger
+        while clock() < deadline:
             await asyncio.sleep(0.02)
+            if self._open_calls:
+                quiet_at = clock() + linger
+            elif clock() >= quiet_at or not self._http.connections:
+                break
+        self._http.pre_shutdown()
         cut = []
         for client, task in self._open_calls.items():
             if task:
@@ -85,8 +101,12 @@ class Server:
         route = find_route(request.method, path)
         if route is None:
             first_segment = path[1:].partition("/")[0]
-            return await self.own_routes.get(first_segment, _not_found)(request)
+            response = await self.own_routes.get(first_segment, _not_found)(request)
+            if self._is_stopping:
+                response.force_close()
+            return response
         client = HttpClient(request)
+        client.is_last = self._is_stopping
         self._open_calls[client] = asyncio.current_task()
         try:
             query = request.raw_path.partition("?")[2]

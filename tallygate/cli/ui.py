@@ -13,4 +13,4 @@ from tallygate.service.serving.dashboard_server import serve_dashboard
 @with_config()
 def command(config: Config, host: str, port: int) -> None:
     """Serve the dashboard alone, over any ledger. A running proxy also has it, at /ui."""
-    serve_dashboard(config, host, port)
+    serve_dashboard(config, host, port, reloads=True)

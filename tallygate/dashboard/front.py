@@ -39,6 +39,9 @@ class Dashboard:
     def __init__(self, config: Config, banner: str | None = None) -> None:
         self._renderer = Renderer(config, banner)
 
+    def use(self, config: Config) -> None:
+        self._renderer.use(config)
+
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         reply = await self._reply(request)
         return web.Response(status=reply.status, body=reply.body, headers=_HEADERS | reply.headers)

@@ -21,8 +21,14 @@ class Renderer:
     def __init__(self, config: Config, banner: str | None) -> None:
         self._setup = (config, banner)
         self._process: Process | None = None
+        self._is_outdated = False
         self._turn = asyncio.Lock()
         self._waiting: set[asyncio.Task[Reply]] = set()
+
+    def use(self, config: Config) -> None:
+        """For the pages that are drawn from now on."""
+        self._setup = (config, self._setup[1])
+        self._is_outdated = True
 
     async def ask(self, ask: Ask) -> Reply:
         if len(self._waiting) >= _MOST_WAITING:
@@ -41,6 +47,9 @@ class Renderer:
 
     async def _in_turn(self, ask: Ask) -> Reply:
         async with self._turn:
+            if self._is_outdated:
+                self._is_outdated = False
+                await self._stop()
             # Twice, as the process may have died since the last page. Storing a label twice changes nothing.
             for _ in range(2):
                 try:

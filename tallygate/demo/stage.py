@@ -13,8 +13,10 @@ from tallygate.demo import script, traffic
 from tallygate.demo.provider import ScriptedProvider
 from tallygate.service.evaluation.judges import seat_evaluators
 from tallygate.service.gateway import Gateway
+from tallygate.service.serving.editions import Edition
 from tallygate.service.serving.listener import address_of, listen
 from tallygate.service.serving.proxy_server import proxy_running
+from tallygate.service.serving.reloading import Plan
 
 
 async def fill_ledger(folder: Path) -> Config:
@@ -23,7 +25,7 @@ async def fill_ledger(folder: Path) -> Config:
         gateway = Gateway(config)
         with listen("127.0.0.1", 0) as listener:
             base_url = f"{address_of(listener)}/v1"
-            async with proxy_running(gateway, seat_evaluators(gateway), listener):
+            async with proxy_running(Plan(Edition(config), gateway, seat_evaluators(gateway)), listener):
                 await traffic.send_calls(base_url, gateway)
         traffic.label_some(gateway)
         await traffic.run_evaluations(config)

@@ -2,17 +2,19 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from tallygate.accounting.database.connect import open_database
-from tallygate.accounting.database.interface import DatabaseUnavailable
+from tallygate.accounting.database.interface import PATIENT_WAIT, DatabaseUnavailable
 from tallygate.accounting.database.migrations import ledger_id
 from tallygate.accounting.journal.writer import Journal
+from tallygate.accounting.ledger import cap_store
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.bookkeeper import Bookkeeper
 from tallygate.accounting.ledger.home_store import HomeStore
 from tallygate.accounting.prices.pricing import Pricer
+from tallygate.accounting.settings import Cap
 from tallygate.config import Config
 from tallygate.proxy.access.key_ring import KeyRing
 from tallygate.proxy.access.key_store import KeyStore
@@ -44,11 +46,13 @@ class Books:
         self.metric_sources: list[Callable[[], list[Metric]]] = []
         self.telemetry = Telemetry(self.metrics)
         self.journal = Journal(config.journal_path, ledger_id(self.database))
-        self.bookkeeper = Bookkeeper(self.journal, Ledger(self.database, pricer), eager=bool(config.caps))
+        self._ledger = Ledger(self.database, pricer)
+        self.bookkeeper = Bookkeeper(self.journal, self._ledger, eager=bool(config.caps))
         self.keys = KeyRing(KeyStore(self.database))
         self.homes = Homes(HomeStore(self.database).home_of)
         self.vocabularies = Vocabularies(config.context.download_vocabulary)
         self.metric_sources += [self.call_metrics.collect, self._losses, self._cap_metrics]
+        self._counted_scopes: set[str] = set()
         self._reserver: Reserver | None = None
         self._stopping = threading.Event()
         self._booking = self.supervisor.start_thread("bookkeeper", self.bookkeeper.run, self._stopping)
@@ -60,6 +64,18 @@ class Books:
             self._reserver = Reserver(self.database)
             self.supervisor.start_thread("caps", self._reserver.run, self._stopping)
         return self._reserver
+
+    def follow(self, config: Config, pricer: Pricer) -> None:
+        """Takes up the little that the books use of a config."""
+        self._ledger.pricer = pricer
+        self.bookkeeper.is_eager = bool(config.caps)
+        self.vocabularies.allow_downloads(config.context.download_vocabulary)
+
+    def count_for(self, caps: Sequence[Cap], wait: float = PATIENT_WAIT) -> None:
+        """Only a kind of cap that is new to this process needs the database."""
+        new = [cap for cap in caps if cap.scope not in self._counted_scopes]
+        cap_store.register(self.database, new, wait)
+        self._counted_scopes.update(cap.scope for cap in new)
 
     def metrics(self) -> list[Metric]:
         return [metric for source in self.metric_sources for metric in source()]

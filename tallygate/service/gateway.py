@@ -6,7 +6,6 @@ from types import TracebackType
 from typing import Self
 
 from tallygate.accounting.database.interface import Database
-from tallygate.accounting.ledger import cap_store
 from tallygate.config import Config
 from tallygate.evaluators.judges.local import LocalJudge
 from tallygate.evaluators.live.sampler import Sampler
@@ -30,7 +29,10 @@ class Gateway:
 
     def __init__(self, config: Config, *, require_keys: bool = True) -> None:
         self.runtime = Runtime.of(config, require_keys=require_keys)
+        self._requires_keys = require_keys
         self.local_judges: dict[str, LocalJudge] = {}
+        self.inherited_judges: dict[str, LocalJudge] = {}
+        """Those of the config before, whose models may be loaded already."""
         self.extra_upstreams: dict[str, Upstream] = {}
         """Those of an evaluation run that are not in the config."""
 
@@ -61,6 +63,21 @@ class Gateway:
         """For calls from now on. Those under way finish with the runtime that they began with."""
         self.pipeline = _pipeline(runtime, self.books)
         self.runtime = runtime
+        self.books.follow(runtime.config, runtime.prices.pricer)
+
+    def successor(self, config: Config) -> "Gateway":
+        """One for another config, on the same books. It is never entered: `become` it, or close its upstreams."""
+        successor = Gateway(config, require_keys=self._requires_keys)
+        successor.books = self.books
+        successor.inherited_judges = self.local_judges
+        return successor
+
+    def become(self, successor: "Gateway") -> None:
+        """Whoever holds this gateway now sees the successor's config. The caller closes what the old one used."""
+        self.use(successor.runtime)
+        self.local_judges = successor.local_judges
+        # The new evaluators call their judges through the successor.
+        successor.pipeline = self.pipeline
 
     def handle(self, incoming: Incoming, client: Client, upstream: Upstream | None = None) -> Awaitable[None]:
         return self.pipeline.handle(incoming, client, upstream)
@@ -72,7 +89,7 @@ def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
     spans = Spans(books.telemetry.tracer, books.telemetry.content_mode)
     caps = None
     if config.caps:
-        cap_store.register(books.database, config.caps)
+        books.count_for(config.caps)
         caps = SpendCaps(
             config.caps,
             config.cap_check,

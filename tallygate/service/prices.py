@@ -1,6 +1,7 @@
 """Builds pricing from the config."""
 
 import difflib
+import logging
 from dataclasses import dataclass
 
 from tallygate.accounting.errors import UserError
@@ -9,6 +10,8 @@ from tallygate.accounting.prices.price_table import PriceTable
 from tallygate.accounting.prices.pricing import LOCAL_PROVIDER, Pricer
 from tallygate.config import Config
 from tallygate.proxy.settings import UpstreamSettings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class Prices:
         currencies = {name: upstream.currency for name, upstream in config.upstreams.items() if upstream.currency}
         providers = {name: _provider(name, upstream, table) for name, upstream in config.upstreams.items()}
         return cls(catalog, table, Pricer(catalog, table, currencies), providers)
+
+    def warn_of_unknown_aliases(self, config: Config) -> None:
+        for name in self.unknown_aliases(config):
+            log.warning("same_as names %r, which has no price or window; check its spelling, and the `provider`", name)
 
     def unknown_aliases(self, config: Config) -> list[str]:
         """Targets of `same_as` that neither the config nor the table knows."""

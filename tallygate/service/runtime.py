@@ -37,6 +37,16 @@ class Runtime:
     def holds_provider_key(self) -> bool:
         return any(upstream.api_key_env for upstream in self.config.upstreams.values())
 
+    def inherit(self, earlier: "Runtime") -> None:
+        """Keeps what traffic has taught about each upstream that is still the same server."""
+        for name, upstream in self.upstreams.by_name.items():
+            before = earlier.upstreams.by_name.get(name)
+            if before is None or before.base_url != upstream.base_url:
+                continue
+            upstream.refuses_usage_option = before.refuses_usage_option
+            if upstream.settings.read_model_list:
+                self.windows.inherit(earlier.windows, name)
+
     def upstream_for(self, model: str, name: str | None = None) -> Upstream:
         try:
             return self.upstreams.choose(name, model)

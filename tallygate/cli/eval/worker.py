@@ -16,4 +16,4 @@ _DEFAULT_CONCURRENCY = 4
 @with_config(judge="evaluation.judge.model")
 def command(config: Config, concurrency: int | None) -> None:
     """Judge sampled answers apart from the proxies. Any number of workers may share the queue."""
-    judge_only(config, concurrency or config.evaluation.concurrency or _DEFAULT_CONCURRENCY)
+    judge_only(config, lambda config: concurrency or config.evaluation.concurrency or _DEFAULT_CONCURRENCY)

@@ -34,7 +34,7 @@ def local_judge(gateway: Gateway, name: str) -> LocalJudge:
     folder = gateway.config.path(name)
     name = str(folder) if name != "default" and folder.is_dir() else name
     if name not in gateway.local_judges:
-        gateway.local_judges[name] = LocalJudge(name)
+        gateway.local_judges[name] = gateway.inherited_judges.get(name) or LocalJudge(name)
     return gateway.local_judges[name]
 
 

@@ -1,32 +1,48 @@
 """Runs the judges' worker beside a gateway."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
 
 from tallygate.evaluators.live.worker import Worker
 from tallygate.evaluators.panel import Seat
+from tallygate.evaluators.settings import EvaluationSettings
 from tallygate.proxy.telemetry.metrics import Metric, Point
-from tallygate.service.gateway import Gateway
+from tallygate.service.books import Books
 
 
-@asynccontextmanager
-async def judging(gateway: Gateway, seats: Sequence[Seat], concurrency: int) -> AsyncIterator[None]:
-    if not seats:
-        yield
-        return
-    settings = gateway.config.evaluation.model_copy(update={"concurrency": concurrency})
-    books = gateway.books
-    worker = Worker(books.database, seats, settings, books.telemetry.shows_content)
-    loop = asyncio.get_running_loop()
+class Judging:
+    """One worker serves every config, so that its counts and its pauses outlast a reload."""
 
-    def wake() -> None:
-        loop.call_soon_threadsafe(worker.wake.set)
+    def __init__(self, books: Books) -> None:
+        self._books = books
+        self._worker: Worker | None = None
+        self._job = AsyncExitStack()
 
-    books.bookkeeper.on_work_for_judges = wake
-    books.metric_sources.append(lambda: _metrics(worker))
-    async with books.supervisor.running("judges", worker.run):
-        yield
+    async def use(self, seats: Sequence[Seat], settings: EvaluationSettings) -> None:
+        if self._worker and seats:
+            self._worker.use(seats, settings)
+        elif self._worker:
+            self._worker.take_no_more()
+        elif seats:
+            await self._start(Worker(self._books.database, seats, settings, self._books.telemetry.shows_content))
+
+    def under_way(self) -> list[asyncio.Task[None]]:
+        return self._worker.under_way() if self._worker else []
+
+    async def close(self) -> None:
+        await self._job.aclose()
+
+    async def _start(self, worker: Worker) -> None:
+        self._worker = worker
+        loop = asyncio.get_running_loop()
+
+        def wake() -> None:
+            loop.call_soon_threadsafe(worker.wake.set)
+
+        self._books.bookkeeper.on_work_for_judges = wake
+        self._books.metric_sources.append(lambda: _metrics(worker))
+        await self._job.enter_async_context(self._books.supervisor.running("judges", worker.run))
 
 
 def _metrics(worker: Worker) -> list[Metric]:

@@ -8,6 +8,7 @@ import uvloop
 from aiohttp import web
 
 from tallygate.accounting.database.connect import open_database
+from tallygate.accounting.errors import UserError
 from tallygate.config import Config
 from tallygate.dashboard import Dashboard
 from tallygate.proxy.access.admission import Access
@@ -15,19 +16,43 @@ from tallygate.proxy.access.key_ring import KeyRing
 from tallygate.proxy.access.key_store import KeyStore
 from tallygate.proxy.access.strangers import Strangers
 from tallygate.proxy.front_door.server import http_server
+from tallygate.service.serving.editions import Edition
 from tallygate.service.serving.listener import address_of, listen
 from tallygate.service.serving.own_routes import for_readers
-from tallygate.service.serving.proxy_server import stop_signal
+from tallygate.service.serving.signals import hold_hangups, on_hangup, stop_signal
 from tallygate.service.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
 
-def serve_dashboard(config: Config, host: str, port: int, banner: str | None = None, start: str = "/ui") -> None:
+def serve_dashboard(
+    config: Config, host: str, port: int, banner: str | None = None, start: str = "/ui", *, reloads: bool = False
+) -> None:
+    if reloads:
+        hold_hangups()
     keys = KeyRing(KeyStore(open_database(config.database_location, create=False)))
     access = Access(keys, Strangers(), config.listen.model_copy(update={"host": host}), holds_provider_key=False)
+    dashboard = Dashboard(config, banner)
+
+    async def work(listener: socket.socket) -> None:
+        if reloads:
+            _follow_the_config(dashboard, Edition(config))
+        await _serve(dashboard, access, keys, listener, start)
+
     with listen(host, port) as listener:
-        uvloop.run(_serve(Dashboard(config, banner), access, keys, listener, start))
+        uvloop.run(work(listener))
+
+
+def _follow_the_config(dashboard: Dashboard, first: Edition) -> None:
+    def reload() -> None:
+        try:
+            dashboard.use(first.read_again().config)
+        except UserError as error:
+            first.after_refusing(error)
+        else:
+            log.info("reloaded the config")
+
+    on_hangup(reload)
 
 
 async def _serve(dashboard: Dashboard, access: Access, keys: KeyRing, listener: socket.socket, start: str) -> None:

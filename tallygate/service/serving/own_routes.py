@@ -11,7 +11,8 @@ from tallygate.proxy.front_door.server import Handler, Server, refuse
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.telemetry import prometheus
 from tallygate.service.gateway import Gateway
-from tallygate.service.serving.workers import Crew
+from tallygate.service.serving.crew import Crew
+from tallygate.service.serving.reloading import Reloader
 
 
 def for_readers(current_access: Callable[[], Access], handler: Handler) -> Handler:
@@ -26,11 +27,13 @@ def for_readers(current_access: Callable[[], Access], handler: Handler) -> Handl
 
 
 class OwnRoutes:
-    def __init__(self, gateway: Gateway, server: Server, crew: Crew) -> None:
+    def __init__(self, gateway: Gateway, server: Server, crew: Crew, reloader: Reloader) -> None:
         self._gateway = gateway
         self._server = server
         self._crew = crew
+        self._reloader = reloader
         self._dashboard = Dashboard(gateway.config)
+        reloader.followers.append(self._dashboard.use)
         server.own_routes |= {
             "healthz": self._health,
             "metrics": for_readers(lambda: gateway.pipeline.access, self._metrics),
@@ -44,13 +47,17 @@ class OwnRoutes:
         books = self._gateway.books
         journal, bookkeeper = books.journal, books.bookkeeper
         cannot_book = bookkeeper.error or bookkeeper.is_stalled
+        is_degraded = journal.error or cannot_book or books.supervisor.failing or self._reloader.edition.error
         # Always 200: calls still flow, and a supervisor that restarted the proxy would lose what waits in memory.
         return web.json_response(
             {
-                "status": "degraded" if journal.error or cannot_book or books.supervisor.failing else "ok",
+                "status": "degraded" if is_degraded else "ok",
                 "journal": journal.error or "ok",
                 # The cause is in the log. It may name hosts and users, and this route needs no key.
                 "database": "cannot be written" if cannot_book else "ok",
+                "config": await self._config_health(request),
+                "reloads": self._reloader.edition.reloads,
+                "needs_restart": self._reloader.edition.needs_restart,
                 "vocabulary": "ok" if books.vocabularies.is_ready else "missing: estimating token counts roughly",
                 "open_calls": self._server.open_calls,
                 "tasks": len(asyncio.all_tasks()),
@@ -62,7 +69,18 @@ class OwnRoutes:
             }
         )
 
+    async def _config_health(self, request: web.BaseRequest) -> str:
+        error = self._reloader.edition.error
+        if error is None:
+            return "ok"
+        try:
+            await self._gateway.pipeline.access.check_reader(request.method, request.headers)
+        except Refusal:
+            # The cause quotes the config.
+            return "not reloaded: the log says why, and so does this route with an admin key"
+        return f"not reloaded: {error}"
+
     async def _metrics(self, request: web.BaseRequest) -> web.StreamResponse:
-        metrics = self._gateway.books.metrics() + await self._crew.others_metrics()
+        metrics = await self._crew.metrics_of_all(self._gateway.books.metrics)
         body = await asyncio.to_thread(prometheus.exposition, metrics)
         return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})

@@ -3,128 +3,142 @@
 import asyncio
 import gc
 import logging
-import os
-import signal
 import socket
-import threading
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass, replace
+from functools import partial
 
 import uvloop
 
 from tallygate.accounting.database.connect import open_database
-from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal.writer import Journal
 from tallygate.config import Config
-from tallygate.evaluators.panel import Seat
-from tallygate.proxy.access.key_store import KeyStore
 from tallygate.proxy.front_door.server import Server
-from tallygate.proxy.loopback import is_loopback
-from tallygate.service.evaluation.judges import seat_evaluators
-from tallygate.service.evaluation.judging import judging
 from tallygate.service.gateway import Gateway
-from tallygate.service.serving.listener import address_of, listen
+from tallygate.service.serving.crew import Crew, Workers
+from tallygate.service.serving.editions import Edition, refuse_to_serve_strangers
+from tallygate.service.serving.listener import address_of
 from tallygate.service.serving.own_routes import OwnRoutes
+from tallygate.service.serving.port import SECONDS_BETWEEN_LOOKS, Port
+from tallygate.service.serving.reloading import Plan, Reloader
+from tallygate.service.serving.roles import PROXY, Role, worker_role
+from tallygate.service.serving.signals import Stopping, hold_hangups, on_hangup, stop_signal
 from tallygate.service.serving.upkeep import expire_text, upkeep
-from tallygate.service.serving.workers import Crew, supervise
+from tallygate.service.serving.workers import HANDED_OVER, Parent
 
-_SECONDS_TO_CLOSE = 25
+# After a hand-over clients go on calling, and a busy connection brings its next call within this time.
+_SECONDS_TO_LINGER = 2
 _ALONE = Crew()
 log = logging.getLogger(__name__)
 
 
-def serve(config: Config) -> None:
+@dataclass
+class Serving:
+    """A proxy that is taking calls."""
+
+    reloader: Reloader
+    is_handed_over: bool = False
+
+    def hand_over(self, stopping: Stopping) -> None:
+        self.is_handed_over = True
+        stopping.ask()
+
+
+def serve(config: Config, *, take_over: bool = False) -> None:
+    hold_hangups()
     gateway = Gateway(config)
-    evaluation = config.evaluation
-    seats = seat_evaluators(gateway) if evaluation.judges_answers and evaluation.concurrency else []
-    for name in gateway.runtime.prices.unknown_aliases(config):
-        log.warning("same_as names %r, which has no price or window; check its spelling, and the `provider`", name)
-    _refuse_to_serve_strangers(gateway)
-    with listen(config.listen.host, config.listen.port) as listener:
-
-        def work(crew: Crew) -> None:
-            # One worker judges, so that a local judge is loaded once.
-            uvloop.run(_serve_until_stopped(gateway, [] if crew.number else seats, listener, crew))
-
+    plan = Plan(Edition(config), gateway, PROXY.seat(gateway))
+    refuse_to_serve_strangers(config)
+    gateway.runtime.prices.warn_of_unknown_aliases(config)
+    with closing(Port(config, take_over=take_over)) as port:
         if config.listen.workers == 1:
-            work(_ALONE)
+            uvloop.run(_serve_alone(plan, port))
         else:
             # Whatever is wrong is said once, and not by each worker.
             open_database(config.database_location).close()
             Journal(config.journal_path).close()
-            supervise(config.listen.workers, work, listener.close)
+            Parent(plan, port, lambda plan, crew: uvloop.run(_serve_as_worker(plan, port.listener, crew))).run()
 
 
-def judge_only(config: Config, concurrency: int) -> None:
+def judge_only(config: Config, concurrency: Callable[[Config], int]) -> None:
     async def work() -> None:
         stopping = stop_signal()
-        gateway = Gateway(config)
-        seats = seat_evaluators(gateway)
+        gateway, role = Gateway(config), Role("the worker", concurrency, takes_calls=False)
+        reloader = Reloader(Plan(Edition(config), gateway, role.seat(gateway)), role)
+        on_hangup(reloader.ask)
         async with (
             gateway,
-            judging(gateway, seats, concurrency),
+            reloader.running(),
             gateway.books.supervisor.running("retention", lambda: expire_text(gateway)),
         ):
             log.info("judging the answers that wait in %s", gateway.database.name)
             await stopping.wait()
 
+    hold_hangups()
     uvloop.run(work())
 
 
-def stop_signal(grace: float = 0) -> asyncio.Event:
-    """A database that hangs must not keep the process alive: the journal has the calls."""
-    stopping = asyncio.Event()
-    deadline = threading.Timer(grace + _SECONDS_TO_CLOSE, os._exit, [1])
-    deadline.daemon = True
+async def _serve_alone(plan: Plan, port: Port) -> None:
+    gateway = plan.gateway
+    stopping = stop_signal(lambda: gateway.config.listen.shutdown_grace)
 
-    def stop() -> None:
-        if not stopping.is_set():
-            deadline.start()
-        stopping.set()
+    async def wait_for_successor(serving: Serving) -> None:
+        while not port.is_taken_over():
+            await asyncio.sleep(SECONDS_BETWEEN_LOOKS)
+        serving.hand_over(stopping)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop)
-    return stopping
+    async with proxy_running(plan, port.listener) as serving:
+        on_hangup(serving.reloader.ask)
+        port.claim()
+        _announce(gateway, port.listener)
+        async with gateway.books.supervisor.running("hand-over", partial(wait_for_successor, serving)):
+            await stopping.wait()
+        port.keep_only_listener()
 
 
-async def _serve_until_stopped(gateway: Gateway, seats: Sequence[Seat], listener: socket.socket, crew: Crew) -> None:
-    stopping = stop_signal(gateway.config.listen.shutdown_grace)
-    async with proxy_running(gateway, seats, listener, crew), crew.joined(gateway.books.metrics, stopping.set):
+async def _serve_as_worker(plan: Plan, listener: socket.socket, crew: Workers) -> None:
+    gateway, role = plan.gateway, worker_role(crew.number)
+    stopping = stop_signal(lambda: gateway.config.listen.shutdown_grace)
+    if not role.concurrency(gateway.config):
+        plan = replace(plan, seats=[])
+    # It outlasts the proxy's block, so that the calls which end while it drains are counted too.
+    async with AsyncExitStack() as sharing, proxy_running(plan, listener, crew, role) as serving:
+        collect = gateway.books.metrics
+        await sharing.enter_async_context(crew.sharing(collect))
+        asyncio.get_running_loop().add_signal_handler(HANDED_OVER, serving.hand_over, stopping)
+        crew.obey(serving.reloader.ask, stopping.ask)
+        crew.report_ready()
         if crew.number == 0:
-            log.info("listening on %s/v1, with the books in %s", address_of(listener), gateway.database.name)
-        await stopping.wait()
+            _announce(gateway, listener)
+        async with gateway.books.supervisor.running("metrics", partial(crew.keep_saving, collect)):
+            await stopping.wait()
 
 
 @asynccontextmanager
 async def proxy_running(
-    gateway: Gateway, seats: Sequence[Seat], listener: socket.socket, crew: Crew = _ALONE
-) -> AsyncIterator[None]:
-    config = gateway.config
-    async with gateway, judging(gateway, seats, config.evaluation.concurrency), upkeep(gateway):
-        gateway.books.vocabularies.preload(gateway.runtime.prices.catalog.names_with_windows())
+    plan: Plan, listener: socket.socket, crew: Crew = _ALONE, role: Role = PROXY
+) -> AsyncIterator[Serving]:
+    gateway, reloader = plan.gateway, Reloader(plan, role)
+    serving = Serving(reloader)
+    async with gateway, upkeep(gateway), reloader.running():
         server = Server(gateway.handle)
-        routes = OwnRoutes(gateway, server, crew)
+        reloader.calls_under_way = server.under_way
+        routes = OwnRoutes(gateway, server, crew, reloader)
         collect_garbage_rarely()
         await server.start(listener)
         try:
-            yield
+            yield serving
         finally:
+            grace = gateway.config.listen.shutdown_grace
             if server.open_calls:
-                log.info("stopping; %d open calls have %g s to finish", server.open_calls, config.listen.shutdown_grace)
-            await server.stop(config.listen.shutdown_grace)
+                log.info("stopping; %d open calls have %g s to finish", server.open_calls, grace)
+            await server.stop(grace, _SECONDS_TO_LINGER if serving.is_handed_over else 0)
             await routes.close()
 
 
-def _refuse_to_serve_strangers(gateway: Gateway) -> None:
-    settings = gateway.config.listen
-    if is_loopback(settings.host) or settings.let_anyone_spend_my_keys or not gateway.runtime.holds_provider_key:
-        return
-    with closing(open_database(gateway.config.database_location)) as database:
-        if not KeyStore(database).by_hash():
-            raise UserError(
-                f"on {settings.host or 'every address'} anyone who can reach the port could spend your provider's key; "
-                "run `tallygate keys create NAME` first, or set listen.let_anyone_spend_my_keys: true"
-            )
+def _announce(gateway: Gateway, listener: socket.socket) -> None:
+    log.info("listening on %s/v1, with the books in %s", address_of(listener), gateway.database.name)
 
 
 def collect_garbage_rarely() -> None:

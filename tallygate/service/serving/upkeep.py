@@ -16,10 +16,20 @@ _MOST_SECONDS_BETWEEN_PRUNINGS = 600
 
 @asynccontextmanager
 async def upkeep(gateway: Gateway) -> AsyncIterator[None]:
-    supervisor, runtime = gateway.books.supervisor, gateway.runtime
+    """The jobs that last as long as the process. Each reads `gateway.config` anew, as a reload changes it."""
+    supervisor = gateway.books.supervisor
     async with AsyncExitStack() as jobs:
         await jobs.enter_async_context(supervisor.running("keys", gateway.books.keys.keep_fresh))
         await jobs.enter_async_context(supervisor.running("retention", partial(expire_text, gateway)))
+        yield
+
+
+@asynccontextmanager
+async def upkeep_of_runtime(gateway: Gateway) -> AsyncIterator[None]:
+    """The jobs that belong to one config. A reload starts the new config's, and then ends these."""
+    supervisor, runtime = gateway.books.supervisor, gateway.runtime
+    await asyncio.to_thread(gateway.books.vocabularies.preload, runtime.prices.catalog.names_with_windows())
+    async with AsyncExitStack() as jobs:
         first_readings = []
         for upstream in runtime.upstreams.by_name.values():
             first_readings.append(asyncio.Event())

@@ -1,0 +1,36 @@
+"""What a process makes of a config: whether it takes calls, and how many answers it judges at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tallygate.config import Config
+from tallygate.evaluators.panel import Seat
+from tallygate.evaluators.settings import EvaluationSettings
+from tallygate.service.evaluation.judges import seat_evaluators
+from tallygate.service.gateway import Gateway
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    """For the log."""
+    concurrency: Callable[[Config], int]
+    takes_calls: bool = True
+
+    def seat(self, gateway: Gateway) -> list[Seat]:
+        return seat_evaluators(gateway) if self.concurrency(gateway.config) else []
+
+    def evaluation(self, config: Config) -> EvaluationSettings:
+        return config.evaluation.model_copy(update={"concurrency": self.concurrency(config)})
+
+
+def _as_configured(config: Config) -> int:
+    return config.evaluation.concurrency if config.evaluation.judges_answers else 0
+
+
+PROXY = Role("the proxy", _as_configured)
+
+
+def worker_role(number: int) -> Role:
+    # One worker judges, so that a local judge is loaded once.
+    return Role(f"worker {number}", _as_configured if number == 0 else lambda config: 0)
