@@ -62,7 +62,7 @@ class Windows:
             await asyncio.sleep(_DECLARING_PROVIDERS.get(upstream.provider, 3600) if answered else _RETRY_SECONDS)
 
     def inherit(self, earlier: "Windows", upstream_name: str) -> None:
-        """Keeps what was learnt of an upstream under another config. A list that a caller fetched may not come again."""
+        """Keeps what was learnt of an upstream under another config. A caller may not fetch its list again."""
         self._declared[upstream_name] = earlier._declared.get(upstream_name, {})
         if upstream_name in earlier._stopping_at_window:
             self._stopping_at_window.add(upstream_name)

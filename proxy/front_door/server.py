@@ -70,8 +70,8 @@ class Server:
     async def stop(self, grace: float, linger: float = 0) -> None:
         """Lets open calls finish. Those still open after `grace` seconds are cut, and booked as interrupted.
 
-        A client may be sending on a kept connection just as it is closed. So a connection can bring one more call, whose
-        reply says that it is the last, until no call has been open for `linger` seconds.
+        A client may be sending on a kept connection just as it is closed. So a connection can bring one more call,
+        whose reply says that it is the last, until no call has been open for `linger` seconds.
         """
         self._listening.close()
         self._is_stopping = True

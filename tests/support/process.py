@@ -159,6 +159,18 @@ class Proxy(Project):
         lines = [line for line in self.http.get("/metrics").text.splitlines() if re.match(rf"{name}[{{ ]", line)]
         return sum(float(line.split()[-1]) for line in lines if all(f'{k}="{v}"' in line for k, v in labels.items()))
 
+    def health(self):
+        """On a new connection, which any worker may take."""
+        return httpx2.get(f"{self.origin}/healthz", trust_env=False, verify=False, timeout=30).json()
+
+    def reload(self, **changes):
+        """Changes the config, sends SIGHUP, and waits until every worker has taken it up."""
+        workers = self.config["listen"].get("workers", 1)
+        done = self.log.count("reloaded the config") + workers
+        self.configure(self.config | changes)
+        self.process.send_signal(signal.SIGHUP)
+        eventually(lambda: self.log.count("reloaded the config") >= done)
+
     def stop(self, how=signal.SIGTERM):
         if self.process and self.process.poll() is None:
             self.process.send_signal(how)

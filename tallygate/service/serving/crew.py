@@ -99,7 +99,8 @@ class Workers(Crew):
 
     def _save(self, collect: Collect) -> list[Metric]:
         metrics = merged(self._inherited + collect())
-        encoded = msgspec.json.encode(metrics)
+        # A gauge describes a moment, which will have passed.
+        encoded = msgspec.json.encode([metric for metric in metrics if metric.kind != "gauge"])
         if encoded != self._last_saved:
             with suppress(OSError):  # a full disk must not take /metrics away
                 partial = self._folder / f"{self.number}.partial"
@@ -109,9 +110,7 @@ class Workers(Crew):
         return metrics
 
     def _saved_by(self, number: int) -> list[Metric]:
-        """Without the gauges, which describe a moment that has passed."""
         try:
-            saved = (self._folder / f"{number}.json").read_bytes()
-        except OSError:
+            return msgspec.json.decode((self._folder / f"{number}.json").read_bytes(), type=list[Metric])
+        except (OSError, msgspec.DecodeError):
             return []
-        return [metric for metric in msgspec.json.decode(saved, type=list[Metric]) if metric.kind != "gauge"]

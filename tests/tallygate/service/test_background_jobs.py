@@ -1,17 +1,10 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
-import aiohttp
-
 from tallygate.accounting.transcript import Transcript
-from tallygate.config import load_config
-from tallygate.proxy.front_door.server import Server
-from tallygate.service.gateway import Gateway
-from tallygate.service.runtime import Runtime
-from tallygate.service.serving.listener import address_of, listen
 from tallygate.service.supervisor import Supervisor
-from tests.support import books, replies
-from tests.support.process import HELLO, eventually
+from tests.support import books
+from tests.support.process import eventually
 
 
 def test_old_text_goes_though_nothing_is_sampled_any_more(launch):
@@ -53,28 +46,3 @@ def test_a_task_that_dies_is_started_again(caplog):
 
     assert asyncio.run(scenario()) == {"chore": {"status": "failing", "deaths": 1, "fault": "KeyError"}}
     assert "'chore' died of KeyError" in caplog.text
-
-
-def test_a_request_keeps_the_runtime_that_it_began_with(launch, provider):
-    project = launch(serve=False)
-
-    def config_at(price):
-        project.configure(project.config | {"models": {"gpt-4o": {"price": {"per_call": price}}}})
-        return load_config(project.folder / "config.yaml")
-
-    async def scenario():
-        async with Gateway(config_at(1)) as gateway, aiohttp.ClientSession() as session:
-            listener, server = listen("127.0.0.1", 0), Server(gateway.handle)
-            url, body = f"{address_of(listener)}/v1/chat/completions", {"model": "gpt-4o", "messages": HELLO}
-            await server.start(listener)
-            first = await session.post(url, json=body | {"stream": True})
-            old = gateway.runtime
-            gateway.use(Runtime.of(config_at(2)))
-            await (await session.post(url, json=body)).read()
-            await first.read()
-            await server.stop(1)
-            await old.upstreams.close()
-
-    provider.script = [replies.chat_stream("Hello", 0.5, " there"), replies.chat()]
-    asyncio.run(scenario())
-    assert [call.cost for call in project.calls(2)] == ["1", "2"]
