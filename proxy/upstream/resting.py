@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tallygate.proxy.upstream.upstreams import Upstream
@@ -25,6 +26,11 @@ class Resting:
     def names(self) -> set[str]:
         """Of the upstreams that rest for some model."""
         return {name for (name, _, _), streak in list(self._streaks.items()) if streak.rests_until}
+
+    def keep_only(self, upstreams: Iterable[Upstream]) -> None:
+        """One that has left the config gets no more calls, so its rest would never end."""
+        kept = {(upstream.name, upstream.settings.base_url) for upstream in upstreams}
+        self._streaks = {key: streak for key, streak in self._streaks.items() if key[:2] in kept}
 
     def is_resting(self, upstream: Upstream, model: str | None) -> bool:
         streak = self._streaks.get(_key(upstream, model))

@@ -75,6 +75,7 @@ class Gateway:
     def become(self, successor: "Gateway") -> None:
         """Whoever holds this gateway now sees the successor's config. The caller closes what the old one used."""
         self.use(successor.runtime)
+        self.books.resting.keep_only(self.runtime.upstreams.by_name.values())
         self.local_judges = successor.local_judges
         # The new evaluators call their judges through the successor.
         successor.pipeline = self.pipeline

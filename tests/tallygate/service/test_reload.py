@@ -161,6 +161,18 @@ def test_a_window_that_was_learnt_outlasts_a_reload(launch, provider):
     assert proxy.chat(messages="word " * 500).status_code == 400
 
 
+@pytest.mark.no_sql
+def test_an_upstream_rests_through_a_reload_until_its_address_is_mended(launch, provider, closed_port):
+    dead = {"base_url": f"http://127.0.0.1:{closed_port}/v1", "fallback": [{"upstream": "spare"}], "rest": {"after": 1}}
+    spare = {"base_url": provider.url}
+    proxy = launch({"upstreams": {"main": dead, "spare": spare}})
+    assert proxy.chat().status_code == 200
+    proxy.reload(models=priced(1))
+    assert proxy.metric("tallygate_upstream_resting") == 1
+    proxy.reload(upstreams={"main": dead | spare, "spare": spare})
+    assert proxy.metric("tallygate_upstream_resting") == 0
+
+
 def test_evaluators_come_change_and_go_and_a_verdict_under_way_is_finished(launch, provider):
     def script(seen):
         return replies.chat("yes", delay=0.7) if seen.json["model"] == "the-judge" else replies.chat()
@@ -193,6 +205,7 @@ def test_a_local_judge_is_kept_while_a_config_names_it_and_then_ended(launch):
     eventually(lambda: not model.is_running())
 
 
+@pytest.mark.slow
 def test_the_judges_own_process_and_the_lone_dashboard_reload_too(launch):
     proxy = launch({"evaluation": judged_by(ECHO, concurrency=0)})
     log = proxy.folder / "others.log"
