@@ -42,6 +42,12 @@ def test_the_builder_gets_the_whole_package():
     assert set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)) == needed
 
 
+def test_every_sub_package_is_installed():
+    setup = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+    folders = {file.parent.resolve() for top in setup["package-dir"].values() for file in (ROOT / top).rglob("*.py")}
+    assert folders == {(ROOT / name.replace(".", "/")).resolve() for name in setup["packages"]}
+
+
 def test_the_compose_config_writes_only_to_its_volume_and_serves_on_postgres(launch, postgres, provider, tmp_path):
     config = load_config(CONFIG_FILE)
     user = SERVICES["postgres"]["environment"]["POSTGRES_USER"]
