@@ -11,9 +11,11 @@ _INPUT_DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_
 _OUTPUT_DETAILS = ("completion_tokens_details", "output_tokens_details", "output_token_details")
 # DeepSeek, Moonshot, Mistral
 _CACHE_READ_FIELDS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
+# OpenAI, DashScope, LiteLLM
+_CACHE_WRITE_DETAILS = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
 _RARER_FIELDS = frozenset({*_CACHE_READ_FIELDS, "reasoning_tokens"})
 _IN_INPUT_DETAILS = {
-    **dict.fromkeys(("text_tokens", "cached_tokens", "cache_write_tokens", "cache_creation_input_tokens")),
+    **dict.fromkeys(("text_tokens", "cached_tokens", *_CACHE_WRITE_DETAILS)),
     "audio_tokens": "input_audio",
     "image_tokens": "input_image",
     "video_tokens": "input_video",
@@ -24,6 +26,8 @@ _IN_INPUT_DETAILS = {
     "cache_write_tokens_details.ttl_12h_tokens": "cache_write_12h",
     "cache_creation.ephemeral_5m_input_tokens": None,  # DashScope
     "cache_creation.ephemeral_1h_input_tokens": "cache_write_1h",
+    "cache_creation_token_details.ephemeral_5m_input_tokens": None,  # LiteLLM
+    "cache_creation_token_details.ephemeral_1h_input_tokens": "cache_write_1h",
 }
 _IN_OUTPUT_DETAILS = {
     **dict.fromkeys(("text_tokens", "reasoning_tokens", "accepted_prediction_tokens", "rejected_prediction_tokens")),
@@ -42,6 +46,8 @@ _TIMINGS = (
     *(f"latency_checkpoint.{stage}_ms" for stage in ("pre_inference", "total_duration", "user_visible_ttft")),  # Azure
     *(f"latency_checkpoint.{side}_{time}_ms" for side in ("engine", "service") for time in ("tbt", "ttft", "ttlt")),
 )
+_UNLISTED_TOOLS = "unlisted_tool"
+_LISTS_OF_TOOLS = ("server_side_tool_usage_details", "server_tool_use_details", "server_tool_use")
 KNOWN_FIELDS: KnownFields = {
     **dict.fromkeys((*_TOKEN_COUNTS, *_TIMINGS)),
     **CHARGE_FIELDS,
@@ -51,15 +57,15 @@ KNOWN_FIELDS: KnownFields = {
     "cached_tokens_details.cached_image_tokens": "cache_image_read",
     "prompt_audio_seconds": "audio_seconds",  # Mistral
     "num_search_queries": "web_search",  # Perplexity
-    # xAI and OpenRouter list each tool, and also their sum.
-    "num_server_side_tools_used": None,
+    # xAI and OpenRouter list each tool, and also their sum. `_drop_repeats` keeps what the list does not explain.
+    "num_server_side_tools_used": _UNLISTED_TOOLS,
     "server_side_tool_usage_details.web_search_calls": "web_search",
     "server_side_tool_usage_details.x_search_calls": "x_search",
     "server_side_tool_usage_details.code_interpreter_calls": "code_interpreter",
     "server_side_tool_usage_details.file_search_calls": "file_search",
     "server_side_tool_usage_details.mcp_calls": None,
     "server_tool_use_details.tool_calls_requested": None,
-    "server_tool_use_details.tool_calls_executed": None,
+    "server_tool_use_details.tool_calls_executed": _UNLISTED_TOOLS,
     "server_tool_use_details.web_search_requests": "web_search",
     "server_tool_use.web_search_requests": "web_search",
 }
@@ -67,21 +73,23 @@ KNOWN_FIELDS: KnownFields = {
 
 def openai_usage(native: Json, known: KnownFields = KNOWN_FIELDS) -> Usage | None:
     """None if it holds nothing that can be read."""
-    prompt = as_count(native.get("prompt_tokens", native.get("input_tokens")))
-    completion = as_count(native.get("completion_tokens", native.get("output_tokens")))
+    prompt = _first_count(native.get("prompt_tokens"), native.get("input_tokens"))
+    completion = _first_count(native.get("completion_tokens"), native.get("output_tokens"))
     total = as_count(native.get("total_tokens"))
     units, terms = read_fields(native, known)
     if prompt is None and total is None and completion is None and not units:
         return None
-    usage = Usage(prompt, completion, extra_units=units or None, terms=tuple(terms))
-    inputs = _first_object(native, _INPUT_DETAILS)
+    usage = Usage(prompt, completion, terms=tuple(terms))
+    inputs = input_details(native)
     usage.cache_read = as_count(inputs.get("cached_tokens"))
-    usage.cache_write = as_count(inputs.get("cache_write_tokens"))
-    usage.reasoning = as_count(_first_object(native, _OUTPUT_DETAILS).get("reasoning_tokens"))
-    if "cache_creation_input_tokens" in inputs or not _RARER_FIELDS.isdisjoint(native):
+    usage.cache_write = _first_count(*map(inputs.get, _CACHE_WRITE_DETAILS))
+    usage.reasoning = as_count(output_details(native).get("reasoning_tokens"))
+    if not _RARER_FIELDS.isdisjoint(native):
         usage.cache_read = _first_count(usage.cache_read, *map(native.get, _CACHE_READ_FIELDS))
-        usage.cache_write = _first_count(usage.cache_write, inputs.get("cache_creation_input_tokens"))  # DashScope
         usage.reasoning = _first_count(usage.reasoning, native.get("reasoning_tokens"))
+    if units:
+        _drop_repeats(units, usage, native)
+        usage.extra_units = units or None
     if total and total != (prompt or 0) + (completion or 0):
         _reconcile(usage, total)
     elif total is not None:
@@ -91,11 +99,38 @@ def openai_usage(native: Json, known: KnownFields = KNOWN_FIELDS) -> Usage | Non
     return checked(usage)
 
 
-def _first_object(native: Json, names: tuple[str, ...]) -> Json:
-    for name in names:
+def input_details(native: Json) -> Json:
+    return _details(native, _INPUT_DETAILS)
+
+
+def output_details(native: Json) -> Json:
+    return _details(native, _OUTPUT_DETAILS)
+
+
+def _details(native: Json, spellings: tuple[str, ...]) -> Json:
+    """A gateway may send several spellings, with zeros in those that it does not use."""
+    found: Json = {}
+    for name in spellings:
         if details := native.get(name):
-            return as_object(details)
-    return {}
+            counted = {field: count for field, count in found.items() if count}
+            found = found | as_object(details) | counted
+    return found
+
+
+def _drop_repeats(units: dict[str, int], usage: Usage, native: Json) -> None:
+    """A count that only repeats others needs no rate. One that says more than they do is left to be flagged."""
+    if _UNLISTED_TOOLS in units:
+        runs = _details(native, _LISTS_OF_TOOLS)
+        units[_UNLISTED_TOOLS] -= sum(as_count(runs[name]) or 0 for name in runs if not name.startswith("tool_calls_"))
+        if units[_UNLISTED_TOOLS] <= 0:
+            del units[_UNLISTED_TOOLS]
+    # Gateways to Claude also give the cache in Anthropic's words.
+    for name, count in (
+        ("cache_read_input_tokens", usage.cache_read),
+        ("cache_creation_input_tokens", usage.cache_write),
+    ):
+        if name in units and units[name] == count:
+            del units[name]
 
 
 def _reconcile(usage: Usage, total: int) -> None:
