@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
+from fractions import Fraction
 
 from tallygate.accounting import money
 from tallygate.accounting.errors import UserError
@@ -54,12 +55,10 @@ def compare(baseline: Sequence[Attempt], candidate: Sequence[Attempt]) -> Record
     shared = [case for case in reached_before if case in reached_after]
     if not shared:
         raise UserError("the runs have no finished case in common")
-    before = {case: _scored(reached_before[case]) for case in shared}
-    after = {case: _scored(reached_after[case]) for case in shared}
-    scored = [case for case in shared if before[case] and after[case]]
-    unscored = [reached_before[case] + reached_after[case] for case in shared if not (before[case] and after[case])]
+    changes = changes_by_case(baseline, candidate)
+    scored = list(changes)
+    unscored = [reached_before[case] + reached_after[case] for case in shared if case not in changes]
 
-    changes = {case: share_passed(after[case]) - share_passed(before[case]) for case in scored}
     p_value = statistics.paired_p_value(list(changes.values()))
     difference = statistics.paired_difference(list(changes.values())) if scored else None
     can_tell = len(unscored) <= reasons.MOST_UNSCORED * len(shared)
@@ -69,13 +68,21 @@ def compare(baseline: Sequence[Attempt], candidate: Sequence[Attempt]) -> Record
         "n": len(scored),
         "unscored": len(unscored),
         "unscored_reasons": _reasons(unscored),
-        "baseline_pass_rate": _pass_rate([before[case] for case in scored]),
-        "candidate_pass_rate": _pass_rate([after[case] for case in scored]),
+        "baseline_pass_rate": _pass_rate([_scored(reached_before[case]) for case in scored]),
+        "candidate_pass_rate": _pass_rate([_scored(reached_after[case]) for case in scored]),
         **statistics.as_fields(difference, "difference"),
         "regressed": [case for case, change in changes.items() if change < 0],
         "improved": [case for case, change in changes.items() if change > 0],
         **_cost_and_latency(_figures(reached_before, shared), _figures(reached_after, shared)),
     }
+
+
+def changes_by_case(baseline: Sequence[Attempt], candidate: Sequence[Attempt]) -> dict[str, Fraction]:
+    """For each case that was scored in both runs, the change in the share of its tries that passed."""
+    before = {case: _scored(tries) for case, tries in _reached_cases(baseline).items()}
+    after = {case: _scored(tries) for case, tries in _reached_cases(candidate).items()}
+    scored = [case for case in before if before[case] and after.get(case)]
+    return {case: share_passed(after[case]) - share_passed(before[case]) for case in scored}
 
 
 def _scored(tries: Sequence[Attempt]) -> list[Attempt]:

@@ -93,6 +93,11 @@ def markdown(title: str, facts: Facts, attempts: Sequence[Attempt] = ()) -> str:
     return "\n".join(lines)
 
 
+def markdown_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *([_inert(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
 def junit(report: Record, attempts: Sequence[Attempt]) -> str:
     """One test for each case, and one for the gate."""
     suite = ElementTree.Element("testsuite", name=_xml(f"tallygate {report['dataset']}"), id=report["run_id"])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 # How many standard errors a 95% interval reaches on either side.
 Z = 1.959964
+_MOST_CASES_TO_ASK_FOR = 1_000_000
 
 
 class Estimate(NamedTuple):
@@ -156,6 +157,21 @@ def paired_difference(differences: Sequence[Fraction]) -> Estimate:
     # The padding pulls the interval towards 0, which must not leave the mean outside it.
     mean = float(sum(differences) / len(differences))
     return Estimate(mean, min(mean, low), max(mean, high))
+
+
+def cases_to_clear(differences: Sequence[Fraction], margin: float) -> int | None:
+    """How many cases like these would put the interval of `paired_difference` above `-margin`. None if none would."""
+    mean = float(sum(differences) / len(differences))
+    mean_square = float(sum(difference * difference for difference in differences) / len(differences))
+
+    def clears(cases: int) -> bool:
+        padded = cases + 2
+        centre = mean * cases / padded
+        return centre - Z * sqrt(((mean_square * cases + 2) / padded - centre**2) / padded) >= -margin
+
+    sizes = range(len(differences), _MOST_CASES_TO_ASK_FOR)
+    place = bisect_left(sizes, True, key=clears)
+    return sizes[place] if mean > -margin and place < len(sizes) else None
 
 
 def _pairs_won(positives: Sequence[float], negatives: Sequence[float]) -> float:

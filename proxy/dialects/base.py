@@ -37,6 +37,8 @@ class Dialect:
     """Every client of this API sends these, so they give it away whatever the path."""
     own_provider: str | None = None
     """Whose API it is. None for those in OpenAI's style, which nearly every upstream serves."""
+    unspoken_by: tuple[str, ...] = ()
+    """The providers that are known not to serve it."""
 
     known_beside_usage: KnownFields = MappingProxyType({})
     """Of the fields that `Reply.identify` notes, those that this API is known to have."""
@@ -62,6 +64,10 @@ class Dialect:
     def is_served_at(self, provider: str | None, base_path: str, models: Sequence[str]) -> bool:
         """Whether an upstream speaks this API in place of OpenAI's."""
         return provider is not None and provider == self.own_provider
+
+    def may_be_spoken_by(self, provider: str | None) -> bool:
+        """False only where it is sure. A gateway or a local server may speak any API."""
+        return provider not in self.unspoken_by
 
     # Things that the provider keeps
 

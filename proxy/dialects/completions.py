@@ -11,6 +11,7 @@ class Completions(Chat):
     path_end = "/completions"
     operation = "text_completion"
     prompt_field = "prompt"
+    unspoken_by = ("anthropic", "google")
     output_cap_fields = ("max_tokens",)
 
     def answers_asked_for(self, body: Json) -> int:

@@ -50,6 +50,7 @@ class Messages(Dialect):
     key_header = "x-api-key"
     required_headers: Mapping[str, str] = {"anthropic-version": "2023-06-01"}
     own_provider = "anthropic"
+    unspoken_by = ("openai", "azure", "mistral", "groq", "cerebras")
 
     def is_served_at(self, provider: str | None, base_path: str, models: Sequence[str]) -> bool:
         # DeepSeek, Moonshot and gateways offer it under /anthropic.

@@ -26,6 +26,7 @@ class Responses(Dialect):
     path_end = "/responses"
     operation = "chat"
     prompt_field = "input"
+    unspoken_by = ("anthropic", "google")
     output_cap_fields = ("max_output_tokens",)
     stores_replies = True
     known_beside_usage = hosted_tools.KNOWN_BESIDE_USAGE

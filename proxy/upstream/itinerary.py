@@ -86,7 +86,7 @@ def _may_speak(other: Upstream, request: Request, first: Upstream) -> bool:
     """We never translate. A gateway or a local server may speak any API, so only the sure cases are ruled out."""
     if other.dialect.own_provider:
         return other.dialect.own_provider in (request.dialect.own_provider, first.dialect.own_provider)
-    return not (request.dialect.own_provider and other.provider in ("openai", "azure"))
+    return other.provider == first.provider or request.dialect.may_be_spoken_by(other.provider)
 
 
 def check_fallbacks(upstreams: Sequence[Upstream]) -> None:

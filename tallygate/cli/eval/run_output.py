@@ -33,12 +33,16 @@ def write_files(
     report: Record, attempts: Sequence[Attempt], out: Path | None, markdown: Path | None, junit: Path | None
 ) -> None:
     if out:
-        records = [{"run_id": report["run_id"]} | attempt.as_record() for attempt in attempts]
-        out.write_bytes(b"".join(to_json(record) + b"\n" for record in records))
+        write_records([(report, attempts)], out)
     if markdown:
         markdown.write_text(_document(report, attempts, "markdown") + "\n", encoding="utf-8")
     if junit:
         junit.write_text(_document(report, attempts, "junit") + "\n", encoding="utf-8")
+
+
+def write_records(runs: Sequence[tuple[Record, Sequence[Attempt]]], out: Path) -> None:
+    records = [{"run_id": report["run_id"]} | attempt.as_record() for report, attempts in runs for attempt in attempts]
+    out.write_bytes(b"".join(to_json(record) + b"\n" for record in records))
 
 
 def show_report(report: Record, attempts: Sequence[Attempt], form: str) -> None:

@@ -81,3 +81,13 @@ async def plan(
 def _longest_answer(tokens: int) -> Answer:
     """Stands in for an answer not yet written: many sentences, each with a citation, one byte for each token."""
     return Answer(_CLAIM * (tokens // len(_CLAIM) + 1))
+
+
+def combined(plans: Sequence[Record]) -> Record:
+    """One plan for several candidates."""
+    charges = [Charge(cost, currency) for plan in plans for currency, cost in plan["costs"].items()]
+    charges += [Charge(None, None)] * sum(plan["unpriced_calls"] for plan in plans)
+    counts = {name: sum(plan[name] for plan in plans) for name in ("judge_calls", "answer_calls")}
+    bound = spend(charges)
+    totals = {name: bound[name] for name in ("currency", "costs", "unpriced_calls")}
+    return plans[0] | counts | totals | {"max_cost": None if bound["unpriced_calls"] else bound["cost"]}

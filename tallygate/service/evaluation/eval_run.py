@@ -16,11 +16,12 @@ from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.evaluators.datasets.cases import Dataset
 from tallygate.evaluators.panel import Seat
-from tallygate.evaluators.runs import comparison
+from tallygate.evaluators.runs import candidates, comparison
 from tallygate.evaluators.runs.gate import run_report
 from tallygate.evaluators.runs.records import Attempt, Setup
 from tallygate.evaluators.runs.run_store import Run, RunStore
 from tallygate.evaluators.runs.runner import Runner
+from tallygate.evaluators.runs.volume import volume_behind
 from tallygate.service.evaluation.eval_session import Candidate, EvalSession
 from tallygate.service.evaluation.run_models import APP_UPSTREAM
 
@@ -92,6 +93,43 @@ class EvalRun:
         self._store.finish(run_id, report)
         return report, attempts
 
+    async def execute_each(
+        self, contenders: Sequence[Candidate], baseline: Run | None, *, margin: float, repeat: int, resume: bool
+    ) -> tuple[Record, list[tuple[Record, list[Attempt]]]]:
+        """Returns the choice among the candidates, and each one's run. With no baseline, the first is the baseline."""
+        runs = []
+        for candidate in contenders:
+            if not self.session.allowance.stopped_by:
+                runs.append(await self._execute_unless_done(candidate, repeat, resume, baseline))
+                baseline = baseline or self._store.get(runs[0][0]["run_id"])
+                if not baseline.has_rate:
+                    break
+        notes = list(dict.fromkeys(note for report, _ in runs for note in _obstacles(report)))
+        choice = {"margin": margin, "candidates": [], "recommended": None, "volume": None, "notes": notes}
+        if baseline is None or baseline.report is None or not baseline.has_rate:
+            return choice, runs
+        before = self._store.attempts(baseline.id)
+        volume = volume_behind(self.session.gateway.database, before)
+        rows = [candidates.baseline_row(baseline.report, before)]
+        for report, attempts in runs:
+            if report["run_id"] != baseline.id:
+                rows.append(candidates.candidate_row(report, attempts, before, margin, volume))
+        cheapest = candidates.cheapest_no_worse(rows)
+        found = {"recommended": cheapest and cheapest["model"], "volume": volume and volume._asdict()}
+        return choice | found | {"candidates": rows}, runs
+
+    async def _execute_unless_done(
+        self, candidate: Candidate, repeat: int, resume: bool, baseline: Run | None
+    ) -> tuple[Record, list[Attempt]]:
+        """On resuming, some candidates have finished, one was stopped, and the rest have not begun."""
+        self.session.choose(candidate, self.dataset)
+        earlier = self._store.latest(self._setup(repeat)) if resume else None
+        if earlier and earlier.report and earlier.is_complete:
+            if baseline and earlier.has_rate:
+                earlier.report["comparison"] = comparison.compare_runs(self._store, baseline, earlier, self.force)
+            return earlier.report, self._store.attempts(earlier.id)
+        return await self.execute(candidate, repeat=repeat, resume=earlier is not None, baseline=baseline)
+
     async def _run_cases(self, run_id: str, repeat: int) -> list[Attempt]:
         runner = Runner(
             run_id=run_id,
@@ -144,3 +182,9 @@ class EvalRun:
         if latest is None or latest.is_complete:
             raise UserError("there is no stopped run with this dataset, model and judge; leave out --resume")
         return latest.id
+
+
+def _obstacles(report: Record) -> list[str]:
+    how = _HOW_IT_STOPPED.get(report["stopped_by"])
+    stop = [f"The run stopped {how}. Add --resume to carry on without paying again."] if how else []
+    return [*report["to_unblock"], *stop]

@@ -1,6 +1,7 @@
 """Sets up an evaluation run: its models, its evaluators and who answers."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -9,6 +10,7 @@ import msgspec
 import pydantic
 
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.reports import figures
 from tallygate.accounting.transcript import Document
 from tallygate.config import Config
 from tallygate.evaluators.datasets.cases import Case, Dataset
@@ -19,6 +21,7 @@ from tallygate.evaluators.runs.records import Answer, Setup
 from tallygate.evaluators.runs.runner import body_for
 from tallygate.evaluators.settings import EvaluatorSettings, JudgeSettings
 from tallygate.proxy.annotations import Annotations
+from tallygate.proxy.dialects import dialect_named
 from tallygate.proxy.wire_json import Json
 from tallygate.service import credentials
 from tallygate.service.evaluation.judges import seat_evaluators
@@ -103,6 +106,19 @@ class EvalSession:
             self.answering = self.models.model(settings)
         elif lacking := next((case for case in dataset.cases if case.answer is None and not case.tool_calls), None):
             raise UserError(f"case {lacking.id!r} has no answer to judge; give it one, or pass --model or --target")
+
+    def unspoken_apis(self, dataset: Dataset) -> list[str]:
+        """A warning for each API of the cases that the chosen model's upstream does not speak."""
+        model = self.models.for_pricing(self.answering) if self.answering else None
+        if model is None:
+            return []
+        upstream = model.upstream
+        return [
+            f"{figures.plural(count, 'case')} will be replayed in the {api} API, which upstream {upstream.name!r} "
+            f"({upstream.provider}) does not speak, and Tallygate never translates; route {model.name} to one that does"
+            for api, count in Counter(case.api for case in dataset.cases).items()
+            if not dialect_named(api).may_be_spoken_by(upstream.provider)
+        ]
 
     async def check_access(self) -> None:
         await self.models.fall_back_on_local_servers(_ANSWER_SECONDS)

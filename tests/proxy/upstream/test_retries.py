@@ -122,15 +122,21 @@ def test_a_fallback_that_cannot_serve_the_request_is_passed_over(start, provider
     failed = [
         proxy.chat(messages="word " * 500),
         proxy.post("/v1/responses", {"model": "gpt-4o", "input": "Go on", "previous_response_id": "resp_1"}),
-        proxy.post("/v1/messages", {"model": "gpt-4o", "messages": HELLO}),
         proxy.post("/v1/embeddings", {"model": "text-embedding-3-small", "input": "a"}),
         proxy.post("/v1/batches", {"input_file_id": "file-1"}),
     ]
     assert proxy.chat().status_code == 200
     key = proxy.run("keys", "create", "narrow", "--models", "gpt-4o").stdout.strip()
     failed.append(proxy.chat(headers={"authorization": f"Bearer {key}"}))
-    assert [(reply.status_code, reply.headers["x-tallygate-attempts"]) for reply in failed] == [(503, "1")] * 6
+    assert [(reply.status_code, reply.headers["x-tallygate-attempts"]) for reply in failed] == [(503, "1")] * 5
     assert len(second_provider.requests) == 1
+
+
+def test_a_call_never_falls_back_to_another_api(start, provider, second_provider):
+    proxy = start(to_spare("gpt-4o", retry=None, provider="anthropic"))
+    provider.script = lambda seen: replies.error(529)
+    assert proxy.post("/v1/messages", {"model": "claude-sonnet-4-5", "messages": HELLO}).status_code == 529
+    assert second_provider.requests == []
 
 
 @pytest.mark.sql
