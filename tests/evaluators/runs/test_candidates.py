@@ -38,7 +38,7 @@ def write_cases(project, count, **fields):
 
 def test_the_cheapest_that_is_no_worse_is_named_with_its_saving(project, provider):
     run = write_cases(project, 60)
-    both, mid = (project.json(*run, *models, "--dry-run") for models in (BOTH, ("--model", "mid")))
+    both, mid = (project.json(*run, *models, "--dry-run") for models in (BOTH, BOTH[:2] + BOTH[4:]))
     assert both["answer_calls"] == 120 and float(both["max_cost"]) == pytest.approx(1.1 * float(mid["max_cost"]), 1e-3)
     project.run(*run, *BOTH, "--baseline", "original", "--max-cost", "0.125", status=1)
     traffic = [(hours, "geo") for hours in (1, 30, 40, 47)] + [(2, "other"), (24 * 9, "geo")]
