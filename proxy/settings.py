@@ -33,6 +33,7 @@ def _lowered(names: list[str]) -> list[str]:
 
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 BaseUrl = Annotated[HttpUrl, AfterValidator(_without_credentials)]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
 
 
 class ListenSettings(Settings):

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.settings import Cap, Count, ModelSettings, OneOrMore, Settings
 from tallygate.accounting.yaml_file import load_yaml
+from tallygate.alert_settings import AlertSettings
 from tallygate.config_errors import explain
 from tallygate.evaluators.settings import EvaluationSettings
 from tallygate.proxy.settings import (
@@ -54,6 +55,7 @@ class Config(Settings):
     )
     limits: Limits = Limits()
     evaluation: EvaluationSettings = EvaluationSettings()
+    alerts: AlertSettings | None = None
 
     _file: Path | None = pydantic.PrivateAttr(None)
     _folder: Path = pydantic.PrivateAttr(default_factory=Path.cwd)

@@ -13,7 +13,7 @@ from tallygate.accounting.settings import Settings
 
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 # The value of a key with one of these words in its path may hold a password, and is not repeated.
-_SECRET_WORDS = ("key", "url", "database", "proxy")
+_SECRET_WORDS = ("key", "url", "database", "proxy", "secret")
 # How alike two names must be, from 0 to 1, for one to pass as a misspelling of the other.
 _MISSPELLING = 0.7
 

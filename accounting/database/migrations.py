@@ -120,6 +120,25 @@ SELECT response_id, upstream FROM calls WHERE seq IN (
 )
 """
 
+_ALERTS = """
+CREATE TABLE _alerts (
+    id {text} PRIMARY KEY, rule {text} NOT NULL, subject {text} NOT NULL, since {text} NOT NULL, ended_at {text},
+    alert {json} NOT NULL
+);
+CREATE UNIQUE INDEX _alerts_firing ON _alerts (rule, subject) WHERE ended_at IS NULL;
+CREATE TABLE _alert_turns (
+    rule {text} PRIMARY KEY, taken_at {text} NOT NULL, lapses_at {text} NOT NULL, changed_at {text} NOT NULL
+);
+CREATE TABLE _alert_messages (
+    webhook {text}, alert_id {text}, state {text}, queued_at {text} NOT NULL, due_at {text} NOT NULL,
+    failures {int} NOT NULL DEFAULT 0, refusals {int} NOT NULL DEFAULT 0, fault {text},
+    PRIMARY KEY (webhook, alert_id, state)
+);
+CREATE TABLE _alert_processes (
+    process {text} PRIMARY KEY, place {text} NOT NULL, troubles {json} NOT NULL, lapses_at {text} NOT NULL
+)
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -130,6 +149,7 @@ MIGRATIONS = {
     "left_out": _LEFT_OUT,
     "rollups_by_request_model": rollup_migration.BY_REQUEST_MODEL,
     "homes": _HOMES,
+    "alerts": _ALERTS,
 }
 
 

@@ -174,6 +174,25 @@ def cap_fills(database: Database, caps: Sequence[Cap], most: int | None = 5) -> 
     return sorted(fills, key=lambda fill: -fill["share"])
 
 
+def used_for_good(database: Database, cap: Cap) -> Counter[str]:
+    """By whose account it is: what is spent, and held for calls of unknown cost. Calls under way are left out."""
+    accounts = _biggest_spenders(database, cap, None)
+    used = Counter({account.who: spent for account, spent in accounts})
+    sql = (
+        "SELECT who, amount, COUNT(*) FROM _cap_holds WHERE scope = ? AND period = ? AND currency = ? "
+        "AND EXISTS (SELECT 1 FROM calls WHERE id = call_id) GROUP BY 1, 2"
+    )
+    period = accounts[0][0].period
+    for who, amount, count in database.query(sql, [cap.scope, period, cap.currency]):
+        if cap.only in (None, who):
+            used[who] += money.to_picos(amount) * count
+    return +used
+
+
+def period_start(cap: Cap, moment: datetime) -> datetime | None:
+    return _start_of(cap.period, timestamps.from_datetime(moment))
+
+
 def _biggest_spenders(database: Database, cap: Cap, most: int | None) -> list[tuple[Account, int]]:
     """Where nothing has been spent, it gives one empty account, so that the cap is still shown."""
     empty = Account.of(cap.scope, timestamps.now(), cap.currency, None, None, {})._replace(who=cap.only or "")

@@ -32,6 +32,9 @@ _OTHER_TABLES = (
     "_settlements",
     "_homes",
     "_cap_holds",
+    "_alerts",
+    "_alert_turns",
+    "_alert_messages",
 )
 _TotalsByCurrency = defaultdict[str | None, Counter[str]]
 

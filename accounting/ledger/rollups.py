@@ -31,6 +31,7 @@ TOKEN_SUMS = (
 _ESTIMATED = "CASE WHEN usage_source = 'estimated' THEN {} END"
 # The model did some work, so a missing cost is for want of a price.
 _WAS_USED = "(usage_source <> 'none' OR api = 'other' AND outcome = 'ok')"
+HAS_NO_PRICE = f"cost IS NULL AND {_WAS_USED}"
 PRICE_IS_INCOMPLETE = "CAST(flags AS TEXT) LIKE '%price_incomplete%'"
 # What each call adds to each sum.
 MEASURES = {
@@ -44,7 +45,7 @@ MEASURES = {
     "estimated_micros": _ESTIMATED.format("cost_micros"),
     "estimated_picos": _ESTIMATED.format("cost_picos"),
     "unpriced_calls": "CASE WHEN cost IS NULL THEN 1 END",
-    "no_price_calls": f"CASE WHEN cost IS NULL AND {_WAS_USED} THEN 1 END",
+    "no_price_calls": f"CASE WHEN {HAS_NO_PRICE} THEN 1 END",
     "failed_calls": "CASE WHEN outcome IN ('upstream_error', 'timeout') THEN 1 END",
     "rejected_calls": "CASE WHEN outcome = 'rejected' THEN 1 END",
     "incomplete_calls": f"CASE WHEN {PRICE_IS_INCOMPLETE} THEN 1 END",
@@ -200,6 +201,13 @@ def can_answer(dimensions: Sequence[str], selection: Selection) -> bool:
 
 def count_calls(database: Database, selection: Selection) -> int:
     return sum(measures["calls"] for measures in sums(database, selection, []).values())
+
+
+def cost_by_quarter(database: Database, selection: Selection) -> dict[datetime, int]:
+    """In picos, by the start of each quarter hour that has calls. The selection must name one currency."""
+    where, params = selection.where(database)
+    sql = _grouped(["started_at"], "SUM(cost_micros), SUM(cost_picos)", "_quarters", where)
+    return {datetime.fromisoformat(start): money.join(*cost) for start, *cost in database.query(sql, params)}
 
 
 def sums(

@@ -22,6 +22,7 @@ COMMANDS = {
     "eval": "Run datasets, compare runs, calibrate and review judges.",
     "keys": "Make, list and revoke the proxy's own keys.",
     "caps": "Show how full the spend caps are.",
+    "alerts": "Show what is firing and what fired; test the webhooks.",
     "budget": "Say how many retrieved chunks fit in a window.",
     "reprice": "Price stored usage again with today's config.",
     "prices": "Download a newer price table.",

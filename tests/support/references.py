@@ -18,7 +18,7 @@ CONFIG_OPENING = """# Config
 
 Commands read `config.yaml` in the current folder, or `--config FILE`; with neither, the defaults below apply. Paths are
 relative to the file. An unknown key is an error. `NAME` is a name of your choosing; `caps`, `price`, `overrides`,
-`evaluators` and `context_patterns` are lists. `make docs` writes this page from the code.
+`evaluators`, `context_patterns`, `webhooks` and `rules` are lists. `make docs` writes this page from the code.
 
 | Key | Default | |
 |---|---|---|
@@ -47,7 +47,7 @@ def _choices(field):
 
 def _spelt(default):
     if isinstance(default, list) and default and isinstance(default[0], Settings):
-        default = [each.name for each in default]
+        default = [getattr(each, "name", None) or each.kind for each in default]
     if default in (None, [], {}) or isinstance(default, dict):
         return ""
     return f"`{json.dumps(to_jsonable_python(default))}`"

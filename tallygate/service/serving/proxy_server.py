@@ -26,6 +26,7 @@ from tallygate.service.gateway import Gateway
 from tallygate.service.serving.listener import address_of, listen
 from tallygate.service.serving.own_routes import OwnRoutes
 from tallygate.service.serving.upkeep import expire_text, upkeep
+from tallygate.service.serving.watching import check_alerts, watching
 from tallygate.service.serving.workers import Crew, supervise
 
 _SECONDS_TO_CLOSE = 25
@@ -40,6 +41,7 @@ def serve(config: Config) -> None:
     for name in gateway.runtime.prices.unknown_aliases(config):
         log.warning("same_as names %r, which has no price or window; check its spelling, and the `provider`", name)
     _refuse_to_serve_strangers(gateway)
+    check_alerts(config)
     with listen(config.listen.host, config.listen.port) as listener:
 
         def work(crew: Crew) -> None:
@@ -100,7 +102,7 @@ async def proxy_running(
     gateway: Gateway, seats: Sequence[Seat], listener: socket.socket, crew: Crew = _ALONE
 ) -> AsyncIterator[None]:
     config = gateway.config
-    async with gateway, judging(gateway, seats, config.evaluation.concurrency), upkeep(gateway):
+    async with gateway, judging(gateway, seats, config.evaluation.concurrency), upkeep(gateway), watching(gateway, address_of(listener), crew.number == 0):
         gateway.books.vocabularies.preload(gateway.runtime.prices.catalog.names_with_windows())
         server = Server(gateway.handle)
         routes = OwnRoutes(gateway, server, crew)
