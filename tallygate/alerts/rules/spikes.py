@@ -1,6 +1,6 @@
 """Tells a rise in spend from the rhythm of the week and from chance. It does no I/O of its own.
 
-The constants were chosen on the simulated months of seeds 0 to 19, in `benchmarks/alerts.py`.
+The constants were chosen on the simulated months of seeds 0 to 9, in `benchmarks/alerts.py`.
 """
 
 from collections.abc import Sequence

@@ -25,6 +25,8 @@ def read(rule: Rule, scene: Scene) -> Iterator[Reading]:
             f"{figures.plural(calls, 'call')} {target} in the last {in_words(rule.span)} had "
             f"{'an incomplete' if is_only_in_part else 'no'} price. Add its rates, and run tallygate reprice."
         )
-        view = View("/calls", selection.since, {"model": model}, {"only": "incomplete" if is_only_in_part else "unpriced"})
+        view = View(
+            "/calls", selection.since, {"model": model}, {"only": "incomplete" if is_only_in_part else "unpriced"}
+        )
         suspects = Suspects(selection, ("key", "user", "tags"), f"{_LACKS_A_PRICE} AND {_MODEL} = ?", [model])
         yield Reading(model, True, summary, calls, view, suspects)

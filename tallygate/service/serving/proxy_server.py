@@ -102,7 +102,12 @@ async def proxy_running(
     gateway: Gateway, seats: Sequence[Seat], listener: socket.socket, crew: Crew = _ALONE
 ) -> AsyncIterator[None]:
     config = gateway.config
-    async with gateway, judging(gateway, seats, config.evaluation.concurrency), upkeep(gateway), watching(gateway, address_of(listener), crew.number == 0):
+    async with (
+        gateway,
+        judging(gateway, seats, config.evaluation.concurrency),
+        upkeep(gateway),
+        watching(gateway, address_of(listener), crew.number == 0),
+    ):
         gateway.books.vocabularies.preload(gateway.runtime.prices.catalog.names_with_windows())
         server = Server(gateway.handle)
         routes = OwnRoutes(gateway, server, crew)

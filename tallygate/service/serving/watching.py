@@ -37,7 +37,9 @@ async def watching(gateway: Gateway, address: str, is_first_worker: bool) -> Asy
 
 
 @asynccontextmanager
-async def _once(is_wanted: Callable[[], bool], jobs: Callable[[], AbstractAsyncContextManager[None]]) -> AsyncIterator[None]:
+async def _once(
+    is_wanted: Callable[[], bool], jobs: Callable[[], AbstractAsyncContextManager[None]]
+) -> AsyncIterator[None]:
     async def run() -> None:
         while not is_wanted():
             await asyncio.sleep(1)

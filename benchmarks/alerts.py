@@ -1,0 +1,96 @@
+"""How often the default rules cry wolf on simulated months, and how soon they catch a tripling of spend."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from itertools import accumulate
+
+import click
+
+from benchmarks.month import DAY, MINUTES, Month, Spend, moment
+from tallygate.alerts.rules import error_rate, quality
+from tallygate.alerts.rules.spikes import Spikes
+from tallygate.evaluators.scores.statistics import wilson
+
+_WINDOW = timedelta(hours=1)
+_RISES_A_MONTH = 20
+_USUAL_ERROR_RATE, _USUAL_PASS_RATE, _SAMPLE_RATE = 0.01, 0.9, 0.05
+
+
+def spend_alarms(spend: Spend, minutes: range = range(1, MINUTES)) -> list[int]:
+    """The minutes at which an alert starts, with a look at each one."""
+    starts: list[int] = []
+    firing_since: datetime | None = None
+    for minute in minutes:
+        if not Spikes(spend, moment(minute), _WINDOW, firing_since).find(times=3):
+            firing_since = None
+        elif not firing_since:
+            firing_since = moment(minute)
+            starts.append(minute)
+    return starts
+
+
+def minutes_to_catch(month: Month, times: float, in_working_time: bool) -> list[int | None]:
+    """For rises that begin at random after the first day, and last an hour. None for one that is missed."""
+    choices = [each for each in range(DAY, MINUTES - DAY) if month.is_working_time(each) == in_working_time]
+    delays = []
+    for start in month.random.sample(choices, _RISES_A_MONTH):
+        alarms = spend_alarms(month.with_rise(start, 60, times), range(start + 1, start + 61))
+        delays.append(alarms[0] - start if alarms else None)
+    return delays
+
+
+def error_alarms(month: Month) -> int:
+    failed = _some_of(month, month.calls, _USUAL_ERROR_RATE)
+    return _alarms(failed, month.calls, 5, lambda bad, total, was: error_rate.is_too_high(bad, total, 0.05, was))
+
+
+def quality_alarms(month: Month) -> int:
+    def is_too_low(failed: int, scored: int, was_firing: bool) -> bool:
+        rate = wilson(1 - failed / scored, scored)
+        total = {"scored": scored, "scored_pass_rate": rate.value, "scored_ci_high": rate.high}
+        return quality.is_too_low(total | {"too_many_unscored": False}, 0.8, was_firing)
+
+    scored = _some_of(month, month.calls, _SAMPLE_RATE)
+    return _alarms(_some_of(month, scored, 1 - _USUAL_PASS_RATE), scored, DAY, is_too_low)
+
+
+def _some_of(month: Month, counts: Sequence[int], share: float) -> list[int]:
+    return [sum(month.random.random() < share for _ in range(count)) for count in counts]
+
+
+def _alarms(bad: Sequence[int], total: Sequence[int], window: int, fires: Callable[[int, int, bool], bool]) -> int:
+    bad, total = [0, *accumulate(bad)], [0, *accumulate(total)]
+    alarms, is_firing = 0, False
+    for end in range(1, MINUTES):
+        start, was_firing = max(0, end - window), is_firing
+        if total[end] > total[start]:
+            is_firing = fires(bad[end] - bad[start], total[end] - total[start], was_firing)
+            alarms += is_firing and not was_firing
+    return alarms
+
+
+def _caught(delays: Sequence[int | None], minutes: int) -> str:
+    return f"{sum(delay is not None and delay <= minutes for delay in delays) / len(delays):.0%}"
+
+
+@click.command()
+@click.option("--seeds", type=(int, int), default=(100, 110), metavar="FROM UNTIL", help="0 to 9 were used for tuning.")
+@click.option("--calls-a-day", "volumes", type=int, multiple=True, default=(100_000, 20_000, 2000, 200))
+def main(seeds: tuple[int, int], volumes: tuple[int, ...]) -> None:
+    for volume in volumes:
+        months = [Month(seed, volume) for seed in range(*seeds)]
+        alarms = [(len(spend_alarms(month.spend)), error_alarms(month), quality_alarms(month)) for month in months]
+        spend, errors, low_quality = map(sum, zip(*alarms, strict=True))
+        click.echo(f"{volume:,} calls a day, {len(months)} months")
+        click.echo(
+            f"  false alarms: {spend} on spend, {errors} on errors, {low_quality} on quality; "
+            f"{max(map(sum, alarms))} in the worst month"
+        )
+        for times, in_working_time in ((3, True), (3, False), (10, True), (2, True)):
+            delays = [delay for month in months for delay in minutes_to_catch(month, times, in_working_time)]
+            when = "working time" if in_working_time else "other times"
+            click.echo(f"  {times}x, {when}: {_caught(delays, 15)} in 15 min, {_caught(delays, 60)} in 60 min")
+
+
+if __name__ == "__main__":
+    main()
