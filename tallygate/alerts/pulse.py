@@ -1,8 +1,8 @@
 """The job that signs in at each look, and that tells the webhooks by itself when the database does not let it.
 
 Without the database, processes cannot agree on who speaks. So they agree beforehand: the place (a machine's journal
-folder) of the oldest process speaks at once, through the one process there that owns the outage file. Other places wait,
-and speak only if the outage lasts, because the speaker may be gone too.
+folder) of the oldest process speaks at once, through the one process there that owns the outage file. Other places
+wait, and speak only if the outage lasts, because the speaker may be gone too.
 """
 
 import asyncio
@@ -30,6 +30,8 @@ SECONDS_BEFORE_OTHERS_SPEAK = 600
 _SHORTEST_WAIT, _LONGEST_WAIT = 1, 10
 # A database that hangs gives no error. It gets this much longer than the lock does.
 _SECONDS_TO_ANSWER = 4
+# A trouble counts when a later look still finds it. What an outage leaves behind is gone by then.
+_SECONDS_TO_COUNT = 2
 _NOT_WRITABLE = (DatabaseUnavailable, StatementRefused, TimeoutError)
 _Result = TypeVar("_Result")
 log = logging.getLogger(__name__)
@@ -44,7 +46,7 @@ class Pulse:
         self._place = f"{socket.gethostname()}:{folder}"
         self._process = f"{timestamps.now()} {secrets.token_hex(4)}"
         self._speaker = self._place
-        self._last_troubles: list[str] = []
+        self._first_seen: dict[str, float] = {}
         self._failing_since: datetime | None = None
         self._outage: Outage | None = None
         self._crier = Crier(site, self._file)
@@ -79,15 +81,14 @@ class Pulse:
                 await self._hand_over(self._outage)
         except _NOT_WRITABLE as error:
             self._failing_since = self._failing_since or now
-            self._last_troubles = []
+            self._first_seen = {}
             if is_owner:
                 self._speak_up(self._failing_since, error)
 
     async def _sign_in(self, now: datetime) -> None:
-        # A trouble counts once it is seen twice running. What an outage leaves behind is gone by then.
-        troubles = self._troubles()
-        lasting = [trouble for trouble in troubles if trouble in self._last_troubles]
-        self._last_troubles = troubles
+        clock = time.monotonic()
+        self._first_seen = {trouble: self._first_seen.get(trouble, clock) for trouble in self._troubles()}
+        lasting = [trouble for trouble, seen in self._first_seen.items() if clock - seen >= _SECONDS_TO_COUNT]
         every = self._site.settings.every
         wait = min(max(every, _SHORTEST_WAIT), _LONGEST_WAIT)
         until = now + silence_allowed(every)

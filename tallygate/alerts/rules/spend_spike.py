@@ -51,7 +51,7 @@ def read(rule: Rule, scene: Scene) -> Iterator[Reading]:
             continue
         spikes = Spikes(history, scene.now, rule.span, firing_since)
         spike = spikes.find(rule.times)
-        if stretch := spike or spikes.stretch(rule.span):
+        if stretch := spike or spikes.longest_stretch():
             yield _reading(stretch, spike is not None, currency, scene.now)
 
 

@@ -70,7 +70,7 @@ class Spikes:
     def find(self, times: float) -> Stretch | None:
         factor = 1 + self._bar.way * (times - 1)
         for parts in _PARTS_OF_WINDOW:
-            stretch = self.stretch(self._window / parts)
+            stretch = self._stretch(self._window / parts)
             if stretch is None or stretch.spent <= factor * stretch.usual:
                 continue
             # A job that runs for some minutes each night is lost in the quarter hours around it.
@@ -79,7 +79,11 @@ class Spikes:
                 return stretch
         return None
 
-    def stretch(self, length: timedelta) -> Stretch | None:
+    def longest_stretch(self) -> Stretch | None:
+        stretches = (self._stretch(self._window / parts) for parts in reversed(_PARTS_OF_WINDOW))
+        return next(filter(None, stretches), None)
+
+    def _stretch(self, length: timedelta) -> Stretch | None:
         """None while the books are too young to say what is usual."""
         before_until = self._onset - length
         before_since = max(before_until - self._window, self._history.start)
