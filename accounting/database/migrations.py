@@ -120,6 +120,12 @@ SELECT response_id, upstream FROM calls WHERE seq IN (
 )
 """
 
+_ATTEMPTS = """
+ALTER TABLE calls ADD COLUMN request_id {text};
+ALTER TABLE calls ADD COLUMN attempt {int} DEFAULT 1;
+CREATE INDEX calls_later_attempts ON calls (request_id) WHERE attempt > 1
+"""
+
 _ALERTS = """
 CREATE TABLE _alerts (
     id {text} PRIMARY KEY, rule {text} NOT NULL, subject {text} NOT NULL, since {text} NOT NULL, ended_at {text},
@@ -149,6 +155,7 @@ MIGRATIONS = {
     "left_out": _LEFT_OUT,
     "rollups_by_request_model": rollup_migration.BY_REQUEST_MODEL,
     "homes": _HOMES,
+    "attempts": _ATTEMPTS,
     "alerts": _ALERTS,
 }
 

@@ -33,6 +33,7 @@ class Bar(NamedTuple):
 
 TO_START = Bar(way=0.7, sigmas=5)
 TO_GO_ON = Bar(way=0.35, sigmas=1.5)
+_SIGMAS_ON_THE_FIRST_DAY = 9
 
 
 class History(Protocol):
@@ -69,13 +70,18 @@ class Spikes:
 
     def find(self, times: float) -> Stretch | None:
         factor = 1 + self._bar.way * (times - 1)
-        for parts in _PARTS_OF_WINDOW:
-            stretch = self._stretch(self._window / parts)
+        lengths, sigmas = [self._window / parts for parts in _PARTS_OF_WINDOW], self._bar.sigmas
+        if self._bar is TO_START and self._now - self._history.start < _DAY + 2 * QUARTER + self._window:
+            # With no other day to go by, a morning looks like a slow rise, and little is known of the noise.
+            lengths = [length for length in lengths if length <= QUARTER] or lengths[:1]
+            sigmas = _SIGMAS_ON_THE_FIRST_DAY
+        for length in lengths:
+            stretch = self._stretch(length)
             if stretch is None or stretch.spent <= factor * stretch.usual:
                 continue
             # A job that runs for some minutes each night is lost in the quarter hours around it.
             to_the_minute = self._on_other_days(self._now - stretch.length, self._now)
-            if stretch.spent > factor * to_the_minute and self._sigmas(stretch) >= self._bar.sigmas:
+            if stretch.spent > factor * to_the_minute and self._sigmas(stretch) >= sigmas:
                 return stretch
         return None
 
