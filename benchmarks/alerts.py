@@ -54,6 +54,12 @@ def quality_alarms(month: Month) -> int:
     return _alarms(_some_of(month, scored, 1 - _USUAL_PASS_RATE), scored, DAY, is_too_low)
 
 
+def _false_alarms(month: Month) -> tuple[int, int, int, int]:
+    on_spend = spend_alarms(month.spend)
+    first_day = sum(minute < DAY for minute in on_spend)
+    return first_day, len(on_spend) - first_day, error_alarms(month), quality_alarms(month)
+
+
 def _some_of(month: Month, counts: Sequence[int], share: float) -> list[int]:
     return [sum(month.random.random() < share for _ in range(count)) for count in counts]
 
@@ -79,12 +85,12 @@ def _caught(delays: Sequence[int | None], minutes: int) -> str:
 def main(seeds: tuple[int, int], volumes: tuple[int, ...]) -> None:
     for volume in volumes:
         months = [Month(seed, volume) for seed in range(*seeds)]
-        alarms = [(len(spend_alarms(month.spend)), error_alarms(month), quality_alarms(month)) for month in months]
-        spend, errors, low_quality = map(sum, zip(*alarms, strict=True))
+        alarms = [_false_alarms(month) for month in months]
+        first_day, spend, errors, low_quality = map(sum, zip(*alarms, strict=True))
         click.echo(f"{volume:,} calls a day, {len(months)} months")
         click.echo(
-            f"  false alarms: {spend} on spend, {errors} on errors, {low_quality} on quality; "
-            f"{max(map(sum, alarms))} in the worst month"
+            f"  false alarms: {first_day} on the first day's spend, {spend} on later spend, {errors} on errors, "
+            f"{low_quality} on quality; {sum(sum(month) <= 1 for month in alarms)} months had at most one"
         )
         for times, in_working_time in ((3, True), (3, False), (10, True), (2, True)):
             delays = [delay for month in months for delay in minutes_to_catch(month, times, in_working_time)]

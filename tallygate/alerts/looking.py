@@ -14,9 +14,9 @@ from tallygate.accounting import timestamps
 from tallygate.accounting.database.interface import DatabaseUnavailable
 from tallygate.alert_settings import Rule
 from tallygate.alerts import causes
-from tallygate.alerts.alert import Alert, Cause
+from tallygate.alerts.alert import Alert, Cause, shown
 from tallygate.alerts.rules import READERS
-from tallygate.alerts.rules.reading import Reading, Scene, View, shown
+from tallygate.alerts.rules.reading import Reading, Scene, View
 from tallygate.alerts.site import Site
 from tallygate.alerts.store import AlertStore
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from tallygate.accounting import timestamps
-from tallygate.accounting.database.interface import Database, Params, at_most
+from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Params, at_most
 from tallygate.accounting.storable import to_json
 from tallygate.alerts.alert import Alert
 from tallygate.alerts.outbox import Outbox
@@ -82,6 +82,15 @@ class AlertStore:
             self._database.execute("DELETE FROM _alert_turns WHERE lapses_at < ?", [moment])
             self._database.execute("DELETE FROM _alerts WHERE ended_at < ?", [timestamps.from_datetime(now - _KEPT)])
             Outbox(self._database).drop_old(now)
+
+    def forget(self, names: Sequence[str]) -> None:
+        """Takes the words, causes and filters out of each alert that names one of these users, sessions or tags."""
+        with self._database.transaction(wait=PATIENT_WAIT):
+            for alert in self._matching("1 = 1", []):
+                if any(alert.mentions(name) for name in names):
+                    left = alert.without_names()
+                    sql = "UPDATE _alerts SET subject = ?, alert = ? WHERE id = ?"
+                    self._database.execute(sql, [left.subject, to_json(left).decode(), alert.id])
 
     def _change(self, alert: Alert, webhooks: Sequence[str]) -> bool:
         if alert.ended_at:

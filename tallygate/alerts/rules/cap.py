@@ -10,8 +10,9 @@ from tallygate.accounting.ledger.selection import Selection, expression
 from tallygate.accounting.reports import figures
 from tallygate.accounting.settings import Cap
 from tallygate.alert_settings import Rule
+from tallygate.alerts.alert import shown
 from tallygate.alerts.causes import COST, Suspects
-from tallygate.alerts.rules.reading import Reading, Scene, View, in_words, shown
+from tallygate.alerts.rules.reading import Reading, Scene, View, in_words
 
 
 def read(rule: Rule, scene: Scene) -> Iterator[Reading]:

@@ -7,8 +7,9 @@ from datetime import timedelta
 from tallygate.accounting import timestamps
 from tallygate.accounting.reports import figures
 from tallygate.alert_settings import Rule
+from tallygate.alerts.alert import shown
 from tallygate.alerts.roll_call import RollCall
-from tallygate.alerts.rules.reading import Reading, Scene, View, in_words, shown
+from tallygate.alerts.rules.reading import Reading, Scene, View, in_words
 from tallygate.evaluators.interface import NOT_APPLICABLE
 from tallygate.evaluators.scores import reasons
 

@@ -8,8 +8,6 @@ from tallygate.accounting.database.interface import Database
 from tallygate.alerts.causes import Suspects
 from tallygate.config import Config
 
-_LONGEST_NAME = 80
-
 
 class Scene(NamedTuple):
     database: Database
@@ -36,12 +34,6 @@ class Reading(NamedTuple):
     view: View = View()
     suspects: Suspects | None = None
     """Looked into only when an alert starts."""
-
-
-def shown(name: str) -> str:
-    """A name that a caller may have chosen: on one line, cut short, and in quotes that it cannot close."""
-    plain = "".join(each if each.isprintable() else " " for each in name).replace('"', "'")
-    return f'"{plain}"' if len(plain) <= _LONGEST_NAME else f'"{plain[:_LONGEST_NAME]}…"'
 
 
 def in_words(length: timedelta) -> str:

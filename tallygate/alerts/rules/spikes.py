@@ -31,8 +31,8 @@ class Bar(NamedTuple):
     sigmas: float
 
 
-TO_START = Bar(way=0.7, sigmas=5)
-TO_GO_ON = Bar(way=0.35, sigmas=1.5)
+TO_START = Bar(way=0.55, sigmas=6)
+TO_GO_ON = Bar(way=0.3, sigmas=1.5)
 _SIGMAS_ON_THE_FIRST_DAY = 9
 
 
@@ -81,7 +81,8 @@ class Spikes:
                 continue
             # A job that runs for some minutes each night is lost in the quarter hours around it.
             to_the_minute = self._on_other_days(self._now - stretch.length, self._now)
-            if stretch.spent > factor * to_the_minute and self._sigmas(stretch) >= sigmas:
+            stretch = stretch._replace(usual=max(stretch.usual, to_the_minute))
+            if stretch.spent > factor * stretch.usual and self._sigmas(stretch) >= sigmas:
                 return stretch
         return None
 

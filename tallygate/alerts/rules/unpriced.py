@@ -6,8 +6,9 @@ from tallygate.accounting.ledger.rollups import HAS_NO_PRICE, PRICE_IS_INCOMPLET
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.reports import figures
 from tallygate.alert_settings import Rule
+from tallygate.alerts.alert import shown
 from tallygate.alerts.causes import Suspects
-from tallygate.alerts.rules.reading import Reading, Scene, View, in_words, shown
+from tallygate.alerts.rules.reading import Reading, Scene, View, in_words
 
 # The first condition is that of an index.
 _LACKS_A_PRICE = f"(cost IS NULL OR left_out IS NOT NULL) AND ({HAS_NO_PRICE} OR {PRICE_IS_INCOMPLETE})"

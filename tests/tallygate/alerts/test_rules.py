@@ -162,3 +162,13 @@ def test_an_alert_outlives_a_process_without_its_rule_and_ends_when_none_has_it(
     assert watch.look("unpriced") and watch.look("loop")
     assert not watch.look("loop", minutes_on=5)
     assert "rule" in watch.history[0].end_summary
+
+
+def test_a_forgotten_user_leaves_the_alerts_and_they_do_not_fire_again(watch):
+    watch.add(2, user="bob@example.com", flags=("loop",))
+    watch.add(1, user="ann", model="unknown")
+    assert len(watch.look("loop", "unpriced")) == 2
+    AlertStore(watch.database).forget(["bob@example.com"])
+    assert len(watch.look("loop", "unpriced")) == len(watch.history) == 2
+    stored = str(watch.database.query("SELECT * FROM _alerts"))
+    assert "bob" not in stored and "ann" in stored
