@@ -29,6 +29,7 @@ def signed_in(proxy, processes):
     eventually(lambda: len(proxy.database.query("SELECT 1 FROM _alert_processes")) == processes)
 
 
+@pytest.mark.slow
 def test_a_cap_fires_once_across_workers_replicas_and_a_crash_and_ends_once(launch, receiver):
     config = {"caps": [{"amount": 0.02, "per": "user", "warn_at": 0.7}], "alerts": receiver.alerts("cap")}
     proxy = launch(config | {"listen": {"port": 0, "workers": 2}})
@@ -66,6 +67,14 @@ def test_a_cap_that_refuses_calls_fires_though_little_is_spent(launch, receiver,
     assert "0.01 USD" in alert["summary"] and "refused 1 call" in alert["summary"]
 
 
+def test_the_gauge_needs_no_alerts(launch):
+    proxy = launch({"caps": [{"amount": 0.03}, {"amount": 0.03, "per": "user", "only": "ann"}]})
+    proxy.chat(max_tokens=10)
+    eventually(lambda: proxy.metric("tallygate_cap_used_ratio", cap="0.03 USD a month") == 0.25)
+    assert 'per user",only="ann"} 0.0' in proxy.http.get("/metrics").text
+
+
+@pytest.mark.slow
 def test_a_dead_webhook_delays_no_other_and_gets_both_messages_in_order_later(launch, provider, receiver):
     def answer(seen):
         if seen.path.startswith("/slack/"):
