@@ -67,6 +67,20 @@ def test_a_cap_that_refuses_calls_fires_though_little_is_spent(launch, receiver,
     assert "0.01 USD" in alert["summary"] and "refused 1 call" in alert["summary"]
 
 
+def test_a_reload_can_bring_alerts_and_repeats_none(launch, provider, receiver):
+    proxy = launch()
+    provider.script = replies.chat(model="unknown")
+    proxy.chat("unknown")
+    proxy.reload(alerts=receiver.alerts("unpriced"))
+    receiver.messages(1)
+    proxy.reload(alerts=receiver.alerts("loop", "unpriced"))
+    proxy.configure(proxy.config | {"alerts": {"webhooks": [{"url_env": "UNSET"}]}})
+    proxy.process.send_signal(signal.SIGHUP)
+    eventually(lambda: "UNSET" in proxy.health()["config"])
+    after_more_looks(proxy)
+    assert receiver.states() == [("unpriced", "firing")]
+
+
 def test_the_gauge_needs_no_alerts(launch):
     proxy = launch({"caps": [{"amount": 0.03}, {"amount": 0.03, "per": "user", "only": "ann"}]})
     proxy.chat(max_tokens=10)
