@@ -126,6 +126,25 @@ ALTER TABLE calls ADD COLUMN attempt {int} DEFAULT 1;
 CREATE INDEX calls_later_attempts ON calls (request_id) WHERE attempt > 1
 """
 
+_ALERTS = """
+CREATE TABLE _alerts (
+    id {text} PRIMARY KEY, rule {text} NOT NULL, subject {text} NOT NULL, since {text} NOT NULL, ended_at {text},
+    alert {json} NOT NULL
+);
+CREATE UNIQUE INDEX _alerts_firing ON _alerts (rule, subject) WHERE ended_at IS NULL;
+CREATE TABLE _alert_turns (
+    rule {text} PRIMARY KEY, taken_at {text} NOT NULL, lapses_at {text} NOT NULL, changed_at {text} NOT NULL
+);
+CREATE TABLE _alert_messages (
+    webhook {text}, alert_id {text}, state {text}, queued_at {text} NOT NULL, due_at {text} NOT NULL,
+    failures {int} NOT NULL DEFAULT 0, refusals {int} NOT NULL DEFAULT 0, fault {text},
+    PRIMARY KEY (webhook, alert_id, state)
+);
+CREATE TABLE _alert_processes (
+    process {text} PRIMARY KEY, place {text} NOT NULL, troubles {json} NOT NULL, lapses_at {text} NOT NULL
+)
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -137,6 +156,7 @@ MIGRATIONS = {
     "rollups_by_request_model": rollup_migration.BY_REQUEST_MODEL,
     "homes": _HOMES,
     "attempts": _ATTEMPTS,
+    "alerts": _ALERTS,
 }
 
 

@@ -25,6 +25,7 @@ from tallygate.service.serving.reloading import Plan, Reloader
 from tallygate.service.serving.roles import PROXY, Role, worker_role
 from tallygate.service.serving.signals import Stopping, hold_hangups, on_hangup, stop_signal
 from tallygate.service.serving.upkeep import expire_text, upkeep
+from tallygate.service.serving.watching import check_alerts, watching
 from tallygate.service.serving.workers import HANDED_OVER, Parent
 
 # After a hand-over clients go on calling, and a busy connection brings its next call within this time.
@@ -50,6 +51,7 @@ def serve(config: Config, *, take_over: bool = False) -> None:
     gateway = Gateway(config)
     plan = Plan(Edition(config), gateway, PROXY.seat(gateway))
     refuse_to_serve_strangers(config)
+    check_alerts(config)
     gateway.runtime.prices.warn_of_unknown_aliases(config)
     with closing(Port(config, take_over=take_over)) as port:
         if config.listen.workers == 1:
@@ -121,7 +123,7 @@ async def proxy_running(
 ) -> AsyncIterator[Serving]:
     gateway, reloader = plan.gateway, Reloader(plan, role)
     serving = Serving(reloader)
-    async with gateway, upkeep(gateway), reloader.running():
+    async with gateway, upkeep(gateway), reloader.running(), watching(gateway, address_of(listener), crew.number == 0):
         server = Server(gateway.handle)
         reloader.calls_under_way = server.under_way
         routes = OwnRoutes(gateway, server, crew, reloader)
