@@ -2,14 +2,22 @@ import resource
 
 import click
 
-from benchmarks import books, pages, relay, team
+from benchmarks import books, neighbours, pages, relay, team
 from benchmarks.processes import Servers, Target
 
 _ON_THE_RELAY = (relay.calls, relay.streams, relay.latency, relay.stalls, relay.footprint, relay.stalled_judge)
 # Intake is last, because it changes this process's garbage collector for good.
 SECTIONS = {
     section.__name__: section
-    for section in (*_ON_THE_RELAY, team.keys, team.caps, books.reports, pages.pages, team.intake)
+    for section in (
+        *_ON_THE_RELAY,
+        neighbours.neighbours,
+        team.keys,
+        team.caps,
+        books.reports,
+        pages.pages,
+        team.intake,
+    )
 }
 
 

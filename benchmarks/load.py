@@ -33,17 +33,26 @@ class Connection:
     async def __aexit__(self, *_: object) -> None:
         self.writer.close()
 
-    async def call(self, body: bytes, arrivals: list[float] | None = None, status: int = 200) -> None:
+    async def call(
+        self,
+        body: bytes,
+        arrivals: list[float] | None = None,
+        status: int = 200,
+        path: str = "/chat/completions",
+        headers: str = "",
+    ) -> None:
         head = (
-            f"POST {self.address.path}/chat/completions HTTP/1.1\r\nHost: {self.address.netloc}\r\n"
+            f"POST {self.address.path}{path} HTTP/1.1\r\nHost: {self.address.netloc}\r\n"
             f"Authorization: Bearer {self.target.key}\r\nContent-Type: application/json\r\nAccept: application/json\r\n"
-            f"User-Agent: bench\r\nContent-Length: {len(body)}\r\n\r\n"
+            f"User-Agent: bench\r\n{headers}Content-Length: {len(body)}\r\n\r\n"
         )
         self.writer.writelines([head.encode(), body])
         reply = await self.reader.readuntil(b"\r\n\r\n")
         assert int(reply[9:12]) == status, reply
         if length := _LENGTH.search(reply):
-            await self.reader.readexactly(int(length[1]))
+            left = int(length[1])
+            while left:
+                left -= len(await self.reader.readexactly(min(left, 1 << 16)))
             return
         tail = b""
         while not tail.endswith(b"\r\n0\r\n\r\n"):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import sys
+from functools import cache
 
 import uvloop
 
@@ -28,6 +29,17 @@ _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 def _whole() -> bytes:
     choice = {"index": 0, "message": {"role": "assistant", "content": "An answer. " * 50}, "finish_reason": "stop"}
     body = json.dumps(_NAMES | {"object": "chat.completion", "choices": [choice], "usage": _USAGE}).encode()
+    return b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+
+
+@cache
+def _embeddings() -> bytes:
+    """50 MB."""
+    vector = json.dumps([(n * 0.6180339887 % 1 - 0.5) / 7 for n in range(1536)])
+    items = ",".join(f'{{"object":"embedding","index":{n},"embedding":{vector}}}' for n in range(1500))
+    body = (
+        f'{{"object":"list","data":[{items}],"model":"text-embedding-3-small","usage":{{"prompt_tokens":9}}}}'.encode()
+    )
     return b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
 
 
@@ -67,7 +79,9 @@ class Connection(asyncio.Protocol):
     def answer(self, request: bytes) -> None:
         if b"/stalled/" in request:
             return
-        if b"/chat/completions" not in request:
+        if b"/embeddings" in request:
+            self.transport.write(_embeddings())
+        elif b"/chat/completions" not in request:
             self.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
         elif b'"huge_event"' in request:
             self.transport.write(STREAM_HEAD + _event({"content": "x" * 2_000_000}) + STREAM_END)

@@ -31,6 +31,9 @@ class Client(Protocol):
     async def start(self, status: int, headers: CIMultiDict[str]) -> None: ...
     async def write(self, data: bytes) -> None: ...
     async def end(self) -> None: ...
+    async def make_room(self, size: int) -> None:
+        """Waits until this many more bytes of a large reply may be held in memory."""
+
     def break_off(self) -> None:
         """Ends a started reply so that the caller can tell that it is incomplete."""
 

@@ -14,6 +14,7 @@ from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.exchange import Body, Client, ClientGone, Incoming, Request
 from tallygate.proxy.faults import Guard, log_once
 from tallygate.proxy.front_door import attribution, intake
+from tallygate.proxy.heavy_work import PIECE_BYTES, off_loop
 from tallygate.proxy.limits.spend_caps import SpendCaps
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
@@ -23,8 +24,6 @@ from tallygate.proxy.upstream.attempt import Attempt, Ending, Finished, How
 from tallygate.proxy.upstream.homes import Homes
 from tallygate.proxy.upstream.relay import Relay
 from tallygate.proxy.upstream.upstreams import Upstream, Upstreams
-
-_PARSED_INLINE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -100,10 +99,10 @@ class _Journey:
         raw = await self._client.read(limits.body_bytes)
         request.body = Body(raw)
         with Guard(self._attempt.faults, "reading"):
-            if len(raw) <= _PARSED_INLINE_BYTES:
+            if len(raw) <= PIECE_BYTES:
                 request.body = intake.read_body(incoming, raw, limits)
             else:
-                request.body = await asyncio.to_thread(intake.read_body, incoming, raw, limits)
+                request.body = await off_loop(len(raw), lambda: intake.read_body(incoming, raw, limits))
             json = request.body.json
             if json is not None:
                 request.annotations = intake.read_annotations(json)

@@ -22,3 +22,13 @@ class Refusal(Exception):
         self.message = message
         self.param = param
         self.headers = headers or {}
+
+
+def overloaded(cause: str) -> Refusal:
+    """The proxy is at a limit of its own. Nothing was sent, and the provider is not to blame."""
+    message = f"Tallygate cannot take this call just now: {cause}. It was not forwarded; try again."
+    return Refusal(503, "proxy_overloaded", message, headers={"Retry-After": "1", "Connection": "close"})
+
+
+def out_of_files() -> Refusal:
+    return overloaded("it has as many connections as its limit on open files allows (`ulimit -n`)")

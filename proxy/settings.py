@@ -100,7 +100,15 @@ class CapCheckSettings(Settings):
 
 class Limits(Settings):
     body_bytes: Count = Field(64 << 20, gt=0, description="The largest request, and the largest whole reply to meter.")
+    bytes_in_flight: Count = Field(
+        1 << 30, gt=0, description="Of all the requests and whole replies over 256 kB that one process holds at once."
+    )
+    messages: Count = Field(100_000, gt=0, description="Messages or inputs in one request.")
+    json_values: Count = Field(1_000_000, gt=0, description="Objects, lists and strings in one request's JSON.")
     json_depth: int = Field(200, gt=0, le=250, description="How deeply a request's JSON may nest.")
     event_bytes: Count = Field(16 << 20, gt=0, description="The largest stream event to meter.")
     tags: int = Field(32, ge=0, description="Tags on one call.")
     tag_length: int = Field(256, gt=0, le=512, description="Characters in a tag's name or value.")
+    header_seconds: Seconds = Field(20, description="For a client to send a request's headers.")
+    body_seconds: Seconds = Field(30, description="That a client may pause while it sends a request's body.")
+    reading_seconds: Seconds = Field(30, description="That a client may read nothing while its reply piles up.")

@@ -1,8 +1,11 @@
 """Opens the database that a path or URL names."""
 
+import os
+import tempfile
+from contextlib import closing, suppress
 from pathlib import Path
 
-from tallygate.accounting.database.interface import Database, DatabaseUnavailable, StatementRefused
+from tallygate.accounting.database.interface import Database, DatabaseDamaged, DatabaseUnavailable, StatementRefused
 from tallygate.accounting.database.migrations import migrate
 from tallygate.accounting.database.sqlite import SQLite
 from tallygate.accounting.errors import UserError
@@ -17,12 +20,25 @@ def open_database(location: str, *, create: bool = True) -> Database:
     database = _postgres(location) if "://" in location else _sqlite(Path(location), create)
     try:
         migrate(database)
+    except DatabaseDamaged as error:
+        raise LedgerOutOfReach(f"cannot open the database {database.name}: {error}") from error
     except DatabaseUnavailable as error:
         raise LedgerOutOfReach(f"cannot open the database {database.name}: {error}; check its path or URL") from error
     except StatementRefused as error:
         mend = "name a database that is new, or that only Tallygate has changed"
         raise UserError(f"cannot keep the books in {database.name}: {error}; {mend}") from error
     return database
+
+
+def make_again(path: Path) -> None:
+    """Puts an empty SQLite ledger at `path`, unless a file gets there first. It has its tables before its name."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        with closing(SQLite(Path(folder, path.name))) as new:
+            migrate(new)
+        with suppress(FileExistsError):
+            os.link(new.path, path)
 
 
 def _postgres(url: str) -> Database:

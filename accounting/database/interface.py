@@ -4,6 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 Row = tuple[Any, ...]
@@ -17,6 +18,18 @@ ROWS_AT_ONCE = 2000
 
 class DatabaseUnavailable(Exception):
     """Locked, full, stopped, out of reach, read-only or not permitted: the same work may succeed later."""
+
+
+class DatabaseDamaged(DatabaseUnavailable):
+    """The file is corrupt, or no database. Work waits as in an outage, but only a sound file in its place ends it."""
+
+
+class LedgerMissing(DatabaseUnavailable):
+    """The ledger's file was there when this process opened it, and is gone."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} was deleted or moved away")
+        self.path = path
 
 
 class StatementRefused(Exception):
@@ -46,6 +59,8 @@ class Database(ABC):
     """For messages; it holds no password."""
     column_types: dict[str, str]
     """This database's spelling of each `{type}` in the migrations."""
+    replacements = 0
+    """How often another file has taken the ledger's place since it was opened."""
 
     def __init__(self) -> None:
         self._thread = threading.local()
@@ -87,6 +102,9 @@ class Database(ABC):
     @abstractmethod
     def erase_deleted(self) -> None:
         """Clears deleted text from the database's own log, as far as a client can."""
+
+    def follow_file(self) -> None:  # noqa: B027
+        """Looks whether a ledger that is a file has been replaced, as every statement does. Raises LedgerMissing."""
 
     def leave_in_order(self) -> None:  # noqa: B027
         """For the end of a process: a ledger that is a file then holds every call without the log beside it."""

@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,13 +16,16 @@ from tallygate.accounting.database.interface import (
     ROWS_AT_ONCE,
     USUAL_WAIT,
     Database,
+    DatabaseDamaged,
     DatabaseUnavailable,
+    LedgerMissing,
     Params,
     Row,
     RowRefused,
     StatementRefused,
     quoted,
 )
+from tallygate.accounting.database.sqlite_files import Files, SQLiteFiles
 
 # Many rows go in one statement, because each statement hands the GIL back and forth with the event loop.
 # A few fixed sizes keep the prepared statements cached.
@@ -35,19 +39,18 @@ _UNAVAILABLE_CODES = frozenset(
         sqlite3.SQLITE_ABORT,
         sqlite3.SQLITE_BUSY,
         sqlite3.SQLITE_CANTOPEN,
-        sqlite3.SQLITE_CORRUPT,
         sqlite3.SQLITE_FULL,
         sqlite3.SQLITE_INTERRUPT,
         sqlite3.SQLITE_IOERR,
         sqlite3.SQLITE_LOCKED,
         sqlite3.SQLITE_NOLFS,
-        sqlite3.SQLITE_NOTADB,
         sqlite3.SQLITE_PERM,
         sqlite3.SQLITE_PROTOCOL,
         sqlite3.SQLITE_READONLY,
         sqlite3.SQLITE_SCHEMA,
     }
 )
+_DAMAGED_CODES = frozenset({sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB})
 _STRING_OR_QUOTED_NAME = re.compile(r""" '[^']*' | "(?P<name>\w+)" """, re.VERBOSE)
 
 
@@ -58,6 +61,9 @@ class SQLite(Database):
         super().__init__()
         self.path = path
         self.name = str(path)
+        self._files = SQLiteFiles(path)
+        self._last_opened: Files | None = None
+        self._opening = threading.Lock()
         self.column_types = {
             "serial": "INTEGER PRIMARY KEY",
             "text": "TEXT",
@@ -107,6 +113,8 @@ class SQLite(Database):
                 connection.commit()
             finally:
                 connection.rollback()
+            if not self._files.are_still(self._thread.files):
+                raise DatabaseUnavailable(f"{self.path} was deleted or replaced during a write")
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
@@ -119,6 +127,10 @@ class SQLite(Database):
 
     def erase_deleted(self) -> None:
         self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def follow_file(self) -> None:
+        with _translated_errors():
+            self._connection()
 
     def leave_in_order(self) -> None:
         # SQLite does this itself only when the last connection closes, and other threads still have theirs.
@@ -140,14 +152,44 @@ class SQLite(Database):
         return _when_unlocked(self._connection(), _with_strict_names(sql), params)
 
     def _connection(self) -> sqlite3.Connection:
+        """This thread's. Outside a transaction, it is always to the file that now has the ledger's name."""
         connection: sqlite3.Connection | None = getattr(self._thread, "connection", None)
-        if connection is None:
-            connection = sqlite3.connect(self.path, isolation_level=None, timeout=0)
-            _when_unlocked(connection, "PRAGMA journal_mode = WAL")
-            # Journal segments are deleted once their calls are committed, so a commit must reach the disk.
-            connection.execute("PRAGMA synchronous = FULL")
-            connection.execute("PRAGMA secure_delete = ON")
-            self._thread.connection = connection
+        try:
+            if connection is not None:
+                if connection.in_transaction or self._files.are_still(self._thread.files):
+                    return connection
+                self._files.let_go(connection, self._thread.files)
+                self._forget_log(self._thread.files)
+                self.close()
+            return self._connect()
+        except OSError as error:
+            raise DatabaseUnavailable(f"{self.path}: {error.strerror}") from error
+
+    def _forget_log(self, removed: Files) -> None:
+        """The next log may be given the same identity."""
+        if self._last_opened == removed:
+            self._last_opened = removed._replace(log=None)
+
+    def _connect(self) -> sqlite3.Connection:
+        last, found = self._last_opened, self._files.now()
+        if last and found.ledger is None:
+            raise LedgerMissing(self.path)
+        if last and last.log and found.ledger != last.ledger and found.log == last.log:
+            # A thread that has the old file open is about to clear that away.
+            raise DatabaseUnavailable(f"{self.path} was replaced, and the old file's log is still beside it")
+        connection = sqlite3.connect(self.path, isolation_level=None, timeout=0)
+        _when_unlocked(connection, "PRAGMA journal_mode = WAL")
+        # Journal segments are deleted once their calls are committed, so a commit must reach the disk.
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA secure_delete = ON")
+        _when_unlocked(connection, "PRAGMA schema_version").fetchall()  # the first read makes the log
+        opened = self._files.now()
+        self._thread.connection = connection
+        self._thread.files = opened._replace(ledger=found.ledger or opened.ledger)
+        with self._opening:
+            if self._last_opened and self._last_opened.ledger != opened.ledger:
+                self.replacements += 1
+            self._last_opened = opened
         return connection
 
 
@@ -179,6 +221,9 @@ def _translated_errors() -> Iterator[None]:
     except (sqlite3.IntegrityError, sqlite3.DataError, OverflowError, UnicodeEncodeError) as error:
         raise RowRefused(str(error)) from error
     except sqlite3.Error as error:
+        if _primary_code(error) in _DAMAGED_CODES:
+            mend = "put a backup in its place, or rescue its rows with sqlite3's .recover"
+            raise DatabaseDamaged(f"the file is damaged, or is no SQLite database ({error}); {mend}") from error
         if _primary_code(error) in _UNAVAILABLE_CODES:
             raise DatabaseUnavailable(str(error)) from error
         raise StatementRefused(str(error)) from error

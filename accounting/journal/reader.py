@@ -23,20 +23,21 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
-def parse(lines: Iterable[bytes]) -> list[Entry]:
-    """A torn line is skipped: its call was not yet forwarded, or its client did not get the last bytes."""
-    entries = []
-    for line in lines:
+def parse(lines: Iterable[bytes]) -> tuple[list[Entry], list[bytes]]:
+    """The entries, and the lines that cannot be read."""
+    entries, unreadable = [], []
+    for line in filter(None, lines):
         try:
             entry = _decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError):
             if _is_newer(line):
                 raise NewerJournal from None
+            unreadable.append(line)
             continue
         if entry.version > VERSION:
             raise NewerJournal
         entries.append(entry)
-    return entries
+    return entries, unreadable
 
 
 def _is_newer(line: bytes) -> bool:
@@ -49,8 +50,13 @@ def _is_newer(line: bytes) -> bool:
 class JournalReader:
     """Follows the segments of one journal, which is named by its lock file."""
 
-    def __init__(self, lock_path: Path) -> None:
+    def __init__(
+        self, lock_path: Path, on_unreadable: Callable[[Path, list[bytes]], None], discard: Callable[[Path], None]
+    ) -> None:
+        """`discard` deletes a segment that is done."""
         self._lock_path = lock_path
+        self._on_unreadable = on_unreadable
+        self._discard = discard
         self._offsets: dict[Path, int] = {}
         # Each call that began and has not ended, by its id, with the segment that says so.
         self._open: dict[str, tuple[Call, Path]] = {}
@@ -64,12 +70,16 @@ class JournalReader:
         # Asked after the listing and before the reading, so that a segment counted as complete is read whole.
         current = growing()
         for segment in segments:
-            self._drain_segment(segment, book)
+            self._drain_segment(segment, book, is_complete=segment != current)
         needed = {segment for _, segment in self._open.values()}
         for segment in segments:
             if segment != current and segment not in needed:
-                segment.unlink(missing_ok=True)
+                self._discard(segment)
                 self._offsets.pop(segment, None)
+
+    def rewind(self, segments: Iterable[Path]) -> None:
+        for segment in segments:
+            self._offsets.pop(segment, None)
 
     def open_calls(self) -> list[Call]:
         """Calls that began and have not ended."""
@@ -79,17 +89,24 @@ class JournalReader:
         for call_id in call_ids:
             self._open.pop(call_id, None)
 
-    def _drain_segment(self, segment: Path, book: Callable[[list[Entry]], None]) -> None:
+    def _drain_segment(self, segment: Path, book: Callable[[list[Entry]], None], is_complete: bool) -> None:
         offset = self._offsets.get(segment, 0)
         size = _BATCH_BYTES
         with segment.open("rb", buffering=0) as file:
             # Large reads, because each system call hands the GIL back and forth with the event loop.
             while data := os.pread(file.fileno(), size, offset):
                 *lines, unfinished = data.split(b"\n")
-                self._take(parse(lines), segment, book)
+                entries, unreadable = parse(lines)
+                self._take(entries, segment, book)
+                if unreadable:
+                    self._on_unreadable(segment, unreadable)
                 offset += len(data) - len(unfinished)
                 self._offsets[segment] = offset
                 if len(data) < size:
+                    if unfinished and is_complete:
+                        # Torn by a crash: its call was not yet forwarded, or its client did not get the last bytes.
+                        self._on_unreadable(segment, [unfinished])
+                        self._offsets[segment] += len(unfinished)
                     return
                 # With no whole line in it, the read was shorter than one entry.
                 size = _BATCH_BYTES if lines else size * 2

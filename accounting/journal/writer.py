@@ -14,11 +14,15 @@ from msgspec import Struct
 
 from tallygate.accounting.call import Call
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.file_identity import identity
+from tallygate.accounting.incidents import Incidents
+from tallygate.accounting.journal.segment import Segment
 from tallygate.accounting.storable import to_json
 from tallygate.accounting.transcript import Transcript
 
 VERSION = 2
 _SEGMENT_BYTES = 4 << 20
+_MOST_SEGMENTS_KEPT_OPEN = 32
 _MOST_UNWRITTEN_BYTES = 16 << 20
 # Empty lines, which readers skip. A whole block of them, as a full disk may still have room in the file's last one.
 _PROBE = b"\n" * 4096
@@ -78,9 +82,9 @@ class Journal:
         self._unwritten: deque[bytes] = deque()
         self._unwritten_bytes = 0
         self._mutex = threading.Lock()
-        self._segment: int | None = None
+        self._segment: Segment | None = None
+        self._unbooked: dict[Path, Segment] = {}
         self._segment_number = 0
-        self._segment_bytes = 0
         try:
             directory.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._lock = _make_lock(self.lock_path, ledger_id)
@@ -104,7 +108,7 @@ class Journal:
     def current_segment(self) -> Path | None:
         """The file that may still grow."""
         with self._mutex:
-            return None if self._segment is None else self._path(self._segment_number)
+            return None if self._segment is None else self._segment.path
 
     def unwritten_lines(self) -> list[bytes]:
         with self._mutex:
@@ -116,9 +120,62 @@ class Journal:
                 self._unwritten_bytes -= len(self._unwritten.popleft())
 
     def probe(self) -> None:
-        """Finds out whether a failed disk takes writes again, without waiting for a call."""
+        """Finds out whether a failed disk takes writes again, and if so gives it what waits in memory."""
         if self.error:
-            self._write(_PROBE)
+            self._write(_PROBE, calls=0)
+        for line in self.unwritten_lines():
+            if self.error or not self._write(line, calls=1):
+                return
+            self.forget_unwritten(1)
+
+    def belong_to(self, ledger_id: str) -> None:
+        """Names the ledger that may adopt this journal. Any may adopt one that names none."""
+        self.ledger_id = ledger_id
+        with suppress(OSError):
+            os.ftruncate(self._lock, 0)
+            os.pwrite(self._lock, ledger_id.encode(), 0)
+
+    def discard(self, path: Path) -> None:
+        """Deletes a segment whose entries are all booked."""
+        path.unlink(missing_ok=True)
+        with self._mutex:
+            segment = self._unbooked.pop(path, None)
+        if segment:
+            segment.close()
+
+    def repair(self, incidents: Incidents) -> list[Path]:
+        """Puts back whatever was deleted or replaced. Returns the segments that must be read from their start again."""
+        with self._mutex:
+            segments = list(self._unbooked.values())
+        missing = [segment for segment in segments if not segment.is_in_place]
+        has_lock = identity(self.lock_path) == identity(self._lock)
+        if missing or not has_lock:
+            folder = self.lock_path.parent
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            if not has_lock:
+                old_lock, self._lock = self._lock, _make_lock(self.lock_path, self.ledger_id)
+                os.close(old_lock)
+            lost = sum(map(self._put_back, missing))
+            outcome = f"up to {lost} calls were lost with them" if lost else "no call was lost"
+            incidents.note(
+                "journal_restored", f"the journal's files in {folder} were gone, and are made again; {outcome}"
+            )
+        emptied = [segment for segment in segments if segment.was_cut_short]
+        for segment in emptied:
+            with self._mutex:
+                segment.size = 0
+            incidents.note("journal_emptied", f"{segment.path} was cut short; calls not yet booked from it are lost")
+        return [segment.path for segment in emptied]
+
+    def _put_back(self, segment: Segment) -> int:
+        """Returns the number of calls that cannot be had back."""
+        with self._mutex:
+            if segment.descriptor is not None:
+                segment.put_back()
+                return 0
+            del self._unbooked[segment.path]
+            self.lost_calls += segment.calls
+            return segment.calls
 
     def end_segment(self) -> None:
         with self._mutex:
@@ -127,13 +184,15 @@ class Journal:
     def close(self) -> None:
         """Releases the journal. Whatever is still in it is left for another process to adopt."""
         self.end_segment()
+        for segment in self._unbooked.values():
+            segment.close()
         if not segments_of(self.lock_path):
             self.lock_path.unlink(missing_ok=True)
         os.close(self._lock)
 
     def _append(self, entry: Entry) -> None:
         line = to_json(entry) + b"\n"
-        if self._write(line):
+        if self._write(line, calls=entry.event != "began"):
             return
         if entry.event == "began":
             # It is of use only after a crash, which memory would not survive.
@@ -145,19 +204,16 @@ class Journal:
                 self._unwritten.append(line)
                 self._unwritten_bytes += len(line)
 
-    def _write(self, line: bytes) -> bool:
+    def _write(self, line: bytes, calls: int) -> bool:
         """Returns whether the disk took it."""
         with self._mutex:
             try:
                 if self._segment is None:
                     self._segment_number += 1
-                    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-                    self._segment = os.open(self._path(self._segment_number), flags, 0o600)
+                    self._segment = Segment(self._path(self._segment_number))
+                    self._unbooked[self._segment.path] = self._segment
                 # After a failure the file may end in half a line, which must not swallow this one.
-                rest = b"\n" + line if self.error else line
-                while rest:
-                    written = os.write(self._segment, rest)
-                    rest = rest[written:]
+                self._segment.write(b"\n" + line if self.error else line)
             except OSError as error:
                 if not self.error:
                     log.error("cannot write the journal: %s; calls still flow and wait in memory", error.strerror)
@@ -166,16 +222,15 @@ class Journal:
             if self.error:
                 log.warning("the journal is being written again")
                 self.error = None
-            self._segment_bytes += len(line)
-            if self._segment_bytes > _SEGMENT_BYTES:
+            self._segment.calls += calls
+            if self._segment.size > _SEGMENT_BYTES:
                 self._close_segment()
             return True
 
     def _close_segment(self) -> None:
-        if self._segment is not None:
-            os.close(self._segment)
-            self._segment = None
-            self._segment_bytes = 0
+        if self._segment is not None and len(self._unbooked) > _MOST_SEGMENTS_KEPT_OPEN:
+            self._segment.close()
+        self._segment = None
 
     def _path(self, number: int) -> Path:
         return self.lock_path.with_suffix(f".{number:010d}.jsonl")

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from tallygate.accounting.database.interface import DatabaseUnavailable, RowRefused
+from tallygate.accounting.database.interface import DatabaseDamaged, DatabaseUnavailable, RowRefused
+from tallygate.accounting.incidents import Incidents
 from tallygate.accounting.journal.reader import JournalReader, NewerJournal, parse
 from tallygate.accounting.journal.writer import VERSION, Entry, Journal, segments_of, try_lock
 from tallygate.accounting.ledger.booking import Ledger
+from tallygate.accounting.ledger.ledger_watch import LedgerWatch
 from tallygate.accounting.storable import to_json
 
 SECONDS_BETWEEN_BATCHES = 0.2
@@ -26,13 +28,18 @@ class Bookkeeper:
     def __init__(self, journal: Journal, ledger: Ledger, *, eager: bool = False) -> None:
         """`eager` books more often, at some cost in CPU, so that caps get their holds back soon."""
         self.error: str | None = None
+        self.is_ledger_damaged = False
         self.set_aside = 0
+        self.unreadable = 0
+        """Records in a journal, our own or an adopted one."""
+        self.incidents = Incidents()
+        self.ledger_watch = LedgerWatch(ledger.database, journal, self.incidents)
         self.on_work_for_judges: Callable[[], None] = lambda: None
         self._interval = min(_EAGER_SECONDS, SECONDS_BETWEEN_BATCHES) if eager else SECONDS_BETWEEN_BATCHES
         self._last_progress = time.monotonic()
         self._journal = journal
         self._ledger = ledger
-        self._reader = JournalReader(journal.lock_path)
+        self._reader = JournalReader(journal.lock_path, self._note_unreadable, journal.discard)
         self._left_alone: set[Path] = set()
         self._has_finished = False
 
@@ -40,6 +47,11 @@ class Bookkeeper:
     def is_stalled(self) -> bool:
         """A database that hangs gives no error."""
         return time.monotonic() > self._last_progress + _STALL_SECONDS
+
+    @property
+    def dropped(self) -> int:
+        """The calls that would be missing from the books if the process ended now."""
+        return self._journal.lost_calls + self._journal.unwritten
 
     def run(self, stopping: threading.Event) -> None:
         """Books until `stopping` is set, and once more. An outage is waited out; any other fault is raised."""
@@ -51,7 +63,7 @@ class Bookkeeper:
             self._attempt(chores_are_due)
             self._last_progress = time.monotonic()
             stopping.wait(_OUTAGE_SECONDS if self.error else self._interval)
-        self._attempt(with_chores=True)
+        self._attempt(with_chores=True, is_last=True)
         self._ledger.database.close()
         self._has_finished = True
 
@@ -59,13 +71,16 @@ class Bookkeeper:
         """Says what is not on the books, and gives up the journal."""
         if self.error or not self._has_finished:
             log.warning("some calls wait in %s; the next start will book them", self._journal.lock_path.parent)
-        if lost := self._journal.lost_calls + self._journal.unwritten:
-            log.error("%d calls are missing from the books, or lack their usage: nothing could be written", lost)
+        if self.dropped:
+            log.error(
+                "%d calls are missing from the books, or lack their usage: nothing could be written", self.dropped
+            )
         self._journal.close()
 
-    def _attempt(self, with_chores: bool) -> None:
+    def _attempt(self, with_chores: bool, is_last: bool = False) -> None:
         try:
-            self._journal.probe()
+            self._look_after_journal()
+            self.ledger_watch.follow(may_wait=not is_last)
             if with_chores and not self.error:
                 # Short segments keep sampled text from lying about on a quiet proxy.
                 self._journal.end_segment()
@@ -74,9 +89,11 @@ class Bookkeeper:
                 self._adopt_orphans()
         except Exception as error:
             is_outage = isinstance(error, DatabaseUnavailable | OSError)
-            if is_outage and not self.error:
+            is_damaged = isinstance(error, DatabaseDamaged)
+            if is_outage and (not self.error or (is_damaged and not self.is_ledger_damaged)):
                 log.error("cannot write the ledger: %s; calls wait in the journal", error)
             self.error = str(error)
+            self.is_ledger_damaged = is_damaged
             self._sync_journal()
             if not is_outage:
                 raise
@@ -84,11 +101,21 @@ class Bookkeeper:
             if self.error:
                 log.warning("the ledger is being written again")
             self.error = None
+            self.is_ledger_damaged = False
+
+    def _look_after_journal(self) -> None:
+        """A journal that cannot be mended must not keep the calls that wait in memory from the ledger."""
+        try:
+            self._reader.rewind(self._journal.repair(self.incidents))
+        except OSError:
+            # The next write goes to a new file, or else fails and says why.
+            self._journal.end_segment()
+        self._journal.probe()
 
     def _book_own(self) -> None:
         self._reader.drain(self._book, self._journal.current_segment)
         if lines := self._journal.unwritten_lines():
-            entries = parse(lines)
+            entries, _ = parse(lines)
             self._book(entries)
             self._reader.forget(entry.call.id for entry in entries)
             self._journal.forget_unwritten(len(lines))
@@ -113,7 +140,7 @@ class Bookkeeper:
         self._left_alone.add(lock_path)
 
     def _adopt(self, lock_path: Path) -> None:
-        reader = JournalReader(lock_path)
+        reader = JournalReader(lock_path, self._note_unreadable, Path.unlink)
         reader.drain(self._book, lambda: None)
         self._book([Entry(VERSION, "ended", call) for call in reader.open_calls()])
         for path in [*segments_of(lock_path), lock_path]:
@@ -140,6 +167,11 @@ class Bookkeeper:
             file.write(to_json(entry) + b"\n")
         self.set_aside += 1
         log.error("the database refused call %s, which is kept in %s: %s", entry.call.id, path, error)
+
+    def _note_unreadable(self, segment: Path, lines: list[bytes]) -> None:
+        """They are not kept: they may hold text, and nothing could tell whose it is or when it should go."""
+        self.unreadable += len(lines)
+        log.error("%d records in %s cannot be read; their calls may be missing, or lack usage", len(lines), segment)
 
     def _sync_journal(self) -> None:
         """While the ledger is away the journal is the only copy, so it must survive a power cut too."""

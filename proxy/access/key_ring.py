@@ -67,7 +67,8 @@ class KeyRing:
                 self._refreshed = asyncio.Event()
                 with suppress(DatabaseUnavailable):
                     keys = await asyncio.get_running_loop().run_in_executor(thread, self._changed_keys)
-                    if keys is not None:
+                    # Keys are never deleted. None at all means another ledger, which must not open the door.
+                    if keys:
                         self._by_hash = keys
                         self._seen = {}
                 waiting.set()

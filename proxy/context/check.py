@@ -5,18 +5,21 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tallygate.accounting.prices.catalog import Catalog
-from tallygate.proxy.context.prompt_size import PromptSize, measure
+from tallygate.proxy.context.prompt_size import PromptSize, count_past, measure
 from tallygate.proxy.context.trimming import plan_trim
 from tallygate.proxy.context.vocabulary import Tokenizer, Vocabularies, WordCounter
 from tallygate.proxy.context.windows import Window, Windows
 from tallygate.proxy.dialects.overflow import asks_for_compression, compresses_unasked
 from tallygate.proxy.dialects.prompt import IMAGE_PARTS, Prompt
 from tallygate.proxy.exchange import Request
-from tallygate.proxy.heavy_work import off_loop_if_large
+from tallygate.proxy.heavy_work import HUGE_BYTES, off_loop_if_large
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import ContextSettings
 from tallygate.proxy.upstream.attempt import Fit
 from tallygate.proxy.upstream.upstreams import Upstream
+
+# With more bytes than this for each token of the window, a request is likely to be far over it.
+_BYTES_FOR_A_TOKEN = 6
 
 
 class _Rules(NamedTuple):
@@ -76,6 +79,10 @@ class ContextBudget:
         )
 
     def _count(self, request: Request, model: str, rules: _Rules) -> Fit:
+        if len(request.body.raw) > max(HUGE_BYTES, _BYTES_FOR_A_TOKEN * rules.window):
+            settled = self._without_whole_count(request, model, rules)
+            if settled:
+                return settled
         size, window, needed_output = self.measure(request.prompt, model), rules.window, rules.needed_output
         fit = Fit(window, size.total, flags=() if self.tokenizer(model).has_vocabulary else ("no_vocabulary",))
         if size.in_one_window + rules.output <= window:
@@ -89,6 +96,27 @@ class ContextBudget:
         if rules.may_refuse and self._at_least(request.prompt, model, size) + needed_output > window:
             return replace(fit, refusal=_overflow(request, model, size, window, needed_output))
         return replace(fit, flags=(*fit.flags, "context_over"), header="over")
+
+    def _without_whole_count(self, request: Request, model: str, rules: _Rules) -> Fit | None:
+        """For a huge request: it may be a batch of short inputs, or be surely over long before its end."""
+        prompt, window, tokenizer = request.prompt, rules.window, self.tokenizer(model)
+        if prompt.inputs and max(map(_most_tokens, prompt.inputs)) + rules.output <= window:
+            return Fit(window)
+        if rules.may_trim:  # trimming needs the size of every message
+            return None
+        floor = tokenizer if tokenizer.has_vocabulary else WordCounter(None)
+        tokens = count_past(prompt, floor, int(window / (1 - self._settings.margin)) + 1)
+        if tokens is None:
+            return None
+        flags = ("count_stopped",) if tokenizer.has_vocabulary else ("count_stopped", "no_vocabulary")
+        if not rules.may_refuse:
+            return Fit(window, flags=(*flags, "context_over"), header="over")
+        message = (
+            f"The maximum context length of {model} is {window} tokens, and this request needs more than {tokens}, "
+            "where the count stopped. Tallygate did not forward it; shorten the prompt."
+        )
+        refusal = Refusal(400, "context_length_exceeded", message, param=request.dialect.prompt_field)
+        return Fit(window, tokens, flags, refusal=refusal)
 
     def _at_least(self, prompt: Prompt, model: str, size: PromptSize) -> int:
         """The fewest tokens that the provider can count."""
@@ -114,6 +142,10 @@ class ContextBudget:
             trimmed={"messages": len(plan.positions), "tokens": plan.tokens},
             edits={field: kept},
         )
+
+
+def _most_tokens(item: str | int) -> int:
+    return item if isinstance(item, int) else len(item.encode(errors="replace"))
 
 
 def _may_hold_pictures(items: object) -> bool:

@@ -53,6 +53,21 @@ def measure(prompt: Prompt, model: str, tokenizer: Tokenizer) -> PromptSize:
     )
 
 
+def count_past(prompt: Prompt, tokenizer: Tokenizer, most: int) -> int | None:
+    """Counts only until one window's text has more than `most` tokens, and gives that count. None if none has."""
+    for item in prompt.inputs:
+        tokens = item if isinstance(item, int) else tokenizer.count(item, most)
+        if tokens > most:
+            return tokens
+    tokens = 0
+    for turn in prompt.turns:
+        for text in (visible_text(turn.message), *(call.arguments for call in turn.message.tool_calls)):
+            tokens += tokenizer.count(text, most - tokens)
+            if tokens > most:
+                return tokens
+    return None
+
+
 def visible_text(message: Message) -> str:
     """Chat templates drop the thinking of earlier answers, and some drop such an answer whole."""
     return "" if message.role == "assistant" and "</think>" in message.text else message.text

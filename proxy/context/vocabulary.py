@@ -1,6 +1,7 @@
 """tiktoken's vocabularies. They load at start or in the background, never while a request waits."""
 
 import logging
+import math
 import os
 import re
 import tempfile
@@ -45,11 +46,12 @@ class Tokenizer:
         self.has_vocabulary = encoding is not None
         self.is_models_own = is_models_own
 
-    def count(self, text: str) -> int:
+    def count(self, text: str, stop_after: float = math.inf) -> int:
+        """A count above `stop_after` may be that of only the text's start."""
         if len(text) <= _SLICE:
             return self._count(text)
         total = start = 0
-        while start < len(text):
+        while start < len(text) and total <= stop_after:
             # No token spans the start of a word, so cutting there changes no count.
             cut = _CUT.search(text, start + _SLICE, start + _SLICE + 200)
             end = cut.start() if cut else start + _SLICE

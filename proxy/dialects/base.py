@@ -28,6 +28,8 @@ class Dialect:
     prompt_field: str | None = None
     output_cap_fields: tuple[str, ...] = ()
     generates = True
+    unread_list: str | None = None
+    """The field that holds the bulk of a whole reply, and nothing that is metered. A large one is not parsed."""
     stores_replies = False
     """The provider keeps each reply, and later calls may ask for it by its id."""
     framing: Framing = ServerSentEvents()

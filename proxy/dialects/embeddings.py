@@ -12,6 +12,7 @@ class Embeddings(Dialect):
     operation = "embeddings"
     prompt_field = "input"
     generates = False
+    unread_list = "data"
 
     def most_output(self, body: Json, assumed: int) -> int:
         return 0

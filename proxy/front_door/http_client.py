@@ -4,6 +4,7 @@ Replies go straight to the connection. aiohttp's response objects would change h
 of the relay.
 """
 
+import asyncio
 from http import HTTPStatus
 
 from aiohttp import hdrs, web
@@ -12,10 +13,14 @@ from aiohttp.http import HttpProcessingError, HttpVersion11
 from multidict import CIMultiDict
 
 from tallygate.proxy.exchange import ClientGone, Interruption
+from tallygate.proxy.front_door.connections import has_packed_body_left
+from tallygate.proxy.front_door.in_flight import InFlight
+from tallygate.proxy.heavy_work import HUGE_BYTES, PIECE_BYTES, joined
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.wire_head import encode_head
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
+_THEN_CLOSE = {"Connection": "close"}
 _STATUSES_WITHOUT_BODY = (204, 304)
 
 
@@ -35,41 +40,71 @@ class HttpClient:
     is_cut_by_shutdown = False
     response: web.StreamResponse = _CLOSE
     """What to hand back to aiohttp when the call is over."""
+    turned_away: Refusal | None = None
+    """Set by a server that has no room for the call."""
+    is_large = False
+    """Some of its bytes count as in flight, and must be released."""
     _is_chunked = False
     _has_body = True
     _stays_open = False
 
-    def __init__(self, request: web.BaseRequest) -> None:
+    def __init__(self, request: web.BaseRequest, in_flight: InFlight) -> None:
+        self._in_flight = in_flight
         self._request = request
         self._protocol = request.protocol
 
     async def read(self, limit: int) -> bytes:
         request = self._request
-        if (request.content_length or 0) > limit:
+        declared = request.content_length or 0
+        if declared > limit:
             raise _too_large(limit)
-        pieces = []
-        size = 0
+        if self.turned_away:
+            raise self.turned_away
+        if declared > PIECE_BYTES:
+            self._in_flight.check_request(self, declared)
         try:
             if "expect" in request.headers:
                 self._put(b"HTTP/1.1 100 Continue\r\n\r\n")
+            pieces = []
+            size = 0
             while not request.content.at_eof():
                 piece = await request.content.readany()
                 pieces.append(piece)
                 size += len(piece)
                 if size > limit:
                     raise _too_large(limit)
+                if size > PIECE_BYTES:
+                    await self._hold_request(len(piece) if self.is_large else size)
         except ConnectionError:
             raise ClientGone from None
+        except web.HTTPRequestTimeout:
+            message = "The request's body stopped coming, or came too slowly; see limits.body_seconds."
+            raise Refusal(408, "request_timeout", message, headers=_THEN_CLOSE) from None
         except (web.RequestPayloadError, HttpProcessingError):
             message = "The request's body is not in the Content-Encoding or Transfer-Encoding that it names."
-            raise Refusal(400, "invalid_body", message, headers={"Connection": "close"}) from None
-        return b"".join(pieces)
+            raise Refusal(400, "invalid_body", message, headers=_THEN_CLOSE) from None
+        return await joined(pieces) if size > HUGE_BYTES else b"".join(pieces)
+
+    async def _hold_request(self, size: int) -> None:
+        self._in_flight.check_request(self, size)
+        self._in_flight.hold(self, size)
+        self.is_large = True
+        await asyncio.sleep(0)  # a compressed body always has its next piece ready, and would never let go
+
+    async def make_room(self, size: int) -> None:
+        self.is_large = True
+        await self._in_flight.hold_reply(self, size)
+        await asyncio.sleep(0)
 
     async def send(self, status: int, headers: CIMultiDict[str], body: bytes) -> None:
         if status not in _STATUSES_WITHOUT_BODY:
             headers[hdrs.CONTENT_LENGTH] = str(len(body))
         head = self._head(status, headers)
-        self._put(head + body if self._has_body else head)
+        if len(body) > PIECE_BYTES:
+            self._put(head)
+            await self.write(body)
+        else:
+            self._put(head + body if self._has_body else head)
         if self._protocol.writing_paused:
             await self._wait_until_read()
         self.response = _STAY_OPEN if self._stays_open else _CLOSE
@@ -78,7 +113,11 @@ class HttpClient:
         self._put(self._head(status, headers))
 
     async def write(self, data: bytes) -> None:
-        if data and self._has_body:
+        if len(data) > PIECE_BYTES:
+            for start in range(0, len(data), PIECE_BYTES):
+                await self.write(data[start : start + PIECE_BYTES])
+                await asyncio.sleep(0)
+        elif data and self._has_body:
             self._put(b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data)
             if self._protocol.writing_paused:
                 await self._wait_until_read()
@@ -102,6 +141,8 @@ class HttpClient:
         is_modern = request.version >= HttpVersion11
         self._has_body = request.method != "HEAD" and status not in _STATUSES_WITHOUT_BODY
         self._stays_open = is_modern and request.keep_alive and hdrs.CONNECTION not in headers
+        if has_packed_body_left(request):
+            self._stays_open = False
         if self._has_body and is_modern and hdrs.CONTENT_LENGTH not in headers:
             self._is_chunked = True
             headers[hdrs.TRANSFER_ENCODING] = "chunked"
@@ -127,4 +168,4 @@ class HttpClient:
 
 def _too_large(limit: int) -> Refusal:
     message = f"The request is larger than the {limit} bytes that Tallygate takes; see limits.body_bytes."
-    return Refusal(413, "request_too_large", message)
+    return Refusal(413, "request_too_large", message, headers=_THEN_CLOSE)

@@ -7,7 +7,7 @@ from functools import lru_cache
 import msgspec
 
 from tallygate.accounting.storable import clean, label
-from tallygate.proxy import wire_json
+from tallygate.proxy import large_json, wire_json
 from tallygate.proxy.annotations import NO_ANNOTATIONS, Annotations
 from tallygate.proxy.exchange import Body, Incoming
 from tallygate.proxy.refusal import Refusal
@@ -21,11 +21,18 @@ _HASHED_CHARACTERS = 120
 def read_body(incoming: Incoming, raw: bytes, limits: Limits) -> Body:
     dialect, path = incoming.route.dialect, incoming.route.path
     is_form = incoming.headers.get("content-type", "").startswith("multipart/")
-    json = _parse(raw, limits.json_depth) if raw and not is_form else None
+    json = _parse(raw, limits) if raw and not is_form else None
     if json is None:
         model = _model_in_form(raw) if is_form else None
         flags = ("request_unreadable",) if dialect.prompt_field else ()
         return Body(raw, None, model or path.model, path.streams, None, flags)
+    items = json.get(dialect.prompt_field or "")
+    # A list of numbers is the tokens of one input.
+    if type(items) is list and len(items) > limits.messages and type(items[0]) is not int:
+        message = (
+            f"The request has {len(items)} messages or inputs; Tallygate takes {limits.messages} (limits.messages)."
+        )
+        raise Refusal(413, "too_many_messages", message, param=dialect.prompt_field)
     opening = dialect.system_opening(json)[:_HASHED_CHARACTERS]
     has_unknown_field = "tallygate" in json and _unknown_annotations(json)
     return Body(
@@ -63,7 +70,14 @@ def _hash(opening: str) -> str:
     return hashlib.sha256(opening.encode(errors="replace")).hexdigest()[:12]
 
 
-def _parse(raw: bytes, depth: int) -> wire_json.Json | None:
+def _parse(raw: bytes, limits: Limits) -> wire_json.Json | None:
+    if len(raw) > 2 * limits.json_values:  # each takes at least two bytes
+        if not large_json.may_be_object(raw):
+            return None
+        if large_json.has_more_values(raw, limits.json_values):
+            message = f"The request's JSON has more than {limits.json_values} objects, lists and strings"
+            raise Refusal(413, "too_many_values", f"{message}; see limits.json_values.")
+    depth = limits.json_depth
     try:
         body = wire_json.parse(raw)
         if body is None or not wire_json.nests_deeper(body, depth):

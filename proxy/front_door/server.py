@@ -11,13 +11,15 @@ from aiohttp.http import HttpProcessingError
 
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.exchange import Client, Incoming
+from tallygate.proxy.front_door.connections import Connections, Handler
 from tallygate.proxy.front_door.http_client import HttpClient
+from tallygate.proxy.front_door.in_flight import InFlight
 from tallygate.proxy.front_door.routes import find_route
 from tallygate.proxy.keep_alive import keep_alive
-from tallygate.proxy.refusal import Refusal
+from tallygate.proxy.refusal import Refusal, out_of_files
+from tallygate.proxy.settings import Limits
 from tallygate.proxy.wire_head import HEADER_LINE_BYTES
 
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 # Longer than the clients' pools keep a connection, so that they close it first.
 _KEEP_ALIVE_SECONDS = 620
 _SECONDS_TO_BOOK_CUT_CALLS = 3
@@ -35,10 +37,10 @@ class _WithoutCallersBytes(logging.Filter):
 log.addFilter(_WithoutCallersBytes())
 
 
-def http_server(handler: Handler) -> web.Server:
-    return web.Server(
+def http_server(handler: Handler, limits: Callable[[], Limits]) -> Connections:
+    return Connections(
         handler,
-        handler_cancellation=True,
+        limits,
         access_log=None,
         logger=log,
         keepalive_timeout=_KEEP_ALIVE_SECONDS,
@@ -48,12 +50,16 @@ def http_server(handler: Handler) -> web.Server:
 
 
 class Server:
-    def __init__(self, handle_call: Callable[[Incoming, Client], Awaitable[None]]) -> None:
+    def __init__(
+        self, handle_call: Callable[[Incoming, Client], Awaitable[None]], limits: Callable[[], Limits] = Limits
+    ) -> None:
+        """`limits` gives those that hold at the moment."""
+        self.in_flight = InFlight(limits)
         self.own_routes: dict[str, Handler] = {}
         """By the first segment of the path."""
         self._handle_call = handle_call
         self._open_calls: dict[HttpClient, asyncio.Task[Any] | None] = {}
-        self._http = http_server(self._handle)
+        self._http = http_server(self._handle, limits)
 
     @property
     def open_calls(self) -> int:
@@ -86,13 +92,19 @@ class Server:
         if route is None:
             first_segment = path[1:].partition("/")[0]
             return await self.own_routes.get(first_segment, _not_found)(request)
-        client = HttpClient(request)
+        client = HttpClient(request, self.in_flight)
+        # Each call needs a second socket, to its upstream.
+        if self._http.count + len(self._open_calls) >= self._http.most_sockets:
+            self._http.warn_of_crowd()
+            client.turned_away = out_of_files()
         self._open_calls[client] = asyncio.current_task()
         try:
             query = request.raw_path.partition("?")[2]
             await self._handle_call(Incoming(request.method, route, query, request.headers), client)
         finally:
             del self._open_calls[client]
+            if client.is_large:
+                self.in_flight.release(client)
         return client.response
 
 

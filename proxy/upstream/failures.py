@@ -1,9 +1,12 @@
 """Says why an upstream gave no reply, or only part of one."""
 
+import errno
+import os
+
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
-from tallygate.proxy.refusal import Refusal
+from tallygate.proxy.refusal import Refusal, out_of_files, overloaded
 from tallygate.proxy.upstream.client import why_unreachable
 from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.proxy.upstream.watchdog import UpstreamSilent
@@ -13,6 +16,11 @@ _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, 
 
 
 def explain(error: Exception, upstream: Upstream) -> Refusal:
+    if isinstance(error, aiohttp.ClientConnectorError):
+        if error.errno in (errno.EMFILE, errno.ENFILE) or _is_out_of_files():
+            return out_of_files()
+        if error.errno in (errno.ENOBUFS, errno.ENOMEM):
+            return overloaded("its machine has no memory for another connection")
     who = f"upstream {upstream.name!r} at {upstream.base_url.origin()}"
     if isinstance(error, aiohttp.ConnectionTimeoutError):
         return Refusal(504, "upstream_timeout", f"Tallygate could not connect to {who} in time; check its base_url.")
@@ -21,3 +29,12 @@ def explain(error: Exception, upstream: Upstream) -> Refusal:
     if isinstance(error, _NOT_CONNECTED):
         return Refusal(502, "upstream_unreachable", f"Tallygate cannot reach {who}: {why_unreachable(error)}.")
     return Refusal(502, "upstream_disconnected", f"The {who} broke off its reply, or sent one that cannot be decoded.")
+
+
+def _is_out_of_files() -> bool:
+    """Looking up a host's name also needs a file, and then fails as if there were no such host."""
+    try:
+        os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError:
+        return True
+    return False

@@ -3,9 +3,10 @@
 import html
 import re
 
-from tallygate.proxy import wire_json
+from tallygate.proxy import large_json, wire_json
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.faults import Guard
+from tallygate.proxy.heavy_work import PIECE_BYTES
 from tallygate.proxy.upstream.attempt import Attempt
 
 _PAGE_BYTES = 4096
@@ -16,7 +17,7 @@ _TAG = re.compile(r"<[^<>]*>")
 def meter_whole(attempt: Attempt, reply: Reply, status: int, data: bytes) -> None:
     dialect = attempt.request.dialect
     with Guard(attempt.faults, "metering"):
-        body = wire_json.parse_reply(data)
+        body = _parse(data, dialect.unread_list)
         if status >= 400:
             dialect.read_error(body, reply)
             if body is None:
@@ -27,6 +28,14 @@ def meter_whole(attempt: Attempt, reply: Reply, status: int, data: bytes) -> Non
             reply.unread_because = "reply_unreadable"
             if status < 300:
                 reply.error_code = "reply_unreadable"
+
+
+def _parse(data: bytes, unread_list: str | None) -> wire_json.Json | None:
+    if unread_list and len(data) > PIECE_BYTES:
+        body = large_json.around_list(data, unread_list)
+        if body and body.get("usage"):
+            return body
+    return wire_json.parse_reply(data)
 
 
 def read_ids(attempt: Attempt, reply: Reply, data: bytes) -> None:

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
 import aiohttp
@@ -13,6 +14,7 @@ from multidict import CIMultiDict
 
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.exchange import Client, ClientGone
+from tallygate.proxy.heavy_work import HUGE_BYTES, PIECE_BYTES, joined, off_loop_to_the_end
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
 from tallygate.proxy.upstream import headers, outgoing
@@ -107,6 +109,8 @@ class Relay:
         if self._attempt.request.incoming.kind != "eval":  # a run says so itself, once
             log.warning("%s", failure.message)
         self._then = "break_off"
+        if failure.code == "proxy_overloaded":
+            return self.ending("rejected", failure)
         return self.ending("silent" if failure.status == 504 else "cut", failure)
 
     async def _exchange(self) -> Response:
@@ -161,14 +165,19 @@ class Relay:
         """The whole body, or else a little more of it than the limit allows."""
         pieces = [first] if first else []
         size = len(first)
+        with_room = 0
         while size <= self._limits.body_bytes:
             piece = await response.content.readany()
-            self._watchdog.deadline = time.monotonic() + self._timeouts.idle
             pieces.append(piece)
             size += len(piece)
+            if size > PIECE_BYTES:
+                self._watchdog.deadline = None
+                await self._client.make_room(size - with_room)
+                with_room = size
+            self._watchdog.deadline = time.monotonic() + self._timeouts.idle
             if response.content.at_eof():
                 break
-        return b"".join(pieces)
+        return await joined(pieces) if size > HUGE_BYTES else b"".join(pieces)
 
     async def _take_whole(self, response: Response, body: bytes) -> None:
         if len(body) > self._limits.body_bytes:
@@ -180,10 +189,17 @@ class Relay:
         path = self._attempt.request.incoming.route.path
         if response.status == 200 and path.lists_models:
             self._model_list = body
-        elif response.status < 400 and path.shows_ids:
+        elif len(body) <= PIECE_BYTES:
+            self._meter_whole(response.status, body)
+        else:
+            self._watchdog.deadline = None
+            await off_loop_to_the_end(len(body), partial(self._meter_whole, response.status, body))
+
+    def _meter_whole(self, status: int, body: bytes) -> None:
+        if status < 400 and self._attempt.request.incoming.route.path.shows_ids:
             read_ids(self._attempt, self._reply, body)
         else:
-            meter_whole(self._attempt, self._reply, response.status, body)
+            meter_whole(self._attempt, self._reply, status, body)
 
     async def _send_whole(self, response: Response, more_headers: Mapping[str, str]) -> None:
         reply_headers = self._reply_headers(response)

@@ -8,7 +8,13 @@ import sys
 
 import click
 
-from tallygate.accounting.database.interface import DatabaseUnavailable, RowRefused, StatementRefused, explain_refusal
+from tallygate.accounting.database.interface import (
+    DatabaseDamaged,
+    DatabaseUnavailable,
+    RowRefused,
+    StatementRefused,
+    explain_refusal,
+)
 from tallygate.accounting.errors import UserError
 
 COMMANDS = {
@@ -78,6 +84,8 @@ def main() -> None:
         status = _fail(f"{error.format_message()} See `{command_path} --help`.")
     except UserError as error:
         status = _fail(str(error))
+    except DatabaseDamaged as error:
+        status = _fail(f"cannot use the ledger: {error}")
     except DatabaseUnavailable as error:
         status = _fail(f"the database is not available: {error}; try again, or run `tallygate doctor`")
     except (StatementRefused, RowRefused) as error:

@@ -2,17 +2,19 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from tallygate.accounting.database.connect import open_database
 from tallygate.accounting.database.interface import DatabaseUnavailable
 from tallygate.accounting.database.migrations import ledger_id
 from tallygate.accounting.journal.writer import Journal
+from tallygate.accounting.ledger import cap_store
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.bookkeeper import Bookkeeper
 from tallygate.accounting.ledger.home_store import HomeStore
 from tallygate.accounting.prices.pricing import Pricer
+from tallygate.accounting.settings import Cap
 from tallygate.config import Config
 from tallygate.proxy.access.key_ring import KeyRing
 from tallygate.proxy.access.key_store import KeyStore
@@ -50,6 +52,8 @@ class Books:
         self.vocabularies = Vocabularies(config.context.download_vocabulary)
         self.metric_sources += [self.call_metrics.collect, self._losses, self._cap_metrics]
         self._reserver: Reserver | None = None
+        self._caps: Sequence[Cap] = ()
+        self.bookkeeper.ledger_watch.on_new_ledger = lambda: self.count_for(self._caps)
         self._stopping = threading.Event()
         self._booking = self.supervisor.start_thread("bookkeeper", self.bookkeeper.run, self._stopping)
 
@@ -60,6 +64,11 @@ class Books:
             self._reserver = Reserver(self.database)
             self.supervisor.start_thread("caps", self._reserver.run, self._stopping)
         return self._reserver
+
+    def count_for(self, caps: Sequence[Cap]) -> None:
+        """Has the ledger keep these caps' accounts, and likewise any ledger that takes its place."""
+        cap_store.register(self.database, caps)
+        self._caps = caps
 
     def metrics(self) -> list[Metric]:
         return [metric for source in self.metric_sources for metric in source()]
@@ -76,9 +85,12 @@ class Books:
         self.database.close()
 
     def _losses(self) -> list[Metric]:
+        incidents = self.bookkeeper.incidents.counts
         counts = {
             "tallygate.calls.lost": ("Calls that could be written nowhere", self.journal.lost_calls),
             "tallygate.calls.set_aside": ("Calls that the database refused", self.bookkeeper.set_aside),
+            "tallygate.journal.unreadable": ("Journal records that could not be read", self.bookkeeper.unreadable),
+            "tallygate.books.incidents": ("Times that the books' files were deleted or replaced", incidents.total()),
             "tallygate.refusals.unbooked": ("Bad keys that were only counted", self.strangers.unbooked),
             "tallygate.spans.dropped": ("Spans that no collector took", self.telemetry.dropped_spans),
         }

@@ -6,7 +6,6 @@ from types import TracebackType
 from typing import Self
 
 from tallygate.accounting.database.interface import Database
-from tallygate.accounting.ledger import cap_store
 from tallygate.config import Config
 from tallygate.evaluators.judges.local import LocalJudge
 from tallygate.evaluators.live.sampler import Sampler
@@ -72,7 +71,7 @@ def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
     spans = Spans(books.telemetry.tracer, books.telemetry.content_mode)
     caps = None
     if config.caps:
-        cap_store.register(books.database, config.caps)
+        books.count_for(config.caps)
         caps = SpendCaps(
             config.caps,
             config.cap_check,

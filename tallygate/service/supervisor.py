@@ -32,7 +32,7 @@ class _Health:
     def is_failing(self) -> bool:
         return time.monotonic() < self._well_again_at
 
-    def note_death(self, fault: Exception) -> float:
+    def note_death(self, fault: BaseException) -> float:
         """Returns the seconds to wait before starting it again."""
         is_news = not self.is_failing or self.last_fault != type(fault).__name__
         self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS) if self.is_failing else _FIRST_PAUSE_SECONDS
@@ -69,7 +69,10 @@ class Supervisor:
             while True:
                 try:
                     return await job()
-                except Exception as fault:
+                except (Exception, asyncio.CancelledError) as fault:
+                    # A job also gets CancelledError from something else that it awaited, and that is a death.
+                    if isinstance(fault, asyncio.CancelledError) and task.cancelling():
+                        raise
                     pause = health.note_death(fault)
                 await asyncio.sleep(pause)
 
@@ -90,7 +93,7 @@ class Supervisor:
             while True:
                 try:
                     return job(stopping)
-                except Exception as fault:
+                except BaseException as fault:  # SystemExit, or a native library's panic, would end a thread unseen
                     pause = health.note_death(fault)
                 if stopping.is_set():
                     return None

@@ -50,6 +50,9 @@ class _InProcessClient:
     async def end(self) -> None:
         pass
 
+    async def make_room(self, size: int) -> None:
+        pass
+
     def break_off(self) -> None:
         self.status = 502
 

@@ -15,6 +15,7 @@ from tallygate.proxy.access.key_ring import KeyRing
 from tallygate.proxy.access.key_store import KeyStore
 from tallygate.proxy.access.strangers import Strangers
 from tallygate.proxy.front_door.server import http_server
+from tallygate.proxy.settings import Limits
 from tallygate.service.serving.listener import address_of, listen
 from tallygate.service.serving.own_routes import for_readers
 from tallygate.service.serving.proxy_server import stop_signal
@@ -27,10 +28,12 @@ def serve_dashboard(config: Config, host: str, port: int, banner: str | None = N
     keys = KeyRing(KeyStore(open_database(config.database_location, create=False)))
     access = Access(keys, Strangers(), config.listen.model_copy(update={"host": host}), holds_provider_key=False)
     with listen(host, port) as listener:
-        uvloop.run(_serve(Dashboard(config, banner), access, keys, listener, start))
+        uvloop.run(_serve(Dashboard(config, banner), access, keys, config.limits, listener, start))
 
 
-async def _serve(dashboard: Dashboard, access: Access, keys: KeyRing, listener: socket.socket, start: str) -> None:
+async def _serve(
+    dashboard: Dashboard, access: Access, keys: KeyRing, limits: Limits, listener: socket.socket, start: str
+) -> None:
     stopping = stop_signal()
     guarded = for_readers(lambda: access, dashboard.handle)
 
@@ -39,7 +42,7 @@ async def _serve(dashboard: Dashboard, access: Access, keys: KeyRing, listener: 
             return web.Response(status=302, headers={"Location": start})
         return await guarded(request)
 
-    http = http_server(handle)
+    http = http_server(handle, lambda: limits)
     log.info("the dashboard is at %s%s (Ctrl-C stops it)", address_of(listener), start)
     server = await asyncio.get_running_loop().create_server(http, sock=listener)
     async with Supervisor().running("keys", keys.keep_fresh):

@@ -7,7 +7,8 @@ from aiohttp import web
 
 from tallygate.dashboard import Dashboard
 from tallygate.proxy.access.admission import Access
-from tallygate.proxy.front_door.server import Handler, Server, refuse
+from tallygate.proxy.front_door.connections import Handler
+from tallygate.proxy.front_door.server import Server, refuse
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.telemetry import prometheus
 from tallygate.service.gateway import Gateway
@@ -44,19 +45,23 @@ class OwnRoutes:
         books = self._gateway.books
         journal, bookkeeper = books.journal, books.bookkeeper
         cannot_book = bookkeeper.error or bookkeeper.is_stalled
+        trouble = "damaged" if bookkeeper.is_ledger_damaged else "cannot be written"
         # Always 200: calls still flow, and a supervisor that restarted the proxy would lose what waits in memory.
         return web.json_response(
             {
                 "status": "degraded" if journal.error or cannot_book or books.supervisor.failing else "ok",
                 "journal": journal.error or "ok",
                 # The cause is in the log. It may name hosts and users, and this route needs no key.
-                "database": "cannot be written" if cannot_book else "ok",
+                "database": trouble if cannot_book else "ok",
                 "vocabulary": "ok" if books.vocabularies.is_ready else "missing: estimating token counts roughly",
                 "open_calls": self._server.open_calls,
+                "bytes_in_flight": self._server.in_flight.total,
                 "tasks": len(asyncio.all_tasks()),
                 "calls_in_memory": journal.unwritten,
                 "calls_lost": journal.lost_calls,
                 "calls_set_aside": bookkeeper.set_aside,
+                "records_unreadable": bookkeeper.unreadable,
+                "incidents": dict(bookkeeper.incidents.counts),
                 "spans_dropped": books.telemetry.dropped_spans,
                 "jobs": books.supervisor.report(),
             }

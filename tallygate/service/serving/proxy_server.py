@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
@@ -45,6 +46,8 @@ def serve(config: Config) -> None:
         def work(crew: Crew) -> None:
             # One worker judges, so that a local judge is loaded once.
             uvloop.run(_serve_until_stopped(gateway, [] if crew.number else seats, listener, crew))
+            if gateway.books.bookkeeper.dropped:
+                sys.exit(1)
 
         if config.listen.workers == 1:
             work(_ALONE)
@@ -102,7 +105,7 @@ async def proxy_running(
     config = gateway.config
     async with gateway, judging(gateway, seats, config.evaluation.concurrency), upkeep(gateway):
         gateway.books.vocabularies.preload(gateway.runtime.prices.catalog.names_with_windows())
-        server = Server(gateway.handle)
+        server = Server(gateway.handle, lambda: gateway.config.limits)
         routes = OwnRoutes(gateway, server, crew)
         collect_garbage_rarely()
         await server.start(listener)

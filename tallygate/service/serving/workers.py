@@ -5,6 +5,7 @@ import logging
 import multiprocessing
 import multiprocessing.connection
 import signal
+import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable
@@ -93,3 +94,5 @@ def supervise(count: int, work: Callable[[Crew], None], on_stop: Callable[[], No
             process.terminate()
         for process in running.values():
             process.join()
+    if any(process.exitcode == 1 for process in running.values()):  # it dropped calls, or could not stop in time
+        sys.exit(1)
