@@ -66,10 +66,10 @@ class KeyStore:
             if not self._database.execute(sql, [timestamps.now(), name]):
                 raise UserError(f"there is no key called {name}; see `tallygate keys list`")
 
-    def revision(self) -> tuple[int, int]:
-        """Changes whenever a key is made or revoked."""
+    def revision(self) -> tuple[int, int, int]:
+        """Changes whenever a key is made or revoked, and when another file takes the ledger's place."""
         [(made, revoked)] = self._database.query("SELECT COUNT(*), COUNT(revoked_at) FROM keys")
-        return made, revoked
+        return made, revoked, self._database.replacements
 
     def by_hash(self) -> dict[str, Key]:
         sql = "SELECT hash, name, models, tags, admin, created_at, expires_at, revoked_at FROM keys ORDER BY created_at"

@@ -11,6 +11,7 @@ import jinja2
 from tallygate.accounting.database.connect import LedgerOutOfReach, open_database
 from tallygate.accounting.database.interface import (
     Database,
+    DatabaseDamaged,
     DatabaseUnavailable,
     RowRefused,
     StatementRefused,
@@ -76,7 +77,9 @@ class Site:
             return self._problem(HTTPStatus.NOT_FOUND, address, "Not found", str(error))
         except (DatabaseUnavailable, LedgerOutOfReach) as error:
             self._disconnect()
-            return self._problem(HTTPStatus.SERVICE_UNAVAILABLE, address, "The database is away", str(error))
+            is_damaged = isinstance(error, DatabaseDamaged) or isinstance(error.__cause__, DatabaseDamaged)
+            title = "The ledger is damaged" if is_damaged else "The database is away"
+            return self._problem(HTTPStatus.SERVICE_UNAVAILABLE, address, title, str(error))
         except UserError as error:
             return self._problem(HTTPStatus.BAD_REQUEST, address, "That cannot be shown", str(error))
         except _UnusableLedger as error:

@@ -11,7 +11,7 @@ import aiohttp
 
 from tallygate.accounting.database import schema
 from tallygate.accounting.database.connect import open_database
-from tallygate.accounting.database.interface import DatabaseUnavailable, StatementRefused, explain_refusal
+from tallygate.accounting.database.interface import DatabaseDamaged, DatabaseUnavailable, StatementRefused, explain_refusal
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal.writer import segments_of, try_lock
 from tallygate.accounting.transcript import Document, Expectations
@@ -88,6 +88,8 @@ def _database(config: Config) -> Finding:
         return Finding("database", "ok", f"{database.name} can be written")
     except UserError as error:
         return _failure("database", error)
+    except DatabaseDamaged as error:
+        return _failure("database", UserError(str(error)))
     except DatabaseUnavailable as error:
         mend = "stop the program that holds it, free some disk space, or allow writing to it"
         return Finding("database", "failed", str(error), mend)

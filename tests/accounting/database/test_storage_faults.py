@@ -57,3 +57,5 @@ def test_on_a_full_disk_calls_flow_the_shortfall_is_counted_and_it_recovers(laun
     eventually(lambda: health(proxy)["status"] == "ok")
     proxy.booked(proxy.chat())
     assert len(proxy.calls(outcome="ok")) == 101 - state["calls_lost"]
+    proxy.stop()
+    assert proxy.process.returncode == 1

@@ -139,7 +139,9 @@ def test_a_stream_ticks_on_while_a_million_tokens_are_counted(proxy, provider):
     listener.start()
     eventually(lambda: ticks)
     words = random.Random(1).choices([" alpha", " qzxv", " 17", " beta"], k=1_000_000)
-    call = proxy.booked(proxy.chat(messages="".join(words)))
+    # A tool's description is counted to its end.
+    tools = [{"type": "function", "function": {"name": "f", "description": "".join(words)}}]
+    call = proxy.booked(proxy.chat(tools=tools))
     checked.set()
     listener.join()
     assert call.outcome == "rejected" and call.counted_prompt_tokens > 1_000_000

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from datetime import UTC, datetime, timedelta
 
 import aiohttp
@@ -53,6 +54,29 @@ def test_a_task_that_dies_is_started_again(caplog):
 
     assert asyncio.run(scenario()) == {"chore": {"status": "failing", "deaths": 1, "fault": "KeyError"}}
     assert "'chore' died of KeyError" in caplog.text
+
+
+def test_a_job_that_is_ended_by_no_ordinary_exception_is_started_again():
+    supervisor, stopping, faults = Supervisor(), threading.Event(), [SystemExit(), asyncio.CancelledError()]
+
+    def in_thread(stopping):
+        if len(faults) == 2:
+            raise faults.pop(0)
+
+    async def scenario():
+        survived = asyncio.Event()
+
+        async def on_loop():
+            if faults:
+                raise faults.pop()
+            survived.set()
+
+        async with supervisor.running("task", on_loop), asyncio.timeout(10):
+            await survived.wait()
+
+    supervisor.start_thread("thread", in_thread, stopping).join(10)
+    asyncio.run(scenario())
+    assert [job["fault"] for job in supervisor.report().values()] == ["SystemExit", "CancelledError"]
 
 
 def test_a_request_keeps_the_runtime_that_it_began_with(launch, provider):
