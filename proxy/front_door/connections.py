@@ -16,7 +16,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Literal, cast
 
-from aiohttp import hdrs, web
+from aiohttp import EMPTY_PAYLOAD, StreamReader, hdrs, web
 
 from tallygate.proxy.settings import Limits
 
@@ -65,6 +65,7 @@ class Connection(web.RequestHandler):
         "_body_began",
         "_is_in_head",
         "_look_timer",
+        "_newest_body",
         "_received",
         "_seen",
         "_seen_since",
@@ -76,6 +77,7 @@ class Connection(web.RequestHandler):
         self._all = connections
         self._received = 0
         self._is_in_head = True
+        self._newest_body: StreamReader = EMPTY_PAYLOAD
         self._seen: tuple[_Wait, int, int] | None = None
         self._seen_since = 0.0
         self._body_began = (0, 0.0)
@@ -97,9 +99,13 @@ class Connection(web.RequestHandler):
 
     def data_received(self, data: bytes) -> None:
         self._received += len(data)
+        requests_before = self._request_count
+        if data and self._newest_body.is_eof():
+            self._is_in_head = True
         super().data_received(data)
-        if data:
-            self._is_in_head = self._waiter is not None and not self._messages
+        if self._request_count != requests_before:
+            self._is_in_head = False
+            self._newest_body = self._messages[-1][1]
 
     async def finish_response(
         self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None

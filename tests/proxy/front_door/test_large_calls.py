@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import psutil
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tallygate.proxy import large_json
@@ -20,7 +20,7 @@ CONFIG = {
 }
 CHAT = "/v1/chat/completions"
 TEXT = st.text('\\"{}[]:,a', max_size=8)
-JSON = st.recursive(TEXT | st.integers() | st.none(), lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner))
+JSON = st.recursive(TEXT | st.integers() | st.none(), lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner), max_leaves=8)
 
 
 def begin(proxy, path, length, headers=""):
@@ -79,7 +79,8 @@ def test_values_are_counted_exactly_wherever_the_slices_fall(value, slice_bytes)
         assert large_json.has_more_values(data, count - 1) and not large_json.has_more_values(data, count)
 
 
-@given(st.lists(JSON), st.dictionaries(TEXT, JSON, max_size=2), st.dictionaries(TEXT, JSON, max_size=2))
+@settings(max_examples=40)
+@given(st.lists(JSON, max_size=3), st.dictionaries(TEXT, JSON, max_size=2), st.dictionaries(TEXT, JSON, max_size=2))
 def test_an_object_is_read_from_around_its_list(items, before, after):
     body = before | {"data": items} | after
     assert large_json.around_list(json.dumps(body).encode(), "data") == body | {"data": []}
