@@ -11,7 +11,12 @@ import aiohttp
 
 from tallygate.accounting.database import schema
 from tallygate.accounting.database.connect import open_database
-from tallygate.accounting.database.interface import DatabaseDamaged, DatabaseUnavailable, StatementRefused, explain_refusal
+from tallygate.accounting.database.interface import (
+    DatabaseDamaged,
+    DatabaseUnavailable,
+    StatementRefused,
+    explain_refusal,
+)
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal.writer import segments_of, try_lock
 from tallygate.accounting.transcript import Document, Expectations

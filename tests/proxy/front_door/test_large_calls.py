@@ -20,7 +20,9 @@ CONFIG = {
 }
 CHAT = "/v1/chat/completions"
 TEXT = st.text('\\"{}[]:,a', max_size=8)
-JSON = st.recursive(TEXT | st.integers() | st.none(), lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner), max_leaves=8)
+JSON = st.recursive(
+    TEXT | st.integers() | st.none(), lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner), max_leaves=8
+)
 
 
 def begin(proxy, path, length, headers=""):
