@@ -43,6 +43,8 @@ class Connections(web.Server):
         most_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._most_files = sys.maxsize if most_files == resource.RLIM_INFINITY else most_files
         self.most_sockets = self._most_files - min(_FILES_KEPT_BACK, self._most_files // 2)
+        # The rest is for upstreams, or a crowd would leave no room to serve any of it.
+        self.most_clients = self.most_sockets * 3 // 4
         self._next_warning = 0.0
 
     def __call__(self) -> "Connection":
@@ -88,7 +90,7 @@ class Connection(web.RequestHandler):
         self._socket = cast(asyncio.Transport, transport)
         self._all.count += 1
         self._look()
-        if self._all.count > self._all.most_sockets:
+        if self._all.count > self._all.most_clients:
             self._all.warn_of_crowd()
             self._socket.abort()
 
@@ -145,7 +147,7 @@ class Connection(web.RequestHandler):
         request, number = self._current_request, self._request_count
         if self._socket.get_write_buffer_size():
             return "reading", 0, self._unsent_bytes()
-        if request is not None and request.content._waiter is not None:
+        if request is not None and not request.content.is_eof() and request.content._waiter is not None:
             return "body", number, self._received
         if self._request_in_progress:
             return None

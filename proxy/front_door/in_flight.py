@@ -20,7 +20,8 @@ class InFlight:
 
     def check_request(self, call: object, size: int) -> None:
         """Raises Refusal if `size` more bytes do not fit."""
-        if not self._has_room(call, size):
+        is_alone = self.total == self._held.get(call, 0)
+        if not (is_alone or self._has_room(size)):
             raise overloaded("it holds as many bytes of other calls as limits.bytes_in_flight allows")
 
     def hold(self, call: object, size: int) -> None:
@@ -29,7 +30,7 @@ class InFlight:
 
     async def hold_reply(self, call: object, size: int) -> None:
         """A reply is paid for, so it waits and is not refused. One at a time may pass the limit, or none could end."""
-        while not self._has_room(call, size) and self._let_through is not call:
+        while not self._has_room(size) and self._let_through is not call:
             if self._let_through is None:
                 self._let_through = call
             else:
@@ -41,6 +42,5 @@ class InFlight:
         if self._let_through is call:
             self._let_through = None
 
-    def _has_room(self, call: object, size: int) -> bool:
-        is_alone = self.total == self._held.get(call, 0)
-        return is_alone or self.total + size <= self._limits().bytes_in_flight
+    def _has_room(self, size: int) -> bool:
+        return self.total + size <= self._limits().bytes_in_flight

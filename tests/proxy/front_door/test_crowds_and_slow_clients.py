@@ -67,6 +67,7 @@ def test_a_client_that_stops_reading_is_dropped_and_its_call_booked(proxy, provi
     assert health(proxy)["bytes_in_flight"] == 0
 
 
+@pytest.mark.slow
 def test_a_slow_upload_provider_and_stream_are_not_cut_and_nor_is_an_idle_connection(proxy, provider):
     provider.script = [replies.chat_stream("Hello", 2 * TIMEOUT, " there"), replies.chat()]
     provider.script[0].delay = 2 * TIMEOUT
@@ -82,6 +83,11 @@ def test_a_slow_upload_provider_and_stream_are_not_cut_and_nor_is_an_idle_connec
         time.sleep(2 * TIMEOUT)
         connection.sendall(HEAD + BODY)
         assert replies.DONE in got and connection.recv(100).startswith(b"HTTP/1.1 200")
+
+
+def test_a_request_with_no_body_may_wait_for_a_slow_provider(proxy, provider):
+    provider.script = replies.whole({"data": []}, delay=2 * TIMEOUT)
+    assert proxy.http.get("/v1/files").status_code == 200
 
 
 def test_a_slow_reader_is_not_cut(proxy, provider):
