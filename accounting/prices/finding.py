@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import lru_cache
 
 from tallygate.accounting.call import Call
-from tallygate.accounting.prices.billing_rules import FALLBACK, PLAIN_TIERS
+from tallygate.accounting.prices.billing_rules import FALLBACK, special_tier
 from tallygate.accounting.prices.catalog import Catalog
 from tallygate.accounting.prices.price_table import PriceTable, Tiers
 from tallygate.accounting.prices.rates import Rate, Rates
@@ -72,7 +72,7 @@ class RateFinder:
             for name in names:
                 if tiers := self._table.tiers(provider, self._catalog.real_name(name), service_tier, moment):
                     return [(above, self._with_extras(rates, names)) for above, rates in tiers]
-        only_extras = self._with_extras(nothing, names)
+        only_extras = self._with_extras(replace(nothing, has_price=False), names)
         return [(-1, only_extras)] if only_extras.by_unit else []
 
     def _with_extras(self, rates: Rates, names: Names) -> Rates:
@@ -84,12 +84,8 @@ class RateFinder:
         if not extras:
             return rates
         version = rates.version and f"{rates.version}, with the config's extra rates"
-        return replace(rates, by_unit={**rates.by_unit, **extras}, version=version)
-
-
-def special_tier(name: str | None) -> str | None:
-    """None for the standard tier, by any of its names."""
-    return None if not name or name.lower() in PLAIN_TIERS else name.lower()
+        added = frozenset(extras.keys() - rates.by_unit.keys())
+        return replace(rates, by_unit={**rates.by_unit, **extras}, version=version, extras=added)
 
 
 def _rates_of(rule: PriceRule, default_currency: str) -> Rates:
