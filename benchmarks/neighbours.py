@@ -90,6 +90,7 @@ def neighbours(servers: Servers, peers: list[Target]) -> None:
     target = servers.tallygate(folder=servers.folder({"models": models, "evaluation": evaluation}))
     processes = multiprocessing.get_context("fork")
     print("\nA small call's p99 over its idle median, beside")
+    load.drive(target, _SMALL, 1, 100)
     alone = _time_calls(target, _SMALL, SECONDS)
     _show("nothing", alone, median(alone))
     for large in _loads():

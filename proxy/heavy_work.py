@@ -13,6 +13,7 @@ _INLINE_BYTES = 8 << 10
 PIECE_BYTES = 256 << 10
 """Parsing, inflating or copying this much takes about as long. The event loop does no more of it at a time."""
 HUGE_BYTES = 1 << 20
+_SECONDS_AFTER_INFLATING = 0.002
 # Huge work has a thread of its own, so that nothing smaller queues behind it. A second would only fight for the GIL.
 _HUGE_LANE = ThreadPoolExecutor(1, "huge-calls")
 _USUAL_LANE = ThreadPoolExecutor(4, "large-calls")
@@ -66,6 +67,11 @@ async def off_loop_to_the_end(size: int, work: Callable[[], None]) -> None:
     except asyncio.CancelledError:
         await asyncio.wait([running])
         raise
+
+
+async def let_others_run(*, is_inflating: bool) -> None:
+    """Between two pieces of a large body. A compressed one always has the next ready, and would fill every turn."""
+    await asyncio.sleep(_SECONDS_AFTER_INFLATING if is_inflating else 0)
 
 
 async def joined(pieces: Sequence[bytes]) -> bytes:

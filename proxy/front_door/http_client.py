@@ -4,7 +4,6 @@ Replies go straight to the connection. aiohttp's response objects would change h
 of the relay.
 """
 
-import asyncio
 from http import HTTPStatus
 
 from aiohttp import hdrs, web
@@ -15,7 +14,7 @@ from multidict import CIMultiDict
 from tallygate.proxy.exchange import ClientGone, Interruption
 from tallygate.proxy.front_door.connections import has_packed_body_left
 from tallygate.proxy.front_door.in_flight import InFlight
-from tallygate.proxy.heavy_work import HUGE_BYTES, PIECE_BYTES, joined
+from tallygate.proxy.heavy_work import HUGE_BYTES, PIECE_BYTES, joined, let_others_run
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.wire_head import encode_head
 
@@ -89,12 +88,11 @@ class HttpClient:
         self._in_flight.check_request(self, size)
         self._in_flight.hold(self, size)
         self.is_large = True
-        await asyncio.sleep(0)  # a compressed body always has its next piece ready, and would never let go
+        await let_others_run(is_inflating=hdrs.CONTENT_ENCODING in self._request.headers)
 
     async def make_room(self, size: int) -> None:
         self.is_large = True
         await self._in_flight.hold_reply(self, size)
-        await asyncio.sleep(0)
 
     async def send(self, status: int, headers: CIMultiDict[str], body: bytes) -> None:
         if status not in _STATUSES_WITHOUT_BODY:
@@ -116,7 +114,7 @@ class HttpClient:
         if len(data) > PIECE_BYTES:
             for start in range(0, len(data), PIECE_BYTES):
                 await self.write(data[start : start + PIECE_BYTES])
-                await asyncio.sleep(0)
+                await let_others_run(is_inflating=False)
         elif data and self._has_body:
             self._put(b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data)
             if self._protocol.writing_paused:

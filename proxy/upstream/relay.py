@@ -14,7 +14,7 @@ from multidict import CIMultiDict
 
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.exchange import Client, ClientGone
-from tallygate.proxy.heavy_work import HUGE_BYTES, PIECE_BYTES, joined, off_loop_to_the_end
+from tallygate.proxy.heavy_work import HUGE_BYTES, PIECE_BYTES, joined, let_others_run, off_loop_to_the_end
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
 from tallygate.proxy.upstream import headers, outgoing
@@ -178,6 +178,7 @@ class Relay:
                 self._watchdog.deadline = None
                 await self._client.make_room(size - with_room)
                 with_room = size
+                await let_others_run(is_inflating=hdrs.CONTENT_ENCODING in response.headers)
             self._watchdog.deadline = time.monotonic() + self._timeouts.idle
             if response.content.at_eof():
                 break
