@@ -35,7 +35,7 @@ class Bookkeeper:
         self.incidents = Incidents()
         self.ledger_watch = LedgerWatch(ledger.database, journal, self.incidents)
         self.on_work_for_judges: Callable[[], None] = lambda: None
-        self._interval = min(_EAGER_SECONDS, SECONDS_BETWEEN_BATCHES) if eager else SECONDS_BETWEEN_BATCHES
+        self.is_eager = eager
         self._last_progress = time.monotonic()
         self._journal = journal
         self._ledger = ledger
@@ -52,6 +52,10 @@ class Bookkeeper:
     def dropped(self) -> int:
         """The calls that would be missing from the books if the process ended now."""
         return self._journal.lost_calls + self._journal.unwritten
+
+    @property
+    def _interval(self) -> float:
+        return min(_EAGER_SECONDS, SECONDS_BETWEEN_BATCHES) if self.is_eager else SECONDS_BETWEEN_BATCHES
 
     def run(self, stopping: threading.Event) -> None:
         """Books until `stopping` is set, and once more. An outage is waited out; any other fault is raised."""

@@ -37,6 +37,8 @@ _STAY_OPEN, _CLOSE = _AlreadySent(keep_alive=True), _AlreadySent(keep_alive=Fals
 
 class HttpClient:
     is_cut_by_shutdown = False
+    is_last = False
+    """Whether the reply is to say that the connection closes after it."""
     response: web.StreamResponse = _CLOSE
     """What to hand back to aiohttp when the call is over."""
     turned_away: Refusal | None = None
@@ -138,7 +140,7 @@ class HttpClient:
         request = self._request
         is_modern = request.version >= HttpVersion11
         self._has_body = request.method != "HEAD" and status not in _STATUSES_WITHOUT_BODY
-        self._stays_open = is_modern and request.keep_alive and hdrs.CONNECTION not in headers
+        self._stays_open = is_modern and request.keep_alive and not self.is_last and hdrs.CONNECTION not in headers
         if has_packed_body_left(request):
             self._stays_open = False
         if self._has_body and is_modern and hdrs.CONTENT_LENGTH not in headers:
