@@ -13,6 +13,7 @@ class Embeddings(Dialect):
     operation = "embeddings"
     prompt_field = "input"
     generates = False
+    unread_list = "data"
     known_beside_usage = dict.fromkeys(("billed_units.input_tokens",))
 
     def most_output(self, body: Json, assumed: int) -> int:

@@ -130,3 +130,6 @@ class Parent:
                 os.kill(child.process.pid, how)
         for child in self._children.values():
             child.process.join()
+        # Such a worker dropped calls, or could not stop in time.
+        if any(child.process.exitcode == 1 for child in self._children.values()):
+            sys.exit(1)
