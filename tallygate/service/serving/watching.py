@@ -91,11 +91,12 @@ class _Troubles:
             troubles.append("calls cannot be booked")
         troubles += [f"the job '{name}' keeps dying" for name in books.supervisor.failing]
         if self._has_lost_calls_lately():
-            troubles.append("some calls were lost or set aside, and are missing from the books")
+            troubles.append("calls may be missing from the books: some were lost or set aside, or a file was replaced")
         return [f"On {socket.gethostname()}, {trouble}." for trouble in troubles]
 
     def _has_lost_calls_lately(self) -> bool:
         missing = self._books.journal.lost_calls + self._books.bookkeeper.set_aside
+        missing += self._books.bookkeeper.unreadable + self._books.bookkeeper.incidents.counts.total()
         self._looks_since_loss += 1
         if missing > self._missing:
             self._missing, self._looks_since_loss = missing, 0

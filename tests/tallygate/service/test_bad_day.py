@@ -145,4 +145,5 @@ def test_reloads_a_bad_config_a_dead_upstream_a_killed_worker_and_a_locked_datab
         # The rest never reached it: it was dead, or the worker died first.
         unseen = [call for call in calls if call.upstream == name and call.session in booked - seen]
         assert all(call.outcome != "ok" for call in unseen)
-    assert proxy.json("report")["totals"][0]["calls"] + sum(call.currency is None for call in calls) == len(calls)
+    proxy.configure(proxy.config)
+    assert sum(total["calls"] for total in proxy.json("report")["totals"]) == len(calls)
