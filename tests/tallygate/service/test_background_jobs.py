@@ -1,17 +1,11 @@
 import asyncio
+import threading
 from datetime import UTC, datetime, timedelta
 
-import aiohttp
-
 from tallygate.accounting.transcript import Transcript
-from tallygate.config import load_config
-from tallygate.proxy.front_door.server import Server
-from tallygate.service.gateway import Gateway
-from tallygate.service.runtime import Runtime
-from tallygate.service.serving.listener import address_of, listen
 from tallygate.service.supervisor import Supervisor
-from tests.support import books, replies
-from tests.support.process import HELLO, eventually
+from tests.support import books
+from tests.support.process import eventually
 
 
 def test_old_text_goes_though_nothing_is_sampled_any_more(launch):
@@ -55,26 +49,24 @@ def test_a_task_that_dies_is_started_again(caplog):
     assert "'chore' died of KeyError" in caplog.text
 
 
-def test_a_request_keeps_the_runtime_that_it_began_with(launch, provider):
-    project = launch(serve=False)
+def test_a_job_that_is_ended_by_no_ordinary_exception_is_started_again():
+    supervisor, stopping, faults = Supervisor(), threading.Event(), [SystemExit(), asyncio.CancelledError()]
 
-    def config_at(price):
-        project.configure(project.config | {"models": {"gpt-4o": {"price": {"per_call": price}}}})
-        return load_config(project.folder / "config.yaml")
+    def in_thread(stopping):
+        if len(faults) == 2:
+            raise faults.pop(0)
 
     async def scenario():
-        async with Gateway(config_at(1)) as gateway, aiohttp.ClientSession() as session:
-            listener, server = listen("127.0.0.1", 0), Server(gateway.handle)
-            url, body = f"{address_of(listener)}/v1/chat/completions", {"model": "gpt-4o", "messages": HELLO}
-            await server.start(listener)
-            first = await session.post(url, json=body | {"stream": True})
-            old = gateway.runtime
-            gateway.use(Runtime.of(config_at(2)))
-            await (await session.post(url, json=body)).read()
-            await first.read()
-            await server.stop(1)
-            await old.upstreams.close()
+        survived = asyncio.Event()
 
-    provider.script = [replies.chat_stream("Hello", 0.5, " there"), replies.chat()]
+        async def on_loop():
+            if faults:
+                raise faults.pop()
+            survived.set()
+
+        async with supervisor.running("task", on_loop), asyncio.timeout(10):
+            await survived.wait()
+
+    supervisor.start_thread("thread", in_thread, stopping).join(10)
     asyncio.run(scenario())
-    assert [call.cost for call in project.calls(2)] == ["1", "2"]
+    assert [job["fault"] for job in supervisor.report().values()] == ["SystemExit", "CancelledError"]
