@@ -1,6 +1,7 @@
 """The base of every settings type, and the settings for models and their prices."""
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
@@ -155,7 +156,7 @@ class ModelSettings(Settings):
     same_as: str | None = Field(None, description="Use that model's price, window and tokenizer.")
 
 
-def _cap_dimension(per: str) -> str:
+def _dimension(per: str) -> str:
     found = re.fullmatch(r"(all|key|user)|tag:(.+)", per, re.IGNORECASE)
     if not found:
         raise ValueError("use all, key, user or tag:NAME")
@@ -163,25 +164,39 @@ def _cap_dimension(per: str) -> str:
     return dimension.lower() if dimension else f"tag:{tag.strip()}"
 
 
-class Cap(Settings):
-    """A limit on spend, for everyone together or for each key, user or value of a tag."""
+def party_of(per: str, key: str | None, user: str | None, tags: Mapping[str, str]) -> str:
+    """Whose allowance a call uses. It is empty for `all`, and for the calls that have no such key, user or tag."""
+    if per == "all":
+        return ""
+    if per == "key":
+        return key or ""
+    if per == "user":
+        return user or ""
+    return tags.get(per.removeprefix("tag:")) or ""
 
-    amount: Amount = Field(description="The most that may be spent in a period.")
-    currency: Currency = Field("USD", description="Models priced in another currency are refused.")
-    period: Annotated[Literal["day", "month", "total"], AnyCase] = Field(
-        "month", description="Days and months are UTC's."
-    )
-    per: Annotated[str, AfterValidator(_cap_dimension)] = Field(
-        "all", description="`all`, `key`, `user` or `tag:NAME`."
-    )
+
+class PerParty(Settings):
+    """A limit for everyone together, or for each key, user or value of a tag."""
+
+    per: Annotated[str, AfterValidator(_dimension)] = Field("all", description="`all`, `key`, `user` or `tag:NAME`.")
     only: str | None = Field(None, description="Apply it to this one key, user or tag value.")
-    warn_at: Share = Field(0.8, description="The share of the amount at which to warn.")
 
     @model_validator(mode="after")
     def _only_needs_a_dimension(self) -> Self:
         if self.only and self.per == "all":
             raise ValueError("`only` names a key, user or tag value; say which with `per`")
         return self
+
+
+class Cap(PerParty):
+    """A limit on spend."""
+
+    amount: Amount = Field(description="The most that may be spent in a period.")
+    currency: Currency = Field("USD", description="Models priced in another currency are refused.")
+    period: Annotated[Literal["day", "month", "total"], AnyCase] = Field(
+        "month", description="Days and months are UTC's."
+    )
+    warn_at: Share = Field(0.8, description="The share of the amount at which to warn.")
 
     @property
     def scope(self) -> str:

@@ -1,11 +1,11 @@
 """Settings of the request path."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
-from tallygate.accounting.settings import AnyCase, Count, Currency, Names, Seconds, Settings
+from tallygate.accounting.settings import AnyCase, Count, Currency, Names, PerParty, Seconds, Settings
 
 
 def _http_url(url: str) -> str:
@@ -96,6 +96,17 @@ class CapCheckSettings(Settings):
     on_outage: Annotated[Literal["allow", "refuse"], AnyCase] = Field(
         "allow", description="What happens to a call whose caps could not be checked in that time."
     )
+
+
+class RateLimit(PerParty):
+    requests: Count | None = Field(None, gt=0, description="The most requests in any 60 seconds.")
+    tokens: Count | None = Field(None, gt=0, description="The most tokens in any 60 seconds, prompts and answers.")
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if self.requests is None and self.tokens is None:
+            raise ValueError("a rate limit needs `requests`, `tokens` or both; each is for a minute")
+        return self
 
 
 class Limits(Settings):

@@ -18,6 +18,7 @@ from tallygate.proxy.settings import (
     ContextSettings,
     Limits,
     ListenSettings,
+    RateLimit,
     UpstreamSettings,
 )
 
@@ -49,6 +50,9 @@ class Config(Settings):
     context: ContextSettings = ContextSettings()
     caps: Annotated[list[Cap], OneOrMore] = Field([], description="Spend caps. A call must fit under all that apply.")
     cap_check: CapCheckSettings = CapCheckSettings()
+    rate_limits: Annotated[list[RateLimit], OneOrMore] = Field(
+        [], description="Requests and tokens a minute. A call must fit under all that apply."
+    )
     assumed_output_tokens: Count = Field(
         4096, gt=0, description="For caps and dry runs: the most that a request with no output cap is taken to write."
     )

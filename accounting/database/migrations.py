@@ -120,6 +120,10 @@ SELECT response_id, upstream FROM calls WHERE seq IN (
 )
 """
 
+_RATE_NEWS = """
+CREATE TABLE _rate_news (number {int} PRIMARY KEY, sender {text} NOT NULL, counts {json} NOT NULL)
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -130,6 +134,7 @@ MIGRATIONS = {
     "left_out": _LEFT_OUT,
     "rollups_by_request_model": rollup_migration.BY_REQUEST_MODEL,
     "homes": _HOMES,
+    "rate_news": _RATE_NEWS,
 }
 
 

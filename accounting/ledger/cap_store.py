@@ -18,7 +18,7 @@ from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
-from tallygate.accounting.settings import Cap
+from tallygate.accounting.settings import Cap, party_of
 
 FIELDS = ("cap", "who", "spent", "held", "amount", "currency", "share", "warn_at")
 
@@ -45,15 +45,7 @@ class Account(NamedTuple):
         cls, scope: str, started_at: str, currency: str, key: str | None, user: str | None, tags: Mapping[str, str]
     ) -> "Account":
         period, _, per = scope.partition(" ")
-        if per == "all":
-            who = None
-        elif per == "key":
-            who = key
-        elif per == "user":
-            who = user
-        else:
-            who = tags.get(per.removeprefix("tag:"))
-        return cls(scope, started_at[: _PERIOD_LENGTH[period]], who or "", currency)
+        return cls(scope, started_at[: _PERIOD_LENGTH[period]], party_of(per, key, user, tags), currency)
 
 
 class Claim(NamedTuple):

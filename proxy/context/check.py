@@ -61,6 +61,13 @@ class ContextBudget:
     def measure(self, prompt: Prompt, model: str | None) -> PromptSize:
         return measure(prompt, self._catalog.real_name(model or ""), self.tokenizer(model))
 
+    def range_of(self, prompt: Prompt, model: str | None) -> tuple[int, int]:
+        """The likeliest count of all its tokens, and the lowest that the provider can come to."""
+        size = self.measure(prompt, model)
+        # The inputs of a batch each have a window of their own, and here they all count.
+        at_least = self._at_least(prompt, model or "", size)
+        return size.total, at_least * size.total // max(1, size.in_one_window)
+
     def _rules(self, request: Request, upstream: Upstream, model: str, window: Window, output: int) -> _Rules:
         dialect, json, on_overflow = request.dialect, request.body.json or {}, self._settings.on_overflow
         is_left_to_server = dialect.server_trims(json) or asks_for_compression(json)

@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from tallygate.accounting.call import Usage
+from tallygate.proxy.allowance import RateLimited
 from tallygate.proxy.dialects.framing.base import Framing
 from tallygate.proxy.dialects.framing.sse import ServerSentEvents
 from tallygate.proxy.dialects.paths import PathFacts, openai_style
 from tallygate.proxy.dialects.prompt import Prompt
+from tallygate.proxy.dialects.rate_headers import OPENAI_RATE_HEADERS, RateHeaders
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.fields import KnownFields, read_fields
 from tallygate.proxy.dialects.usage.openai import openai_usage
@@ -31,6 +33,7 @@ class Dialect:
     stores_replies = False
     """The provider keeps each reply, and later calls may ask for it by its id."""
     framing: Framing = ServerSentEvents()
+    rate_headers: RateHeaders = OPENAI_RATE_HEADERS
     key_header = "authorization"
     required_headers: Mapping[str, str] = {}
     """Every client of this API sends these, so they give it away whatever the path."""
@@ -167,4 +170,6 @@ class Dialect:
         """One of the proxy's own errors, in the shape that this API's clients expect."""
         usual_type = "api_error" if refusal.status >= 500 else "invalid_request_error"
         kind = _ERROR_TYPES.get(refusal.status, usual_type)
+        if isinstance(refusal, RateLimited):
+            kind = refusal.unit
         return {"error": {"message": refusal.message, "type": kind, "param": refusal.param, "code": refusal.code}}

@@ -10,6 +10,7 @@ from tallygate.accounting.storable import label
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.held_ids import ids_named_in
 from tallygate.proxy.dialects.prompt import Prompt, opening_text, tool_call
+from tallygate.proxy.dialects.rate_headers import ANTHROPIC_RATE_HEADERS
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.anthropic import BILLED_REFUSALS, anthropic_usage, fallback_model
 from tallygate.proxy.refusal import Refusal
@@ -47,6 +48,7 @@ class Messages(Dialect):
     operation = "chat"
     prompt_field = "messages"
     output_cap_fields = ("max_tokens",)
+    rate_headers = ANTHROPIC_RATE_HEADERS
     key_header = "x-api-key"
     required_headers: Mapping[str, str] = {"anthropic-version": "2023-06-01"}
     own_provider = "anthropic"

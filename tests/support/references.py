@@ -17,8 +17,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 CONFIG_OPENING = """# Config
 
 Commands read `config.yaml` in the current folder, or `--config FILE`; with neither, the defaults below apply. Paths are
-relative to the file. An unknown key is an error. `NAME` is a name of your choosing; `caps`, `price`, `overrides`,
-`evaluators` and `context_patterns` are lists. `make docs` writes this page from the code.
+relative to the file. An unknown key is an error. `NAME` is a name of your choosing; `caps`, `rate_limits`, `price`,
+`overrides`, `evaluators` and `context_patterns` are lists. `make docs` writes this page from the code.
 
 | Key | Default | |
 |---|---|---|

@@ -1,0 +1,209 @@
+"""Counts each request under the rate limits that apply to it, or refuses it."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tallygate.accounting.call import Call
+from tallygate.accounting.database.interface import Database
+from tallygate.accounting.settings import party_of
+from tallygate.proxy.allowance import Allowance, RateLimited
+from tallygate.proxy.context.check import ContextBudget
+from tallygate.proxy.heavy_work import off_loop_if_large
+from tallygate.proxy.limits.last_minute import MINUTE, SECOND, LastMinute, now_ms
+from tallygate.proxy.limits.rate_file import RateFile, account_of
+from tallygate.proxy.limits.rate_news import RateNews
+from tallygate.proxy.settings import RateLimit
+from tallygate.proxy.upstream.attempt import Attempt
+
+_BYTES_PER_TOKEN = 4
+# Counting a prompt costs more than all the rest, so it is left out where being wrong would matter this little.
+_SHARE_OF_LIMIT_TO_GUESS = 0.05
+
+
+class RateCounters:
+    """What lives as long as the process, under whichever config."""
+
+    def __init__(self, file: RateFile, database: Database) -> None:
+        self.file = file
+        self.news = RateNews(database, file)
+        self.refused: Counter[str] = Counter()
+        """By limit."""
+
+
+class _Rule(NamedTuple):
+    """One of a rate limit's two numbers."""
+
+    unit: str
+    amount: int
+    per: str
+    only: str | None
+
+    @property
+    def words(self) -> str:
+        """For people. It names no party, since the words of a refusal are stored."""
+        words = f"{self.amount} {self.unit} a minute"
+        return words if self.per == "all" else f"{words} per {self.per}"
+
+
+# Rules with the same `per` share their accounts, so a limit that is changed keeps what was counted.
+_RulesByAccount = dict[bytes, list[_Rule]]
+
+
+class _Standing(NamedTuple):
+    """How a request finds one rule."""
+
+    rule: _Rule
+    used: LastMinute
+    room: int
+    needed: int
+
+    def wait(self, now: int) -> float:
+        """Milliseconds until there is room."""
+        if self.needed > self.rule.amount:
+            return math.inf
+        return self.used.wait_until(self.rule.unit, self.rule.amount - self.needed, now)
+
+
+class _Estimate(NamedTuple):
+    prompt: int = 0
+    output: int = 0
+    """The request's own output cap. Where it has none, the answer counts only once it is known."""
+    at_least: int = 0
+    """What the two come to even if the prompt's count is too high."""
+
+
+class Admission:
+    """A request that was let in, and the tokens that are held for it until its real usage is known."""
+
+    def __init__(
+        self, counters: RateCounters, accounts: Sequence[bytes], at: int, held: int, allowances: list[Allowance]
+    ) -> None:
+        self._counters = counters
+        self._accounts = accounts
+        self._at = at
+        self._held = held
+        self.allowances = allowances
+
+    def settle(self, attempts: Sequence[Call]) -> None:
+        """Replaces the estimate with what the request's attempts have used. Call it once."""
+        used = sum(self._used_by(call) for call in attempts)
+        more = used - self._held
+        if not more or not self._accounts:
+            return
+        file, news = self._counters.file, self._counters.news
+        with file:
+            now = now_ms()
+            # More counts from now, or else the answer of a stream that took over a minute would never count.
+            at = now if more > 0 else self._at
+            for account in self._accounts:
+                file.add(account, at, 0, more, now)
+                news.tell(account, at, 0, more)
+        for allowance in self.allowances:
+            if allowance.unit == "tokens":
+                allowance.remaining -= more
+
+    def _used_by(self, call: Call) -> int:
+        if not call.billable:
+            return 0
+        return self._held if call.total_tokens is None else call.total_tokens
+
+
+class RateLimits:
+    def __init__(self, limits: Sequence[RateLimit], budget: ContextBudget, counters: RateCounters) -> None:
+        self._budget = budget
+        self._counters = counters
+        self._rules = [
+            _Rule(unit, amount, limit.per, limit.only)
+            for limit in limits
+            for unit, amount in (("requests", limit.requests), ("tokens", limit.tokens))
+            if amount
+        ]
+
+    async def admit(self, call: Call, attempt: Attempt) -> Admission | None:
+        """Raises RateLimited, and counts nothing, unless all its limits have room. None if no limit applies."""
+        if call.kind != "app" or not call.billable:
+            return None
+        rules = self._rules_of(call)
+        if not rules:
+            return None
+        token_limits = [rule.amount for each in rules.values() for rule in each if rule.unit == "tokens"]
+        if not token_limits:
+            return self._count(rules, _Estimate(), 0)
+        tightest = min(token_limits)
+        estimate = await self._estimate(attempt, tightest)
+        # Never nothing, so that a full limit stops it; and no more than the limit, unless that is sure.
+        tokens = max(1, estimate.at_least, min(estimate.prompt + estimate.output, tightest))
+        return self._count(rules, estimate, tokens)
+
+    def _rules_of(self, call: Call) -> _RulesByAccount:
+        by_party: dict[tuple[str, str], list[_Rule]] = {}
+        for rule in self._rules:
+            party = party_of(rule.per, call.key, call.user, call.tags)
+            if rule.only in (None, party):
+                by_party.setdefault((rule.per, party), []).append(rule)
+        return {account_of(per, party): rules for (per, party), rules in by_party.items()}
+
+    async def _estimate(self, attempt: Attempt, limit: int) -> _Estimate:
+        dialect, body = attempt.request.dialect, attempt.request.body
+        if body.json is None or dialect.prompt_field is None:
+            return _Estimate()
+        output, size = dialect.most_output(body.json, assumed=0), len(body.raw)
+        # A token is at least a byte.
+        if size <= limit * _SHARE_OF_LIMIT_TO_GUESS and size + output <= limit:
+            return _Estimate(attempt.fit.counted_tokens or size // _BYTES_PER_TOKEN, output)
+        prompt, at_least = await off_loop_if_large(size, lambda: self._budget.range_of(attempt.prompt, body.model))
+        return _Estimate(prompt, output, at_least + output)
+
+    def _count(self, rules: _RulesByAccount, estimate: _Estimate, tokens: int) -> Admission:
+        file, news = self._counters.file, self._counters.news
+        with file:
+            now = now_ms()
+            accounts = {account: file.read(account, now) for account in rules}
+            standings = [
+                _Standing(rule, used, rule.amount - sum(used.counts(rule.unit)), tokens if rule.unit == "tokens" else 1)
+                for account, (_, used) in accounts.items()
+                for rule in rules[account]
+            ]
+            if any(standing.room < standing.needed for standing in standings):
+                raise self._refusal(standings, estimate, now)
+            # New accounts go last, since making room for one may take another's place.
+            for account, (place, used) in sorted(accounts.items(), key=lambda item: item[1][0] is None):
+                used.add(now, 1, tokens)
+                file.write(account, place, used, now)
+                news.tell(account, now, 1, tokens)
+        allowances = [Allowance(rule.unit, rule.amount, room - needed, MINUTE) for rule, _, room, needed in standings]
+        return Admission(self._counters, list(rules) if tokens else [], now, tokens, allowances)
+
+    def _refusal(self, standings: Sequence[_Standing], estimate: _Estimate, now: int) -> RateLimited:
+        """It names the limit that keeps the request out for longest."""
+        worst = max(standings, key=lambda standing: standing.wait(now))
+        rule, wait = worst.rule, worst.wait(now)
+        self._counters.refused[rule.words] += 1
+        if wait == math.inf:
+            message = _too_large(rule, estimate)
+            headers = {"x-should-retry": "false"}
+        else:
+            seconds = math.ceil(wait / SECOND)
+            message = (
+                f"Tallygate's rate limit of {rule.words} has no room for this request: "
+                f"{rule.amount - worst.room} used, {worst.needed} more needed. Try again in {seconds} s."
+            )
+            headers = {"Retry-After": str(seconds), "retry-after-ms": str(wait)}
+        allowances = [
+            Allowance(rule.unit, rule.amount, room, used.wait_until(rule.unit, 0, now))
+            for rule, used, room, _ in standings
+        ]
+        return RateLimited(rule.unit, message, headers, allowances)
+
+
+def _too_large(rule: _Rule, estimate: _Estimate) -> str:
+    parts, mend = f"about {estimate.prompt} tokens in its prompt", "shorten the prompt"
+    if estimate.output:
+        parts += f" and an output cap of {estimate.output}"
+        mend += " or lower the output cap"
+    return (
+        f"This request is too large for Tallygate's rate limit of {rule.words}: it has {parts}. "
+        f"Waiting will not help; {mend}, or have the limit raised."
+    )
