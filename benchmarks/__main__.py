@@ -9,7 +9,7 @@ _ON_THE_RELAY = (relay.calls, relay.streams, relay.latency, relay.stalls, relay.
 # Intake is last, because it changes this process's garbage collector for good.
 SECTIONS = {
     section.__name__: section
-    for section in (*_ON_THE_RELAY, team.keys, team.caps, books.reports, pages.pages, team.intake)
+    for section in (*_ON_THE_RELAY, team.keys, team.rates, team.caps, books.reports, pages.pages, team.intake)
 }
 
 

@@ -1,4 +1,4 @@
-"""What keys and caps cost, and how fast PostgreSQL takes calls in."""
+"""What keys, rate limits and caps cost, and how fast PostgreSQL takes calls in."""
 
 import subprocess
 import time
@@ -23,6 +23,12 @@ def keys(servers: Servers, peers: list[Target]) -> None:
     keyed = servers.tallygate("with a key", folder)
     keyed.key = key.stdout.strip()
     compare_cpu("CPU per 1 KB call, with a key check", [servers.tallygate(), keyed], small_calls)
+
+
+def rates(servers: Servers, peers: list[Target]) -> None:
+    limits = {"requests": {"requests": 10**9}, "requests and tokens": {"requests": 10**9, "tokens": 10**9}}
+    limited = [servers.tallygate(name, servers.folder({"rate_limits": limit})) for name, limit in limits.items()]
+    compare_cpu("CPU per 1 KB call, with a rate limit on", [servers.tallygate(), *limited], small_calls)
 
 
 def caps(servers: Servers, peers: list[Target]) -> None:

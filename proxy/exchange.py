@@ -1,7 +1,7 @@
 """The app's side of a call: what it sent, and the way back to it. `upstream/attempt.py` has the provider's side."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
@@ -9,6 +9,7 @@ from msgspec import Struct
 from multidict import CIMultiDict
 
 from tallygate.accounting.call import Call, Kind
+from tallygate.proxy.allowance import Allowance
 from tallygate.proxy.annotations import NO_ANNOTATIONS, Annotations
 from tallygate.proxy.dialects import dialect_shown_by
 from tallygate.proxy.dialects.base import Dialect
@@ -106,6 +107,8 @@ class Request:
     attribution = Attribution()
     body = Body()
     annotations: Annotations = NO_ANNOTATIONS
+    allowances: Sequence[Allowance] = ()
+    """How its caller stands under the rate limits."""
     _prompt: Prompt | None = None
 
     def __init__(self, incoming: Incoming) -> None:
@@ -130,6 +133,10 @@ class Request:
     def client_dialect(self) -> Dialect:
         """The API whose key header and errors the caller's SDK expects."""
         return dialect_shown_by(self.incoming.headers) or self.dialect
+
+    def show_allowances(self, reply_headers: CIMultiDict[str]) -> None:
+        if self.allowances:
+            self.client_dialect.rate_headers.show(self.allowances, reply_headers)
 
 
 class Stopwatch:

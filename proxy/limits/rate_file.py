@@ -11,6 +11,7 @@ import secrets
 import struct
 import threading
 import time
+import weakref
 from pathlib import Path
 
 from tallygate.accounting.errors import UserError
@@ -50,6 +51,7 @@ class RateFile:
         self.path = folder / f"rates-{hashlib.blake2b(ledger_id.encode(), digest_size=4).hexdigest()}.bin"
         try:
             self._file = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
+            weakref.finalize(self, os.close, self._file)
             with self:
                 if not os.pread(self._file, _NAME_BYTES, 0):
                     os.pwrite(self._file, secrets.token_bytes(_NAME_BYTES) + _NEWS_NUMBER.pack(0), 0)
@@ -102,9 +104,6 @@ class RateFile:
 
     def note_news(self, number: int) -> None:
         os.pwrite(self._file, _NEWS_NUMBER.pack(number), _NAME_BYTES)
-
-    def close(self) -> None:
-        os.close(self._file)
 
     def _start_of_row(self, account: bytes) -> int:
         return (1 + int.from_bytes(account) % self._rows) * _ROW_BYTES

@@ -282,4 +282,5 @@ class Relay:
     def _reply_headers(self, response: Response) -> CIMultiDict[str]:
         reply_headers = headers.for_client(response.headers)
         reply_headers.extend(self._attempt.reply_headers)  # any of the provider's with these names are gone by now
+        self._attempt.request.show_allowances(reply_headers)
         return reply_headers

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from tallygate.accounting.database.connect import open_database
 from tallygate.accounting.database.interface import DatabaseUnavailable
@@ -18,6 +19,8 @@ from tallygate.proxy.access.key_ring import KeyRing
 from tallygate.proxy.access.key_store import KeyStore
 from tallygate.proxy.access.strangers import Strangers
 from tallygate.proxy.context.vocabulary import Vocabularies
+from tallygate.proxy.limits.rate_file import RateFile
+from tallygate.proxy.limits.rate_limits import RateCounters
 from tallygate.proxy.limits.reserver import Reserver
 from tallygate.proxy.limits.spend_caps import CapEvents
 from tallygate.proxy.telemetry.exporting import Telemetry
@@ -25,6 +28,7 @@ from tallygate.proxy.telemetry.metrics import CallMetrics, Metric, Point
 from tallygate.proxy.upstream.homes import Homes
 from tallygate.service.supervisor import Supervisor
 
+_SECONDS_FOR_LAST_RATES = 2
 _CAP_EVENTS = {
     "warning": "Accounts that passed a cap's warning share",
     "refused": "Calls that a cap refused",
@@ -50,6 +54,7 @@ class Books:
         self.vocabularies = Vocabularies(config.context.download_vocabulary)
         self.metric_sources += [self.call_metrics.collect, self._losses, self._cap_metrics]
         self._reserver: Reserver | None = None
+        self._rates: RateCounters | None = None
         self._stopping = threading.Event()
         self._booking = self.supervisor.start_thread("bookkeeper", self.bookkeeper.run, self._stopping)
 
@@ -61,6 +66,16 @@ class Books:
             self.supervisor.start_thread("caps", self._reserver.run, self._stopping)
         return self._reserver
 
+    @property
+    def rates(self) -> RateCounters:
+        """Their file is made, and their thread starts, only when a config has rate limits."""
+        if self._rates is None:
+            file = RateFile(self.journal.lock_path.parent, self.journal.ledger_id)
+            self._rates = RateCounters(file, self.database)
+            self.metric_sources.append(partial(_rate_metrics, self._rates))
+            self._sharing_rates = self.supervisor.start_thread("rate limits", self._rates.news.run, self._stopping)
+        return self._rates
+
     def metrics(self) -> list[Metric]:
         return [metric for source in self.metric_sources for metric in source()]
 
@@ -69,6 +84,8 @@ class Books:
         self._stopping.set()
         while self._booking.is_alive() and not self.bookkeeper.is_stalled:
             await asyncio.to_thread(self._booking.join, 0.1)
+        if self._rates:
+            await asyncio.to_thread(self._sharing_rates.join, _SECONDS_FOR_LAST_RATES)
         self.bookkeeper.close()
         self.telemetry.shutdown()
         with suppress(DatabaseUnavailable):
@@ -93,3 +110,13 @@ class Books:
             points = [Point({"cap": cap}, count) for (cap, kind), count in counts if kind == event]
             metrics.append(Metric(f"tallygate.cap.{event}", "counter", "", about, points))
         return metrics
+
+
+def _rate_metrics(rates: RateCounters) -> list[Metric]:
+    refused = [Point({"limit": limit}, count) for limit, count in list(rates.refused.items())]
+    points = {
+        "refused": ("Requests that a rate limit refused", refused),
+        "crowded_out": ("Parties whose counts were dropped for lack of room", [Point({}, rates.file.crowded_out)]),
+        "unshared": ("Times that counts could not be shared with replicas", [Point({}, rates.news.failed_exchanges)]),
+    }
+    return [Metric(f"tallygate.rate_limit.{name}", "counter", "", *each) for name, each in points.items()]

@@ -14,6 +14,7 @@ from tallygate.proxy.access.admission import Access
 from tallygate.proxy.booking import Booker
 from tallygate.proxy.context.check import ContextBudget
 from tallygate.proxy.exchange import Client, Incoming
+from tallygate.proxy.limits.rate_limits import RateLimits
 from tallygate.proxy.limits.spend_caps import SpendCaps
 from tallygate.proxy.pipeline import Pipeline
 from tallygate.proxy.telemetry.spans import Spans
@@ -91,6 +92,7 @@ def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
         spans=spans,
         sampler=runtime.sampler,
         caps=caps,
+        rates=RateLimits(config.rate_limits, budget, books.rates) if config.rate_limits else None,
         booker=Booker(books.journal, pricer, budget, runtime.sampler, Sampler(config.evaluation).redact_text),
         observers=[spans.end, books.call_metrics.observe, runtime.windows.observe, books.homes.observe],
     )
