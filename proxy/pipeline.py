@@ -6,14 +6,17 @@ from dataclasses import dataclass
 
 from multidict import CIMultiDict
 
+from tallygate.accounting.call import Call
 from tallygate.accounting.storable import to_json
 from tallygate.proxy.access.admission import Access, check_models
+from tallygate.proxy.allowance import RateLimited
 from tallygate.proxy.booking import Booker, Sampler
 from tallygate.proxy.context.check import ContextBudget
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.exchange import Body, Client, ClientGone, Incoming, Request
 from tallygate.proxy.faults import Guard, log_once
 from tallygate.proxy.front_door import attribution, intake
+from tallygate.proxy.limits.rate_limits import Admission, RateLimits
 from tallygate.proxy.limits.spend_caps import SpendCaps
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
@@ -39,6 +42,7 @@ class Pipeline:
     spans: Spans
     sampler: Sampler | None
     caps: SpendCaps | None
+    rates: RateLimits | None
     booker: Booker
     observers: Sequence[Callable[[Finished], None]]
 
@@ -52,6 +56,7 @@ class _Journey:
 
     _relay: Relay | None = None
     _finished: Finished | None = None
+    _admission: Admission | None = None
 
     def __init__(self, pipeline: Pipeline, incoming: Incoming, client: Client) -> None:
         self._stages = pipeline
@@ -128,6 +133,8 @@ class _Journey:
                 attempt.sampling = stages.sampler.choose(request.body.model, request.tags, directive)
         # Before the hold, so that a crash leaves no hold without a call.
         attempt.opened = call = stages.booker.begin(attempt)
+        if stages.rates:
+            await self._count_rates(stages.rates, call)
         if stages.caps and not upstream.is_users_app:
             is_checked = False
             with Guard(attempt.faults, "cap_check"):
@@ -135,6 +142,16 @@ class _Journey:
             if not is_checked:
                 stages.caps.let_pass_unchecked(call)
                 attempt.faults.append("cap_unchecked")
+
+    async def _count_rates(self, rates: RateLimits, call: Call) -> None:
+        try:
+            with Guard(self._attempt.faults, "rate_limit"):
+                self._admission = await rates.admit(call, self._attempt)
+        except RateLimited as refusal:
+            self._request.allowances = refusal.allowances
+            raise
+        if self._admission:
+            self._request.allowances = self._admission.allowances
 
     async def _forward(self, upstream: Upstream) -> None:
         self._relay = relay = Relay(self._attempt, upstream, self._client, self._stages.limits)
@@ -154,6 +171,7 @@ class _Journey:
             self._begin_span()
         await self._book(ending)
         headers = CIMultiDict({"Content-Type": "application/json", **self._attempt.reply_headers, **refusal.headers})
+        self._request.show_allowances(headers)
         await self._client.send(refusal.status, headers, to_json(self._request.client_dialect.word_error(refusal)))
 
     async def _own_up(self, fault: Exception) -> None:
@@ -183,6 +201,9 @@ class _Journey:
 
     def _note_booked(self, finished: Finished) -> None:
         self._finished = finished
+        if self._admission:
+            with Guard(self._attempt.faults, "rate_limit"):
+                self._admission.settle([finished.call])
 
     def _begin_span(self) -> None:
         if self._attempt.trace is None:
