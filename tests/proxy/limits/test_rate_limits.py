@@ -205,7 +205,11 @@ def test_without_limits_there_is_no_file_job_or_header(launch):
 
 @pytest.mark.parametrize(
     ("limit", "words"),
-    [({"per": "key"}, "`requests`, `tokens` or both"), ({"requests": 0}, "requests"), ({"tokens": 1, "only": "a"}, "per")],
+    [
+        ({"per": "key"}, "`requests`, `tokens` or both"),
+        ({"requests": 0}, "requests"),
+        ({"tokens": 1, "only": "a"}, "per"),
+    ],
 )
 def test_a_limit_that_makes_no_sense_is_explained(launch, limit, words):
     assert words in launch({"rate_limits": [limit]}, serve=False).mistake("serve")
