@@ -86,10 +86,9 @@ class Admission:
         self._held = held
         self.allowances = allowances
 
-    def settle(self, attempts: Sequence[Call]) -> None:
-        """Replaces the estimate with what the request's attempts have used. Call it once."""
-        used = sum(self._used_by(call) for call in attempts)
-        more = used - self._held
+    def settle(self, call: Call, is_last: bool) -> None:
+        """Counts what one attempt has used. The estimate stays held until the last."""
+        more = self._used_by(call) - (self._held if is_last else 0)
         if not more or not self._accounts:
             return
         file, news = self._counters.file, self._counters.news
@@ -153,7 +152,7 @@ class RateLimits:
         # A token is at least a byte.
         if size <= limit * _SHARE_OF_LIMIT_TO_GUESS and size + output <= limit:
             return _Estimate(attempt.fit.counted_tokens or size // _BYTES_PER_TOKEN, output)
-        prompt, at_least = await off_loop_if_large(size, lambda: self._budget.range_of(attempt.prompt, body.model))
+        prompt, at_least = await off_loop_if_large(size, lambda: self._budget.range_of(attempt.prompt, attempt.model))
         return _Estimate(prompt, output, at_least + output)
 
     def _count(self, rules: _RulesByAccount, estimate: _Estimate, tokens: int) -> Admission:

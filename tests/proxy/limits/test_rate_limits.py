@@ -197,6 +197,17 @@ def test_a_limit_per_key_leaves_out_the_judges_calls(launch, provider):
     assert [proxy.scores(reply)["relevancy"].verdict for reply in sent[:2]] == ["pass"] * 2
 
 
+def test_a_request_counts_once_however_many_attempts_it_has(launch, provider):
+    upstream = {"base_url": provider.url, "retry": {"attempts": 3, "backoff": 0.01}}
+    proxy = launch({"upstreams": {"main": upstream}, "rate_limits": {"requests": 1, "tokens": 4000}})
+    provider.script = [replies.error(503), replies.error(503), replies.chat()]
+    reply = proxy.chat(max_tokens=3000)
+    assert (reply.status_code, reply.headers["x-tallygate-attempts"], left(reply)) == (200, "3", (0, 2500))
+    refused = proxy.chat()
+    assert (refused.status_code, left(refused), len(provider.requests)) == (429, (0, 2500), 3)
+    assert "x-should-retry" not in refused.headers
+
+
 def test_without_limits_there_is_no_file_job_or_header(launch):
     proxy = launch()
     assert not any("ratelimit" in name for name in proxy.chat().headers)
