@@ -30,6 +30,7 @@ class RateHeaders:
             headers[reset] = self._spell_reset(allowance.whole_again_ms)
 
 
+@lru_cache(maxsize=4)
 def _as_duration(milliseconds: int) -> str:
     """As Go writes one: `250ms`, `7.5s`, `1m0s`."""
     if 0 < milliseconds < 1000:

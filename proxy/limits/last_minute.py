@@ -1,14 +1,13 @@
 """What one party has used in the last 60 seconds. Times are milliseconds since the epoch."""
 
 import time
+from array import array
 from bisect import bisect_left, bisect_right
-
-from msgspec import Struct
 
 MINUTE = 60_000
 SECOND = 1000
-# The seconds that a minute touches, and one more that may lie ahead.
-MOST_STEPS = 62
+# A time takes 8 bytes, and each count 4. There are at most 62 steps: a minute touches 61 seconds, and one may lie ahead.
+STEP_BYTES = 16
 # Bounds what a step takes to store, whatever usage a provider reports.
 _LARGEST_COUNT = 2**32 - 1
 
@@ -17,16 +16,23 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-class LastMinute(Struct, gc=False):
+class LastMinute:
     """One step for each second in which it used anything, oldest first.
 
     A step has the time of its latest use, and counts until a minute after that. So a use counts for 60 to 61 seconds,
     and nobody has to wait for more than 60.
     """
 
-    times: list[int] = []
-    requests: list[int] = []
-    tokens: list[int] = []
+    __slots__ = ("requests", "times", "tokens")
+
+    def __init__(self, packed: bytes = b"") -> None:
+        steps = len(packed) // STEP_BYTES
+        self.times = array("q", packed[: 8 * steps])
+        self.requests = array("I", packed[8 * steps : 12 * steps])
+        self.tokens = array("I", packed[12 * steps :])
+
+    def packed(self) -> bytes:
+        return b"".join((self.times, self.requests, self.tokens))
 
     def move_to(self, now: int) -> None:
         """Drops the steps that are over, and those that lie ahead because the clock was set back."""
@@ -49,7 +55,7 @@ class LastMinute(Struct, gc=False):
         self.requests[step] = min(self.requests[step] + requests, _LARGEST_COUNT)
         self.tokens[step] = min(max(0, self.tokens[step] + tokens), _LARGEST_COUNT)
 
-    def counts(self, unit: str) -> list[int]:
+    def counts(self, unit: str) -> "array[int]":
         return self.requests if unit == "requests" else self.tokens
 
     def wait_until(self, unit: str, at_most: int, now: int) -> int:

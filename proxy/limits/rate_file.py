@@ -15,7 +15,7 @@ import weakref
 from pathlib import Path
 
 from tallygate.accounting.errors import UserError
-from tallygate.proxy.limits.last_minute import MINUTE, MOST_STEPS, LastMinute
+from tallygate.proxy.limits.last_minute import MINUTE, STEP_BYTES, LastMinute
 
 # The first row holds only the file's own random name, and the number of the last news that it has taken in.
 _NAME_BYTES = 8
@@ -25,10 +25,10 @@ _ROWS = 4096
 _SLOTS_IN_ROW = 16
 _SLOT_BYTES = 1024
 _ROW_BYTES = _SLOTS_IN_ROW * _SLOT_BYTES
-# A slot has the account, the time of its newest step and the number of steps; then their times, requests and tokens.
+# A slot has the account, the time of its newest step and the number of steps; then the steps.
 _ACCOUNT_BYTES = 8
 _SLOT_HEAD = struct.Struct(f"<{_ACCOUNT_BYTES}sqB")
-_STEPS = [struct.Struct(f"<{count}q{count}I{count}I") for count in range(MOST_STEPS + 1)]
+_MOST_PLACES_REMEMBERED = 10_000
 _LOCK_WAIT_SECONDS = 1
 _SECONDS_BETWEEN_TRIES = 0.0001
 
@@ -47,6 +47,7 @@ class RateFile:
         self._rows = rows
         self._mutex = threading.Lock()
         self._holder_is_stuck = False
+        self._last_places: dict[bytes, int] = {}
         # Several ledgers may share a folder.
         self.path = folder / f"rates-{hashlib.blake2b(ledger_id.encode(), digest_size=4).hexdigest()}.bin"
         try:
@@ -75,10 +76,17 @@ class RateFile:
 
     def read(self, account: bytes, now: int) -> tuple[int | None, LastMinute]:
         """Where in the file the account is, if anywhere, and what it has used."""
+        if place := self._last_places.get(account):
+            slot = os.pread(self._file, _SLOT_BYTES, place)
+            if slot.startswith(account):
+                return place, _unpack(slot, 0, now)
         start = self._start_of_row(account)
         row = os.pread(self._file, _ROW_BYTES, start)
         for offset in range(0, len(row), _SLOT_BYTES):
             if row.startswith(account, offset):
+                if len(self._last_places) >= _MOST_PLACES_REMEMBERED:
+                    self._last_places.clear()
+                self._last_places[account] = start + offset
                 return start + offset, _unpack(row, offset, now)
         return None, LastMinute()
 
@@ -88,9 +96,7 @@ class RateFile:
             return
         if place is None:
             place = self._make_room(account, now)
-        count = len(used.times)
-        steps = _STEPS[count].pack(*used.times, *used.requests, *used.tokens)
-        os.pwrite(self._file, _SLOT_HEAD.pack(account, used.times[-1], count) + steps, place)
+        os.pwrite(self._file, _SLOT_HEAD.pack(account, used.times[-1], len(used.times)) + used.packed(), place)
 
     def add(self, account: bytes, at: int, requests: int, tokens: int, now: int) -> None:
         if at > now - MINUTE:
@@ -144,7 +150,7 @@ class RateFile:
 
 def _unpack(row: bytes, offset: int, now: int) -> LastMinute:
     _, _, count = _SLOT_HEAD.unpack_from(row, offset)
-    values = list(_STEPS[count].unpack_from(row, offset + _SLOT_HEAD.size))
-    used = LastMinute(values[:count], values[count : 2 * count], values[2 * count :])
+    steps_start = offset + _SLOT_HEAD.size
+    used = LastMinute(row[steps_start : steps_start + count * STEP_BYTES])
     used.move_to(now)
     return used

@@ -2,8 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+
+from msgspec import Struct
 
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database
@@ -18,6 +20,7 @@ from tallygate.proxy.settings import RateLimit
 from tallygate.proxy.upstream.attempt import Attempt
 
 _BYTES_PER_TOKEN = 4
+_MOST_CALLERS_REMEMBERED = 4096
 # Counting a prompt costs more than all the rest, so it is left out where being wrong would matter this little.
 _SHARE_OF_LIMIT_TO_GUESS = 0.05
 
@@ -32,7 +35,7 @@ class RateCounters:
         """By limit."""
 
 
-class _Rule(NamedTuple):
+class _Rule(Struct, frozen=True, gc=False):
     """One of a rate limit's two numbers."""
 
     unit: str
@@ -47,11 +50,15 @@ class _Rule(NamedTuple):
         return words if self.per == "all" else f"{words} per {self.per}"
 
 
-# Rules with the same `per` share their accounts, so a limit that is changed keeps what was counted.
-_RulesByAccount = dict[bytes, list[_Rule]]
+class _Terms(Struct, frozen=True, gc=False):
+    """The rules that apply to one caller."""
+
+    rules: dict[bytes, list[_Rule]]
+    """By account. Those with the same `per` share one, so a limit that is changed keeps what was counted."""
+    lowest_token_limit: int | None
 
 
-class _Standing(NamedTuple):
+class _Standing(Struct, frozen=True, gc=False):
     """How a request finds one rule."""
 
     rule: _Rule
@@ -66,7 +73,7 @@ class _Standing(NamedTuple):
         return self.used.wait_until(self.rule.unit, self.rule.amount - self.needed, now)
 
 
-class _Estimate(NamedTuple):
+class _Estimate(Struct, frozen=True, gc=False):
     prompt: int = 0
     output: int = 0
     """The request's own output cap. Where it has none, the answer counts only once it is known."""
@@ -78,7 +85,7 @@ class Admission:
     """A request that was let in, and the tokens that are held for it until its real usage is known."""
 
     def __init__(
-        self, counters: RateCounters, accounts: Sequence[bytes], at: int, held: int, allowances: list[Allowance]
+        self, counters: RateCounters, accounts: Collection[bytes], at: int, held: int, allowances: list[Allowance]
     ) -> None:
         self._counters = counters
         self._accounts = accounts
@@ -89,7 +96,7 @@ class Admission:
     def settle(self, call: Call, is_last: bool) -> None:
         """Counts what one attempt has used. The estimate stays held until the last."""
         more = self._used_by(call) - (self._held if is_last else 0)
-        if not more or not self._accounts:
+        if not more or not self._held:  # nothing is held where no limit is on tokens
             return
         file, news = self._counters.file, self._counters.news
         with file:
@@ -119,30 +126,30 @@ class RateLimits:
             for unit, amount in (("requests", limit.requests), ("tokens", limit.tokens))
             if amount
         ]
+        self._dimensions = list({limit.per for limit in limits})
+        self._terms_of = lru_cache(_MOST_CALLERS_REMEMBERED)(self._find_terms)
 
     async def admit(self, call: Call, attempt: Attempt) -> Admission | None:
         """Raises RateLimited, and counts nothing, unless all its limits have room. None if no limit applies."""
         if call.kind != "app" or not call.billable:
             return None
-        rules = self._rules_of(call)
-        if not rules:
+        terms = self._terms_of(*[party_of(per, call.key, call.user, call.tags) for per in self._dimensions])
+        if not terms.rules:
             return None
-        token_limits = [rule.amount for each in rules.values() for rule in each if rule.unit == "tokens"]
-        if not token_limits:
-            return self._count(rules, _Estimate(), 0)
-        tightest = min(token_limits)
-        estimate = await self._estimate(attempt, tightest)
+        if terms.lowest_token_limit is None:
+            return self._count(terms, _Estimate(), 0)
+        estimate = await self._estimate(attempt, terms.lowest_token_limit)
         # Never nothing, so that a full limit stops it; and no more than the limit, unless that is sure.
-        tokens = max(1, estimate.at_least, min(estimate.prompt + estimate.output, tightest))
-        return self._count(rules, estimate, tokens)
+        tokens = max(1, estimate.at_least, min(estimate.prompt + estimate.output, terms.lowest_token_limit))
+        return self._count(terms, estimate, tokens)
 
-    def _rules_of(self, call: Call) -> _RulesByAccount:
-        by_party: dict[tuple[str, str], list[_Rule]] = {}
-        for rule in self._rules:
-            party = party_of(rule.per, call.key, call.user, call.tags)
-            if rule.only in (None, party):
-                by_party.setdefault((rule.per, party), []).append(rule)
-        return {account_of(per, party): rules for (per, party), rules in by_party.items()}
+    def _find_terms(self, *parties: str) -> _Terms:
+        party_by_dimension = dict(zip(self._dimensions, parties, strict=True))
+        applying = [rule for rule in self._rules if rule.only in (None, party_by_dimension[rule.per])]
+        by_account: dict[bytes, list[_Rule]] = {}
+        for rule in applying:
+            by_account.setdefault(account_of(rule.per, party_by_dimension[rule.per]), []).append(rule)
+        return _Terms(by_account, min((rule.amount for rule in applying if rule.unit == "tokens"), default=None))
 
     async def _estimate(self, attempt: Attempt, limit: int) -> _Estimate:
         dialect, body = attempt.request.dialect, attempt.request.body
@@ -155,25 +162,27 @@ class RateLimits:
         prompt, at_least = await off_loop_if_large(size, lambda: self._budget.range_of(attempt.prompt, attempt.model))
         return _Estimate(prompt, output, at_least + output)
 
-    def _count(self, rules: _RulesByAccount, estimate: _Estimate, tokens: int) -> Admission:
+    def _count(self, terms: _Terms, estimate: _Estimate, tokens: int) -> Admission:
         file, news = self._counters.file, self._counters.news
+        accounts, standings, allowances, fits = [], [], [], True
         with file:
             now = now_ms()
-            accounts = {account: file.read(account, now) for account in rules}
-            standings = [
-                _Standing(rule, used, rule.amount - sum(used.counts(rule.unit)), tokens if rule.unit == "tokens" else 1)
-                for account, (_, used) in accounts.items()
-                for rule in rules[account]
-            ]
-            if any(standing.room < standing.needed for standing in standings):
+            for account, rules in terms.rules.items():
+                place, used = file.read(account, now)
+                accounts.append((account, place, used))
+                for rule in rules:
+                    room = rule.amount - sum(used.counts(rule.unit))
+                    needed = tokens if rule.unit == "tokens" else 1
+                    fits = fits and needed <= room
+                    standings.append(_Standing(rule, used, room, needed))
+                    allowances.append(Allowance(rule.unit, rule.amount, room - needed, MINUTE))
+            if not fits:
                 raise self._refusal(standings, estimate, now)
-            # New accounts go last, since making room for one may take another's place.
-            for account, (place, used) in sorted(accounts.items(), key=lambda item: item[1][0] is None):
+            for account, place, used in accounts:
                 used.add(now, 1, tokens)
                 file.write(account, place, used, now)
                 news.tell(account, now, 1, tokens)
-        allowances = [Allowance(rule.unit, rule.amount, room - needed, MINUTE) for rule, _, room, needed in standings]
-        return Admission(self._counters, list(rules) if tokens else [], now, tokens, allowances)
+        return Admission(self._counters, terms.rules.keys(), now, tokens, allowances)
 
     def _refusal(self, standings: Sequence[_Standing], estimate: _Estimate, now: int) -> RateLimited:
         """It names the limit that keeps the request out for longest."""
@@ -191,8 +200,8 @@ class RateLimits:
             )
             headers = {"Retry-After": str(seconds), "retry-after-ms": str(wait)}
         allowances = [
-            Allowance(rule.unit, rule.amount, room, used.wait_until(rule.unit, 0, now))
-            for rule, used, room, _ in standings
+            Allowance(each.rule.unit, each.rule.amount, each.room, each.used.wait_until(each.rule.unit, 0, now))
+            for each in standings
         ]
         return RateLimited(rule.unit, message, headers, allowances)
 
