@@ -178,6 +178,8 @@ class RateLimits:
                     allowances.append(Allowance(rule.unit, rule.amount, room - needed, MINUTE))
             if not fits:
                 raise self._refusal(standings, estimate, now)
+            # New accounts go last, or one could be given the idle slot that another is about to use again.
+            accounts.sort(key=lambda found: found[1] is None)
             for account, place, used in accounts:
                 used.add(now, 1, tokens)
                 file.write(account, place, used, now)
