@@ -10,9 +10,9 @@ from typing import NamedTuple
 from tallygate.accounting import money
 from tallygate.accounting.call import Call, CostLine
 from tallygate.accounting.prices import billing_rules
-from tallygate.accounting.prices.billing_rules import REFUSED_BEFORE_OUTPUT
+from tallygate.accounting.prices.billing_rules import REFUSED_BEFORE_OUTPUT, special_tier
 from tallygate.accounting.prices.catalog import Catalog
-from tallygate.accounting.prices.finding import LOCAL_PROVIDER, Names, RateFinder, special_tier
+from tallygate.accounting.prices.finding import LOCAL_PROVIDER, Names, RateFinder
 from tallygate.accounting.prices.price_table import PriceTable
 from tallygate.accounting.prices.rates import Rates
 from tallygate.accounting.prices.units import units_of
@@ -78,8 +78,9 @@ class Pricer:
             units["audio_seconds"] = billing_rules.billed_audio_seconds(call.provider, units["audio_seconds"])
         priced = self._price_share(call, names, units)
         if priced and not priced.rates.is_flat and "call" not in priced.rates.by_unit and "web_search" not in units:
-            model = self._catalog.real_name(names[0])
-            if billing_rules.searches_on_every_call(model):
+            # The reply may name the plain model where the request named the one that searches.
+            models = map(self._catalog.real_name, names)
+            if any(map(billing_rules.searches_on_every_call, models)):
                 priced.left_out["call"] = 1
         return priced
 
@@ -94,6 +95,9 @@ class Pricer:
         if names and (call.extra_units or not is_own):
             at_plain_rate = billing_rules.parts_at_plain_rate(self._catalog.real_name(names[0]), call.endpoint)
         lines, left_out = rates.bill(units, at_plain_rate)
+        if not rates.counts_tokens and call.api != "other":
+            # Only at a media endpoint can a price by the picture or the second stand in for the tokens.
+            lines, left_out = None, {unit: units[unit] for unit in ("input", "output") if units.get(unit)} | left_out
         left_out.update(dict.fromkeys(unknown_terms, 1))
         return _Priced(rates, lines, left_out)
 
@@ -133,5 +137,5 @@ class Pricer:
         if left_out:
             call.left_out = left_out
             call.flag("price_incomplete")
-        if call.total_tokens and rates.by_unit.keys() == {"tool_call"}:
+        if call.total_tokens and rates.by_unit.keys() - rates.extras == {"tool_call"}:
             call.flag("tokens_not_priced")

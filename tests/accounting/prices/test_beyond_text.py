@@ -17,6 +17,11 @@ own-in-us: {price: {input: 3, output: 15}, multipliers: {"region:us": 1.1}}
 next-year: {price: {input: 1, output: 1}, rates: {prompt_tokens_details.smell_tokens: 11, hologram: 0.5}}
 painter: {rates: {image: 0.04}}
 flat: {price: {per_call: 0.04}}
+flat-and-search: {price: {per_call: 0.04}, rates: {web_search: 0.01}}
+flat-and-seconds: {price: {per_call: 0.04}, rates: {audio_seconds: 0.001}}
+only-a-free-tool: {rates: {code_execution: 0}}
+only-a-fee: {rates: {call: 0.025}}
+speaker: {price: {input: 1, output: 2}, rates: {output_audio: 12}}
 """)
 PROVIDERS = ("openai", "anthropic", "azure", "mistral", "groq", "google", "local")
 
@@ -56,6 +61,12 @@ REALTIME = tokens(
     prompt_tokens_details={"audio_tokens": 600, "cached_tokens": 300, "cached_tokens_details": {"audio_tokens": 200}},
     completion_tokens_details={"audio_tokens": 400},
 )
+CACHED = tokens(1000, 0, prompt_tokens_details={"cached_tokens": 500, "cache_creation_tokens": 300})
+CACHED_IN_ONE_SPELLING = tokens(
+    1000, 0, prompt_tokens_details={"cached_tokens": 0}, input_tokens_details={"cached_tokens": 500}
+)
+FREE_RUNS = {"server_side_tool_usage_details": {"mcp_calls": 2}}
+RUNS = {"tool_calls_requested": 3, "tool_calls_executed": 3, "web_search_requests": 1}
 VOXTRAL = tokens(9, 201, total_tokens=585, prompt_audio_seconds=30, prompt_tokens_details={"audio_tokens": 375})
 
 
@@ -84,6 +95,38 @@ VOXTRAL = tokens(9, 201, total_tokens=585, prompt_audio_seconds=30, prompt_token
         ("openai-eu", "gpt-4o", tokens(1000, 0), {}, "0.0025", None),
         ("openai", "gpt-4o", tokens(1000, 0, cost=0.5, hologram=1), {}, "0.5", None),
         ("local", "llama", tokens(1000, 0, hologram=1), {"service_tier": "scale"}, "0", None),
+        ("openai", "only-a-free-tool", tokens(1000, 100), {}, None, {"input": 1000, "output": 100}),
+        ("openai", "only-a-free-tool", tokens(1000, 100, cost=0.5), {}, "0.5", None),
+        ("openai", "only-a-fee", tokens(1000, 100), {}, None, {"input": 1000, "output": 100}),
+        ("openai", "only-a-fee", tokens(1000, 100, cost=0.5), {}, "0.5", None),
+        ("openai", "flat-and-search", tokens(1000, 100), {}, "0.04", None),
+        ("openai", "flat-and-search", tokens(1000, 100, num_search_queries=2, hologram=1), {}, "0.06", None),
+        ("openai", "rated-audio", AUDIO | {"input_tokens_details": {"audio_tokens": 800}}, {}, "0.0655", None),
+        ("openai", "own", tokens(0, 0) | io(1000, 100, total_tokens=1100), {}, "0.0045", None),
+        ("openai", "own", CACHED_IN_ONE_SPELLING, {}, "0.00165", None),
+        (
+            "openai",
+            "own",
+            CACHED | {"cache_read_input_tokens": 500, "cache_creation_input_tokens": 300},
+            {},
+            "0.00165",
+            None,
+        ),
+        ("openai", "own", CACHED | {"cache_read_input_tokens": 7}, {}, "0.00165", {"cache_read_input_tokens": 7}),
+        ("openai", "own", tokens(1000, 0), {"region": {"name": "eu"}}, "0.003", {"region:eu": 1}),
+        ("openai", "own", tokens(1000, 0), {"data_residency": "eu"}, "0.003", {"region:eu": 1}),
+        ("openai", "own", tokens(1000, 0), {"serviceTier": "priority"}, "0.003", {"tier:priority": 1}),
+        ("openai", "own", tokens(1000, 0, service_tier="flex"), {"service_tier": "auto"}, "0.003", {"tier:flex": 1}),
+        ("openai", "own", tokens(1000, 0, num_server_side_tools_used=3), {}, "0.003", {"unlisted_tool": 3}),
+        ("openai", "own", tokens(1000, 0, num_server_side_tools_used=2, **FREE_RUNS), {}, "0.003", None),
+        (
+            "openai",
+            "own",
+            tokens(1000, 0, server_tool_use_details=RUNS),
+            {},
+            "0.003",
+            {"web_search": 1, "unlisted_tool": 2},
+        ),
         ("openai", "unknown", tokens(1000, 0, hologram=1), {}, None, None),
     ],
 )
@@ -109,6 +152,17 @@ def test_media_and_hosted_tools_in_a_chat_message(priced, message, left_out):
     body = replies.chat_body(usage=tokens(1000, 0))
     body["choices"][0]["message"] |= message
     assert priced("openai", "chat/completions", "gpt-4o", body) == ("0.0025", left_out)
+
+
+def test_a_rate_for_pictures_does_not_make_a_chats_tokens_free(priced):
+    body = replies.chat_body(usage=tokens(1000, 100), model="painter")
+    body["choices"][0]["message"]["images"] = [{"type": "image_url"}]
+    assert priced("openai", "chat/completions", "painter", body) == (None, {"input": 1000, "output": 100})
+
+
+def test_a_search_model_has_its_fee_though_the_reply_names_the_plain_one(priced):
+    body = replies.chat_body(usage=tokens(1000, 100), model="gpt-4o")
+    assert priced("openai", "chat/completions", "gpt-4o:online", body) == ("0.0035", {"call": 1})
 
 
 def test_same_as_outranks_the_name_in_the_reply(priced):
@@ -138,6 +192,7 @@ TTLS = {"cache_write_tokens": 500, "cache_write_tokens_details": {"ttl_30m_token
         ([SEARCH, SEARCH, SEARCH | {"action": {"type": "open_page"}}], {}, "0.0228", None),
         ([SEARCH, SEARCH], {"tool_usage": {"web_search": {"num_requests": 3}}}, "0.0328", None),
         ([SEARCH], {"tool_usage": {"web_search": {"num_requests": 0}}}, "0.0028", None),
+        ([], {"usage": io(1000, 100, service_tier="priority")}, "0.0049", None),
         ([], {"tool_usage": {"oracle": {"asks": 2}}}, "0.0028", {"tool_usage.oracle.asks": 2}),
         ([], {"usage": io(1000, 100, input_tokens_details=TTLS)}, "0.0028", {"cache_write_12h": 200}),
     ],
@@ -161,6 +216,8 @@ def test_a_late_result_keeps_its_discount_and_its_hosted_tools(proxy, provider):
 
 
 PICTURES = {"data": [{"b64_json": "AA"}, {"b64_json": "AA"}]}
+PARTLY_TEXT = io(50, 4000, output_tokens_details={"text_tokens": 200})
+LENGTH = {"text": "Hi", "duration": 90}
 TRANSCRIBED = {"text": "Hi", "usage": io(1000, 100, type="tokens")}
 
 
@@ -173,6 +230,17 @@ TRANSCRIBED = {"text": "Hi", "usage": io(1000, 100, type="tokens")}
         ("openai", "images/generations", "painter", PICTURES, {}, "0.08"),
         ("openai", "images/generations", "painter", PICTURES | {"usage": io(50, 4000)}, {}, "0.08"),
         ("openai", "images/generations", "flat", PICTURES, {}, "0.04"),
+        ("openai", "images/generations", "flat-and-search", PICTURES, {}, "0.04"),
+        ("openai", "videos", "only-a-free-tool", {"id": "video_1"}, {}, None),
+        ("openai", "audio/transcriptions", "flat-and-seconds", {"text": "Hi", "duration": 90}, {}, "0.13"),
+        ("openai", "audio/transcriptions", "flat-and-seconds", {"text": "Hi"}, {}, None),
+        ("openai", "images/generations", "gpt-image-1.5", PICTURES | {"usage": PARTLY_TEXT}, {}, "0.12385"),
+        ("openai", "audio/speech", "speaker", {"usage": io(100, 1000)}, {"input": "Hi"}, "0.0121"),
+        ("openai", "audio/transcriptions", "whisper-1", LENGTH | {"usage": tokens(0, 20)}, {}, "0.009"),
+        ("openai", "audio/transcriptions", "whisper-1", LENGTH | {"usage": {"seconds": 60}}, {}, "0.006"),
+        ("openai", "audio/transcriptions", "gpt-4o-transcribe", LENGTH | TRANSCRIBED, {}, "0.007"),
+        ("openai", "audio/transcriptions", "whisper-1", {"phrases": [], "durationMilliseconds": 90_000}, {}, "0.009"),
+        ("mistral", "ocr", "mistral-ocr-2505", {"usage": io(0, 0), "usage_info": {"pages_processed": 12}}, {}, "0.012"),
         ("openai", "images/generations", "dall-e-3", PICTURES, {}, None),
         ("openai", "audio/transcriptions", "whisper-1", {"text": "Hi", "duration": 90.0}, {}, "0.009"),
         ("openai", "audio/translations", "whisper-1", {"text": "Hi", "duration": "89.5"}, {}, "0.009"),
@@ -203,6 +271,18 @@ TRANSCRIBED = {"text": "Hi", "usage": io(1000, 100, type="tokens")}
 )
 def test_pictures_seconds_pages_and_characters(priced, upstream, path, model, reply, fields, cost):
     assert priced(upstream, path, model, reply, **fields) == (cost, None)
+
+
+def test_billed_units_beside_the_usage_are_not_passed_over(priced):
+    body = {"results": [], "usage": {"total_tokens": 1000}, "meta": {"billed_units": {"search_units": 1}}}
+    assert priced("openai", "rerank", "own", body) == ("0.003", {"rerank_search": 1})
+    body["meta"] = {"billed_units": {"input_tokens": 1000, "images": 2}}
+    assert priced("openai", "embeddings", "own", body) == ("0.003", {"billed_units.images": 2})
+
+
+def test_the_time_that_a_ranking_took_is_not_audio(priced):
+    body = {"results": [], "usage": {"total_tokens": 1000}, "duration": 0.2}
+    assert priced("openai", "rerank", "own", body) == ("0.003", None)
 
 
 def test_a_streamed_picture(priced):
@@ -253,6 +333,10 @@ def refused(category, content=()):
             {"cache_creation.ephemeral_1d_input_tokens": 5},
         ),
         (SONNET, {"usage": io(1000, 200, iterations=[{"type": "dream"} | io(5, 5)])}, "0.006", {"iterations.dream": 1}),
+        (SONNET, {"usage": io(1000, 200, cache_creation={"ephemeral_5m_input_tokens": 1000})}, "0.00975", None),
+        (SONNET, {"usage": io(1000, 200, total_tokens=1200) | tokens(1000, 200)}, "0.006", None),
+        (SONNET, {"usage": io(1000, 200, total_tokens=1500)}, "0.006", {"unexplained.total_tokens": 300}),
+        (SONNET, {"usage": io(1000, 200, cached_tokens=800)}, "0.006", {"unexplained.cached_tokens": 800}),
         (SONNET, {"content": [CODE, {"type": "bash_code_execution_tool_result"}]}, "0.006", {"code_execution": 1}),
         (SONNET, {"content": [{"type": "image"}]}, "0.006", {"content.image": 1}),
         ("claude-opus-4-8", fell_back("cyber"), "0.006", None),
