@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 
 MINUTE = 60_000
 SECOND = 1000
-# A time takes 8 bytes, and each count 4. There are at most 62 steps: a minute touches 61 seconds, and one may lie ahead.
+# A time takes 8 bytes, and each count 4. Steps are at most 62: a minute touches 61 seconds, and one may lie ahead.
 STEP_BYTES = 16
 # Bounds what a step takes to store, whatever usage a provider reports.
 _LARGEST_COUNT = 2**32 - 1

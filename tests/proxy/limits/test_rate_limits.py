@@ -210,19 +210,10 @@ def test_a_request_counts_once_however_many_attempts_it_has(launch, provider):
 
 def test_a_reload_adds_a_limit_and_changes_it_and_keeps_the_counts(launch):
     proxy = launch()
-
-    def first_reply_under(requests):
-        proxy.configure(proxy.config | {"rate_limits": {"requests": requests}})
-        proxy.process.send_signal(signal.SIGHUP)
-
-        def look():
-            reply = proxy.chat()
-            return reply.headers.get("x-ratelimit-limit-requests") == str(requests) and reply
-
-        return eventually(look)
-
-    assert first_reply_under(1).status_code == 200
-    assert first_reply_under(5).headers["x-ratelimit-remaining-requests"] == "3"
+    proxy.reload(rate_limits={"requests": 1})
+    assert [proxy.chat().status_code for _ in range(2)] == [200, 429]
+    proxy.reload(rate_limits={"requests": 5})
+    assert proxy.chat().headers["x-ratelimit-remaining-requests"] == "3"
 
 
 def test_without_limits_there_is_no_file_job_or_header(launch):
