@@ -58,9 +58,13 @@ class Books:
         self.resting = Resting()
         self.vocabularies = Vocabularies(config.context.download_vocabulary)
         self.metric_sources += [self.call_metrics.collect, self._losses, self._cap_metrics, self._resting_metrics]
-        self._counted_scopes: set[str] = set()
+        self._counted: dict[str, Cap] = {}
+        """A cap of each scope whose accounts the ledger keeps."""
         self._reserver: Reserver | None = None
         self._rates: RateCounters | None = None
+        self.bookkeeper.ledger_watch.on_new_ledger = lambda: cap_store.register(
+            self.database, [*self._counted.values()]
+        )
         self._stopping = threading.Event()
         self._booking = self.supervisor.start_thread("bookkeeper", self.bookkeeper.run, self._stopping)
 
@@ -90,9 +94,9 @@ class Books:
 
     def count_for(self, caps: Sequence[Cap], wait: float = PATIENT_WAIT) -> None:
         """Only a kind of cap that is new to this process needs the database."""
-        new = [cap for cap in caps if cap.scope not in self._counted_scopes]
+        new = [cap for cap in caps if cap.scope not in self._counted]
         cap_store.register(self.database, new, wait)
-        self._counted_scopes.update(cap.scope for cap in new)
+        self._counted.update((cap.scope, cap) for cap in new)
 
     def metrics(self) -> list[Metric]:
         return [metric for source in self.metric_sources for metric in source()]
@@ -111,9 +115,12 @@ class Books:
         self.database.close()
 
     def _losses(self) -> list[Metric]:
+        incidents = self.bookkeeper.incidents.counts
         counts = {
             "tallygate.calls.lost": ("Calls that could be written nowhere", self.journal.lost_calls),
             "tallygate.calls.set_aside": ("Calls that the database refused", self.bookkeeper.set_aside),
+            "tallygate.journal.unreadable": ("Journal records that could not be read", self.bookkeeper.unreadable),
+            "tallygate.books.incidents": ("Times that the books' files were deleted or replaced", incidents.total()),
             "tallygate.refusals.unbooked": ("Bad keys that were only counted", self.strangers.unbooked),
             "tallygate.spans.dropped": ("Spans that no collector took", self.telemetry.dropped_spans),
         }

@@ -16,6 +16,7 @@ from tallygate.proxy.access.key_ring import KeyRing
 from tallygate.proxy.access.key_store import KeyStore
 from tallygate.proxy.access.strangers import Strangers
 from tallygate.proxy.front_door.server import http_server
+from tallygate.proxy.settings import Limits
 from tallygate.service.serving.editions import Edition
 from tallygate.service.serving.listener import address_of, listen
 from tallygate.service.serving.own_routes import for_readers
@@ -37,7 +38,7 @@ def serve_dashboard(
     async def work(listener: socket.socket) -> None:
         if reloads:
             _follow_the_config(dashboard, Edition(config))
-        await _serve(dashboard, access, keys, listener, start)
+        await _serve(dashboard, access, keys, config.limits, listener, start)
 
     with listen(host, port) as listener:
         uvloop.run(work(listener))
@@ -55,7 +56,9 @@ def _follow_the_config(dashboard: Dashboard, first: Edition) -> None:
     on_hangup(reload)
 
 
-async def _serve(dashboard: Dashboard, access: Access, keys: KeyRing, listener: socket.socket, start: str) -> None:
+async def _serve(
+    dashboard: Dashboard, access: Access, keys: KeyRing, limits: Limits, listener: socket.socket, start: str
+) -> None:
     stopping = stop_signal()
     guarded = for_readers(lambda: access, dashboard.handle)
 
@@ -64,7 +67,7 @@ async def _serve(dashboard: Dashboard, access: Access, keys: KeyRing, listener: 
             return web.Response(status=302, headers={"Location": start})
         return await guarded(request)
 
-    http = http_server(handle)
+    http = http_server(handle, lambda: limits)
     log.info("the dashboard is at %s%s (Ctrl-C stops it)", address_of(listener), start)
     server = await asyncio.get_running_loop().create_server(http, sock=listener)
     async with Supervisor().running("keys", keys.keep_fresh):
