@@ -145,6 +145,10 @@ CREATE TABLE _alert_processes (
 )
 """
 
+_RATE_NEWS = """
+CREATE TABLE _rate_news (number {int} PRIMARY KEY, sender {text} NOT NULL, counts {json} NOT NULL)
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -157,6 +161,7 @@ MIGRATIONS = {
     "homes": _HOMES,
     "attempts": _ATTEMPTS,
     "alerts": _ALERTS,
+    "rate_news": _RATE_NEWS,
 }
 
 
