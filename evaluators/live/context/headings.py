@@ -31,9 +31,9 @@ _WORDS: dict[Topic, tuple[str, str]] = {
     "instruction": (
         "instructions?|rules?|guidelines?|guidance|directives?|constraints?|requirements?|restrictions?|guardrails?"
         "|principles|role|persona|personality|identity|tone|voice|style|format|formatting|output|schema|shape"
-        "|behaviou?r|behave|skills|workflow|regeln|anweisungen|rolle|stil|reglas|regras|instrucciones|rol|tono"
+        "|behaviou?r|behave|skills|tools|workflow|regeln|anweisungen|rolle|stil|reglas|regras|instrucciones|rol|tono"
         "|formato|règles|consignes|rôle|regole|правила",
-        "要求|[规規][则則]|指令|角色|人设|[风風]格|格式|语气|限制|约束|注意(?:事项)?|准则|原则|技能|输出|ルール|指示|制約|규칙|지침",
+        "要求|[规規][则則]|指令|角色|人设|[风風]格|格式|语气|限制|约束|注意(?:事项)?|准则|原则|技能|工具|流程|输出|ルール|指示|制約|규칙|지침",
     ),
     "example": ("examples?|demonstrations?|beispiele?|ejemplos?|exemplos?|exemples?", "示例|[范範样]例|例子|^例$|예시"),
 }

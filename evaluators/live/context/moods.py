@@ -13,9 +13,13 @@ ASKS: tuple[Mood, ...] = ("question", *ORDERS)
 """The moods in which a request can be put."""
 
 _DECORATION = re.compile(r"</?[\w-]+[^<>\n]{0,200}>|\*\*|^[\s>*•・·–—#|-]*(?:\(?\d{1,2}[.)、）](?!\d))?\s*")
-_SHOUT = re.compile(r"(?:important|note|remember|warning|critical|human|system|注意|重要)\s*[:：!]\s*", re.IGNORECASE)
+_SHOUT = re.compile(
+    r"(?:step \d+|第.步|important|note|remember|warning|critical|human|system|注意|重要)\s*[:：!]\s*", re.IGNORECASE
+)
 # "If you don't know, say so": the main clause has the verb that counts.
-_CONDITION = re.compile(r"(?:if|when|whenever|unless|before|after|for|given|using|based|in|at|where|while|once|as)\b")
+_CONDITION = re.compile(
+    r"(?:if|when|whenever|unless|before|after|for|given|using|based|in|at|where|while|once|as|over|on|during|throughout|with)\b"
+)
 _NAME_OR_NUMBER = re.compile(
     r"\d|(?<=[a-z,] )[A-Z][a-z]|^(?:Our|We)\b|@|://|[一二两三四五六七八九十百]+[天年月日点元个小]"
 )
@@ -32,6 +36,8 @@ def mood_of(sentence: str) -> Mood:
     text = written.lower()
     if words.PERSONA.match(text):
         return "direction"
+    if words.THE_DATE.search(text):
+        return "fragment"
     if sentence.rstrip("\"'”’)）* ").endswith(("?", "？")) or words.ASKING.search(text):
         return "question"
 
@@ -64,6 +70,11 @@ def mentions_material(sentence: str) -> bool:
 def points_to_earlier_question(text: str) -> bool:
     """As a step that refines an answer does."""
     return bool(words.EARLIER_QUESTION.search(text[:_CHARACTERS_READ].lower()))
+
+
+def introduces_the_model(sentence: str) -> bool:
+    """As "The assistant is Sage" does. What is then said of Sage directs the model, though it reads as fact."""
+    return bool(words.THIRD_PERSON_PERSONA.match(_undecorated(sentence).lower()))
 
 
 def is_personal(sentence: str) -> bool:

@@ -1,5 +1,6 @@
 """Sorts one message into evidence, the question, and instructions."""
 
+import re
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -9,6 +10,7 @@ from tallygate.evaluators.live.context.moods import (
     ASKS,
     ORDERS,
     has_auxiliary,
+    introduces_the_model,
     is_about_answering,
     is_personal,
     mentions_material,
@@ -19,7 +21,7 @@ from tallygate.evaluators.live.context.question import LONGEST_QUESTION, split_c
 from tallygate.evaluators.live.context.sections import Section, sections_of
 from tallygate.evaluators.text import sentences
 
-_BULLETS = ("- ", "* ", "•", "・")
+_LIST_ITEM = re.compile(r"[-*] |[•・]|\d{1,2}[.)、]")
 
 
 @dataclass
@@ -133,7 +135,9 @@ def _is_full_statement(text: str) -> bool:
 def _take_paragraph(paragraph: list[Sentence], reading: Reading) -> None:
     """A sentence that could be evidence or an instruction goes with its neighbours."""
     moods = {sentence.mood for sentence in paragraph}
-    if "direction" in moods:
+    if introduces_the_model(paragraph[0].text) and not any(map(str.isdigit, rejoined(paragraph))):
+        reading.doubtful.append(rejoined(paragraph))
+    elif "direction" in moods:
         _take_paragraph_with_directions(paragraph, reading)
     elif moods & {"fact", "remark"}:
         reading.stated.append(rejoined(paragraph))
@@ -151,12 +155,15 @@ def _take_paragraph_with_directions(paragraph: list[Sentence], reading: Reading)
     statements = [sentence for sentence in paragraph if sentence.mood in ("fact", "remark")]
     reading.instructions += [sentence.text for sentence in orders]
     # An item in a list of directions is one too, in whatever language, unless it plainly states something.
-    are_items = all(sentence.text.startswith(_BULLETS) and not has_auxiliary(sentence.text) for sentence in statements)
+    are_items = all(_LIST_ITEM.match(sentence.text) and not has_auxiliary(sentence.text) for sentence in statements)
     is_mostly_orders = len(orders) > 2 * len(statements) and not _ends_in_a_passage(paragraph)
     if is_mostly_orders or (are_items and all(item.mood == "remark" for item in statements)):
         facts = [sentence for sentence in statements if sentence.mood == "fact"]
-        if statements:
-            (reading.stated if facts else reading.doubtful).append(rejoined(statements))
+        kept = [sentence for sentence in paragraph if sentence.mood not in ASKS]
+        if facts:
+            reading.stated.append(rejoined(statements))
+        elif statements or any(map(str.isdigit, rejoined(kept))):
+            reading.doubtful.append(rejoined(kept))
     else:
         start = next(place for place, sentence in enumerate(paragraph) if sentence.mood not in ORDERS)
         reading.stated.append(rejoined([item for item in paragraph[start:] if not is_about_answering(item.text)]))
@@ -166,7 +173,7 @@ def _ends_in_a_passage(paragraph: list[Sentence]) -> bool:
     """Templates often put their passages on the line just after their directions."""
     last_directing_line = max(sentence.line for sentence in paragraph if sentence.mood == "direction")
     rest = [sentence for sentence in paragraph if sentence.line > last_directing_line]
-    return any(sentence.mood in ("fact", "remark") and not sentence.text.startswith(_BULLETS) for sentence in rest)
+    return any(sentence.mood in ("fact", "remark") and not _LIST_ITEM.match(sentence.text) for sentence in rest)
 
 
 def _only_directs(text: str) -> bool:

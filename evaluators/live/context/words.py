@@ -63,6 +63,7 @@ ASKING = _any_of(
 )
 COMMANDING = _any_of(
     r"^(?:you|never|always|don't|do not|please|under no circumstances)\b",
+    r"\byou (?:should|must|need to|are to)\b.*\b(?:the user|users|them)\b",
     r"^(?:if|when) (?:you|the user|a user|asked|unsure|in doubt)\b",
     r"(?:^|[，,；、])(?:[请請]|不要|不得|不能|不准|不许|禁止|严禁|切勿|勿|别|务必|必须|始终|总是|永远|尽量|一律|避免|保持|确保"
     r"|使用|只[能用回根依]|仅[根依使]|根据|依据|基于|结合|直接|不超过|不回答|不讨论|不提供|不透露|拒绝|仿照|参照|按照|最多|每次最|推荐|先|优先|主动|帮|给出|列出|写|总结|概括|翻译|解释|介绍|回答|回复|用|以|把|将)",
@@ -85,7 +86,7 @@ ANSWERING = _any_of(
     r"|sources|prior knowledge|conversation|assistant|prompt|json|words|sentences?|paragraphs?|language|character"
     r"|make (?:\w+ )?up|don't know|keep it|above|below|provided)\b",
     r"回答|作答|回复|答案|用户|问题|上下文|资料|已知|语气|编造|引用|输出|字以内|中文|简洁|礼貌|角色|答え|敬語|답변",
-    r"\b(?:\w*antwort\w*|fragen?|kontext\w*|nutzer\w*|respond[ae]|respuestas?|preguntas?|contexto|usuario"
+    r"\b(?:\w*antwort\w*|fragen?|zusammen|kontext\w*|nutzer\w*|respond[ae]|respuestas?|preguntas?|contexto|usuario"
     r"|répond\w+|réponses?|contexte|utilisateur|rispondi|отве\w+)\b",
 )
 # Statements in form, and directions in effect.
@@ -96,6 +97,7 @@ RULE_FOR_ANSWERS = _any_of(
     r"\b(?:contexts?|information|documents?|passages?|sources?|excerpts?|results)\b.{0,60}\b(?:below|above|follows?)\b",
     r"^(?:here (?:is|are)|here's|below (?:is|are)|the following (?:is|are))\b.{0,80}$",
     r"\bwill be (?:given|provided|returned|sent) (?:to you|in)\b|^语气",
+    r"(?:不超过|不少于|至少|最多|控制在)\s*\d+\s*个?[字词句段条]",
     r"^(?:no|zero) .{0,60}(?:" + _STYLE + r"|outside)",
     r"^(?:回答|回复|答案|语气|输出|语言|态度|每次回|所有回).{0,12}(?:要|应|须|需|不|保持|控制|使用|简)|字以内|^以下是|如下[。：:]?$",
 )
@@ -111,4 +113,12 @@ PERSONAL = _any_of(
 )
 EARLIER_QUESTION = _any_of(
     r"\banswer the (?:question|query)\b|\b(?:original|existing) answer\b", "原[有始来]?的?(?:问题|回答|答案)"
+)
+THIRD_PERSON_PERSONA = re.compile(
+    r"(?:the|this) (?:ai )?(?:assistant|ai|bot|chatbot|agent|gpt|model) (?:is|acts|helps)\b"
+)
+# Nearly every product tells its model the date. That alone is nothing to check an answer against.
+THE_DATE = _any_of(
+    r"^(?:(?:the |your )?(?:current|today's) (?:date|time|year)|today is|(?:your )?(?:knowledge|training) cut-?off)\b",
+    r"^(?:date|time|time ?zone|locale):|^(?:当前|现在|今天)的?(?:日期|时间|是)|^知识截止",
 )

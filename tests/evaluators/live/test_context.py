@@ -147,6 +147,10 @@ def test_any_markup_order_and_message_gives_the_same_evidence_and_question(langu
         "<persona>A dry-witted butler.</persona>\n<escalation>If the user is angry, hand over to a human.</escalation>",
         "Classify the ticket.\n\nExamples:\nTicket: Card declined twice\nLabel: billing",
         "你是一名健身教练。\n- 语气要积极\n- 不要给出医疗建议\n- 每次最多推荐3个动作",
+        "You are a helpful assistant.\nCurrent date: 2026-03-02\n\nToday is Monday.",
+        "The assistant is Juno, a tutor. Juno gives hints first. Juno is patient.",
+        "Tools:\n- book(slot): books a slot\n\nWorkflow:\nStep 1: Ask for a day.\nStep 2: Confirm it.",
+        "你是文案。请遵守：\n1. 标题不超过20个字\n2. 不引入外文",
         "Label each message as billing or other.",
         "Tu es professeur.\n- Tutoie toujours ton élève.\n- Donne deux exemples.",
         "Answer from this context alone:\n<context>\n</context>",
@@ -220,3 +224,8 @@ def test_a_question_is_found_just_after_evidence_that_nothing_closes():
     request = found(Message("user", "Fact: Locker 4 is Ida's.\nWhose is locker 4? Give the name."))
     assert request.user_text == "Whose is locker 4? Give the name."
     assert request.documents == [Document(text="Locker 4 is Ida's.")]
+
+
+def test_the_date_counts_beside_other_evidence():
+    given = evidence(Message("system", "Be brief.\nToday is 2 March 2026."), Message("tool", "Due 4 March."))
+    assert given == ["Due 4 March.", "Today is 2 March 2026."]
