@@ -1,11 +1,14 @@
 """Settings of online evaluation."""
 
+import math
 import re
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from tallygate.accounting.settings import Amount, Currency, OneOrMore, Seconds, Settings, Share
+
+_MEDIA_BYTES_WHEN_REDACTING = 256 << 10
 
 
 def _compiled(text: Any) -> Any:
@@ -118,11 +121,22 @@ class EvaluationSettings(Settings):
         [EvaluatorSettings(name="relevancy")], description="Names, or `{name: ..., options}`."
     )
     context_patterns: list[ContextPattern] = Field([], description="How to find the context in your prompts.")
-    redact: Annotated[list[Pattern], OneOrMore] = Field([], description="What to blank out before text is stored.")
+    redact: Annotated[list[Pattern], OneOrMore] = Field(
+        [], description="What to blank out of text: `email`, `phone`, `card`, `cn_id`, `secret`, or a pattern."
+    )
+    capture_media_kb: int | None = Field(
+        None, ge=0, description="The largest picture or file that a capture keeps. Default: any; 256 with `redact`."
+    )
     retention_days: float = Field(30, gt=0, le=36500, description="How long stored text is kept.")
     concurrency: int = Field(4, ge=0, description="Answers judged at once. 0 leaves the work to `eval worker`.")
     max_pending: int = Field(10_000, gt=0, description="Answers that may wait; older ones are skipped and counted.")
     daily_limit: DailyLimit | None = None
+
+    @property
+    def captured_media_bytes(self) -> float:
+        if self.capture_media_kb is not None:
+            return self.capture_media_kb * 1024
+        return _MEDIA_BYTES_WHEN_REDACTING if self.redact else math.inf
 
     @property
     def judges_answers(self) -> bool:

@@ -46,6 +46,8 @@ class Database(ABC):
     """For messages; it holds no password."""
     column_types: dict[str, str]
     """This database's spelling of each `{type}` in the migrations."""
+    beyond_erasing: tuple[str, ...] = ()
+    """Where deleted text stays even after `rewrite_files`, in words."""
 
     def __init__(self) -> None:
         self._thread = threading.local()
@@ -87,6 +89,13 @@ class Database(ABC):
     @abstractmethod
     def erase_deleted(self) -> None:
         """Clears deleted text from the database's own log, as far as a client can."""
+
+    @abstractmethod
+    def rewrite_files(self) -> str | None:
+        """Leaves no trace of deleted rows in the tables' files. Writers wait. Returns what stood in the way, if any."""
+
+    @abstractmethod
+    def size_in_bytes(self) -> int: ...
 
     def leave_in_order(self) -> None:  # noqa: B027
         """For the end of a process: a ledger that is a file then holds every call without the log beside it."""

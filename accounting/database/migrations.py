@@ -120,6 +120,13 @@ SELECT response_id, upstream FROM calls WHERE seq IN (
 )
 """
 
+_FORGOTTEN = """
+CREATE TABLE _forgotten (
+    given_at {text}, field {text} NOT NULL, salt {text}, digest {text} NOT NULL, tags {json} NOT NULL,
+    PRIMARY KEY (given_at, salt)
+) {clustered}
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -130,6 +137,7 @@ MIGRATIONS = {
     "left_out": _LEFT_OUT,
     "rollups_by_request_model": rollup_migration.BY_REQUEST_MODEL,
     "homes": _HOMES,
+    "forgotten": _FORGOTTEN,
 }
 
 

@@ -9,6 +9,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.string import TextLoader
 
+from tallygate.accounting.database import postgres_rewriting
 from tallygate.accounting.database.interface import (
     ROWS_AT_ONCE,
     USUAL_WAIT,
@@ -58,6 +59,8 @@ _REFUSED_ROW_STATES = (
 
 class Postgres(Database):
     """A server that any number of proxies, on any number of machines, can share."""
+
+    beyond_erasing = ("PostgreSQL's write-ahead log, until the server reuses it, and its archives and standbys' logs.",)
 
     def __init__(self, url: str) -> None:
         super().__init__()
@@ -120,6 +123,12 @@ class Postgres(Database):
 
     def erase_deleted(self) -> None:
         """That is up to the server's vacuum, and to how long it keeps its log."""
+
+    def rewrite_files(self) -> str | None:
+        return postgres_rewriting.rewrite(self)
+
+    def size_in_bytes(self) -> int:
+        return int(self.query("SELECT pg_database_size(current_database())")[0][0])
 
     def has_table(self, table: str) -> bool:
         tables = "pg_tables WHERE tablename = ? AND schemaname = ANY(current_schemas(false))"

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from tallygate.accounting.database.interface import (
+    PATIENT_WAIT,
     ROWS_AT_ONCE,
     USUAL_WAIT,
     Database,
@@ -119,6 +120,23 @@ class SQLite(Database):
 
     def erase_deleted(self) -> None:
         self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def rewrite_files(self) -> str | None:
+        # `secure_delete` misses the copies that rows leave behind when they move between pages.
+        try:
+            with _translated_errors():
+                _when_unlocked(self._connection(), "VACUUM", wait=PATIENT_WAIT)
+        except DatabaseUnavailable as error:
+            return str(error)
+        deadline = time.monotonic() + USUAL_WAIT
+        while self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            if time.monotonic() > deadline:
+                return "another program is in the middle of reading the ledger"
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+        return None
+
+    def size_in_bytes(self) -> int:
+        return self.path.stat().st_size
 
     def leave_in_order(self) -> None:
         # SQLite does this itself only when the last connection closes, and other threads still have theirs.

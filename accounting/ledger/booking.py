@@ -6,9 +6,9 @@ import msgspec
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call
-from tallygate.accounting.database.interface import Database
+from tallygate.accounting.database.interface import PATIENT_WAIT, Database
 from tallygate.accounting.journal.writer import Entry
-from tallygate.accounting.ledger import call_rows, cap_store, rollups
+from tallygate.accounting.ledger import call_rows, cap_store, forgotten, rollups
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.home_store import HomeStore
 from tallygate.accounting.prices.pricing import Pricer
@@ -47,10 +47,11 @@ class Ledger:
         self.database = database
         self._pricer = pricer
 
-    def book(self, entries: Sequence[Entry]) -> None:
-        ended = {entry.call.id: entry for entry in entries if entry.event == "ended"}
-        results = [entry.call for entry in entries if entry.event == "settled"]
-        with self.database.transaction(wait=_BOOKING_WAIT):
+    def book(self, entries: Sequence[Entry], *, patiently: bool = False) -> None:
+        with self.database.transaction(wait=PATIENT_WAIT if patiently else _BOOKING_WAIT):
+            entries = forgotten.obeying_notices(self.database, entries)
+            ended = {entry.call.id: entry for entry in entries if entry.event == "ended"}
+            results = [entry.call for entry in entries if entry.event == "settled"]
             for call_id in CallStore(self.database).already_booked(list(ended)):
                 del ended[call_id]
             calls = [entry.call for entry in ended.values()]
@@ -65,13 +66,19 @@ class Ledger:
 
     def replace(self, changed: Sequence[Call]) -> None:
         """Puts new versions of booked calls in place of the old. Call it inside a transaction."""
+        cap_store.charge(self.database, self._overwrite(changed))
+        cap_store.release(self.database, changed)
+
+    def rename(self, changed: Sequence[Call]) -> None:
+        """As `replace`, for calls that changed only in whom they name. What they used of a cap stays used."""
+        self._overwrite(changed)
+
+    def _overwrite(self, changed: Sequence[Call]) -> list[rollups.Spend]:
         is_changed, params = self.database.one_of("id", [call.id for call in changed])
         taken_out = rollups.apply(self.database, is_changed, params, sign=-1)
         updates = ", ".join(f'"{name}" = excluded."{name}"' for name in call_rows.COLUMNS if name != "id")
         self._write(changed, f"ON CONFLICT (id) DO UPDATE SET {updates}")
-        put_in = rollups.apply(self.database, is_changed, params)
-        cap_store.charge(self.database, taken_out + put_in)
-        cap_store.release(self.database, changed)
+        return taken_out + rollups.apply(self.database, is_changed, params)
 
     def _insert(self, calls: Sequence[Call]) -> None:
         last = call_rows.last_seq(self.database)
@@ -110,6 +117,8 @@ class Ledger:
         is_pending = f"api = 'responses' AND outcome = 'pending' AND {is_this_response}"
         pending = CallStore(self.database).matching(is_pending, params)
         self.replace([self._settled(call, result) for call in pending])
+        if any(forgotten.FLAG in call.flags for call in pending):
+            self.database.execute(f"DELETE FROM _settlements WHERE {is_this_response}", params)
 
     def _settled(self, pending: Call, result: Call) -> Call:
         from_result = {name: getattr(result, name) for name in _RESULT_FIELDS}
@@ -117,6 +126,7 @@ class Ledger:
         call.model = result.model or pending.model
         call.add_terms(result.terms or ())
         for flag in ("background", *result.flags):
-            call.flag(flag)
+            if flag != forgotten.FLAG:  # which is about the call that saw the result
+                call.flag(flag)
         self._pricer.price(call)
-        return call
+        return forgotten.stripped(call) if forgotten.FLAG in call.flags else call

@@ -16,6 +16,7 @@ from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Row
 from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.forgotten import NOBODY
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
 from tallygate.accounting.settings import Cap
@@ -164,6 +165,24 @@ def release_older(database: Database, before: str) -> int:
         return database.execute(f"DELETE FROM _cap_holds WHERE EXISTS ({booked})", [before])
 
 
+def drop_accounts(database: Database, users: Sequence[str]) -> None:
+    """Those of these users, and of all whose calls have been forgotten. Call it inside a transaction."""
+    for scope in _counted_scopes(database):
+        per = scope.partition(" ")[2]
+        if per in ("all", "key"):
+            continue
+        in_use = {name for (name,) in rollups.sums(database, Selection(), [per])}
+        # A call under way has a hold, and is not in the sums yet.
+        is_booked = "call_id IN (SELECT id FROM calls WHERE id = call_id)"
+        for table, condition in (("_cap_spend", "1 = 1"), ("_cap_holds", is_booked)):
+            named = database.query(f"SELECT DISTINCT who FROM {table} WHERE scope = ? AND {condition}", [scope])
+            gone = [who for (who,) in named if who and who not in in_use]
+            is_gone, params = database.one_of(
+                "who", gone + [user for user in users if per == "user" or user not in in_use]
+            )
+            database.execute(f"DELETE FROM {table} WHERE scope = ? AND {is_gone}", [scope, *params])
+
+
 def cap_fills(database: Database, caps: Sequence[Cap], most: int | None = 5) -> list[Record]:
     """The fullest accounts of each cap. It only reads, so it also works for a cap that no proxy has yet counted."""
     fills = [
@@ -181,7 +200,7 @@ def _biggest_spenders(database: Database, cap: Cap, most: int | None) -> list[tu
     under_cap = [
         (account, picos)
         for account, picos in spent.most_common()
-        if account.currency == cap.currency and cap.only in (None, account.who)
+        if account.currency == cap.currency and account.who != NOBODY and cap.only in (None, account.who)
     ]
     return under_cap[:most] or [(empty, 0)]
 

@@ -32,6 +32,7 @@ _OTHER_TABLES = (
     "_settlements",
     "_homes",
     "_cap_holds",
+    "_forgotten",
 )
 _TotalsByCurrency = defaultdict[str | None, Counter[str]]
 

@@ -9,7 +9,7 @@ from operator import add, itemgetter
 from typing import NamedTuple
 
 from tallygate.accounting import money
-from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Params, Row, group_by_first
+from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Params, Row, group_by_first, quoted
 from tallygate.accounting.ledger import call_rows
 from tallygate.accounting.ledger.selection import (
     COLUMN_OF,
@@ -191,6 +191,16 @@ def rebuild(database: Database) -> None:
             database.execute(f"DELETE FROM {rollup.table}")
         for after in range(0, call_rows.last_seq(database), _REBUILT_AT_ONCE):
             apply(database, "seq > ? AND seq <= ?", [after, after + _REBUILT_AT_ONCE])
+
+
+def drop_empty(database: Database) -> None:
+    """Deletes the groups that have lost all their calls, and with them their names. Call it in a transaction."""
+    for rollup in _ROLLUPS:
+        # A group that a migration summed has a second row, and then it is the two that add up to nothing.
+        names = quoted(("started_at", *rollup.columns))
+        with_losses = f"started_at IN (SELECT started_at FROM {rollup.table} WHERE calls <= 0)"
+        empty = f"SELECT {names} FROM {rollup.table} WHERE {with_losses} GROUP BY {names} HAVING SUM(calls) = 0"
+        database.execute(f"DELETE FROM {rollup.table} WHERE ({names}) IN ({empty})")
 
 
 def can_answer(dimensions: Sequence[str], selection: Selection) -> bool:

@@ -6,18 +6,17 @@ from collections.abc import Mapping
 import msgspec
 
 from tallygate.accounting.prices.catalog import matches
-from tallygate.accounting.storable import clean, map_text
 from tallygate.accounting.transcript import Sampling, Transcript
 from tallygate.evaluators.checks.refusal import found_in
+from tallygate.evaluators.redaction.redactor import BLANK, Redactor
 from tallygate.evaluators.settings import EvaluationSettings
-
-_BLANK = "[redacted]"
 
 
 class Sampler:
     def __init__(self, settings: EvaluationSettings) -> None:
         self._settings = settings
         self._judges = settings.judges_answers
+        self._redactor = Redactor(settings.redact)
         self._dice = random.Random()
 
     def choose(self, model: str | None, tags: Mapping[str, str], directive: str | None) -> Sampling:
@@ -34,19 +33,15 @@ class Sampler:
         return Sampling(judge=throw < (probability or 0), capture=throw < capture_rate, probability=probability)
 
     def redact(self, transcript: Transcript) -> Transcript:
-        if not self._settings.redact:
-            return transcript
-        redacted = msgspec.convert(map_text(msgspec.to_builtins(transcript), self.redact_text), Transcript)
+        """No judge reads media, so only a captured request keeps any, to be replayed."""
+        text = msgspec.to_builtins(msgspec.structs.replace(transcript, request=None))
+        redacted = msgspec.convert(self._redactor.data(text), Transcript)
+        redacted.request = self._redactor.data(transcript.request, media_bytes=self._settings.captured_media_bytes)
         for message, original in zip(redacted.messages, transcript.messages, strict=True):
             message.role = original.role
         secrets = _secrets_after_redaction(transcript, redacted)
         redacted.expectations = msgspec.structs.replace(redacted.expectations, must_not_contain=secrets)
         return redacted
-
-    def redact_text(self, text: str) -> str:
-        for pattern in self._settings.redact:
-            text = pattern.sub(_BLANK, text)
-        return clean(text)
 
     def _rate(self, model: str | None, tags: Mapping[str, str]) -> float:
         for override in self._settings.overrides:
@@ -62,6 +57,6 @@ def _secrets_after_redaction(original: Transcript, redacted: Transcript) -> tupl
     said = found_in(original.answer, original.tool_calls, secrets)
     still_said = found_in(redacted.answer, redacted.tool_calls, blanked)
     return tuple(
-        after if (before in said) == (after in still_said) else _BLANK if before in said else "[a redacted secret]"
+        after if (before in said) == (after in still_said) else BLANK if before in said else "[a redacted secret]"
         for before, after in zip(secrets, blanked, strict=True)
     )

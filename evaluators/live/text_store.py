@@ -1,5 +1,6 @@
 """Drops stored text. Calls, costs and verdicts stay."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from tallygate.accounting import timestamps
@@ -11,7 +12,7 @@ _LOCK_WAIT_SECONDS = 30
 
 
 def prune_text(database: Database, before: datetime, *, dry_run: bool = False) -> int:
-    """Returns the number of calls whose text went. A judge's feedback quotes the text, so it goes too."""
+    """Returns the number of calls whose text went."""
     limit = timestamps.from_datetime(before)
     if dry_run:
         return int(database.query("SELECT COUNT(*) FROM transcripts WHERE started_at < ?", [limit])[0][0])
@@ -19,10 +20,15 @@ def prune_text(database: Database, before: datetime, *, dry_run: bool = False) -
     next_batch = f"SELECT call_id FROM transcripts WHERE started_at < ? LIMIT {_CALLS_PER_TRANSACTION}"
     pruned = 0
     while rows := database.query(next_batch, [limit]):
-        condition, params = database.one_of("call_id", [call_id for (call_id,) in rows])
         with database.transaction(wait=_LOCK_WAIT_SECONDS):
-            database.execute(f"UPDATE scores SET feedback = '', metadata = '{{}}' WHERE {condition}", params)
-            pruned += database.execute(f"DELETE FROM transcripts WHERE {condition}", params)
+            pruned += drop_text(database, [call_id for (call_id,) in rows])
     if pruned:
         database.erase_deleted()
     return pruned
+
+
+def drop_text(database: Database, call_ids: Sequence[str]) -> int:
+    """A judge's feedback quotes the text, so it goes too. Call it inside a transaction."""
+    condition, params = database.one_of("call_id", call_ids)
+    database.execute(f"UPDATE scores SET feedback = '', metadata = '{{}}' WHERE {condition}", params)
+    return database.execute(f"DELETE FROM transcripts WHERE {condition}", params)

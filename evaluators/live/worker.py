@@ -20,6 +20,7 @@ from tallygate.evaluators.live.events import emit_result
 from tallygate.evaluators.live.job_store import LEASE_SECONDS, Job, JobStore
 from tallygate.evaluators.live.judge_budget import JudgeBudget
 from tallygate.evaluators.panel import Seat, refusal_seat
+from tallygate.evaluators.redaction.redactor import Redactor
 from tallygate.evaluators.scores.score_store import Score, ScoreStore
 from tallygate.evaluators.settings import EvaluationSettings
 
@@ -41,6 +42,7 @@ class Worker:
         self._seats = seats
         self._probe_seats = [] if any(seat.name == Refusal.name for seat in seats) else [refusal_seat()]
         self._settings = settings
+        self._redactor = Redactor(settings.redact)
         self._explain_in_events = explain_in_events
         self._calls, self._jobs, self._scores = CallStore(database), JobStore(database), ScoreStore(database)
         self._budget = JudgeBudget(database, settings.daily_limit)
@@ -155,10 +157,16 @@ class Worker:
             score = Score.of(
                 call.id, seat, response, material.context_source if isinstance(material, Material) else None
             )
-            await asyncio.to_thread(self._scores.add, [score])
+            await asyncio.to_thread(self._keep, score)
             self.results[seat.name, score.verdict, score.reason or ""] += 1
             emit_result(call, score, self._explain_in_events)
         return is_done
+
+    def _keep(self, score: Score) -> None:
+        """The text may have been stored under older rules, and an evaluator may know more than it was shown."""
+        score.feedback = self._redactor.text(score.feedback)
+        score.metadata = self._redactor.data(score.metadata)
+        self._scores.add([score])
 
     def _load(self, call_id: str) -> tuple[Call | None, list[tuple[Seat, Material | EvaluationResponse]]]:
         """The call, and the evaluators still to run, each with what to judge or else with its result."""

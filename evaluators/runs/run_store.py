@@ -1,5 +1,6 @@
 """Stored runs and their attempts."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
@@ -69,6 +70,19 @@ class RunStore:
         sql = "SELECT attempt FROM run_attempts WHERE run_id = ? ORDER BY case_id, repeat"
         rows = self._database.query(sql, [run_id])
         return [msgspec.json.decode(attempt, type=Attempt) for (attempt,) in rows]
+
+    def every_attempt(self) -> Iterator[tuple[str, Attempt]]:
+        """Each with its run's id."""
+        for run_id, attempt in self._database.stream("SELECT run_id, attempt FROM run_attempts"):
+            yield run_id, msgspec.json.decode(attempt, type=Attempt)
+
+    def forget(self, run_id: str, attempt: Attempt) -> None:
+        _erase_text(attempt)
+        attempt.tags = {}
+        if attempt.unfinished:
+            # A resumed run must not take the erased answer for the model's.
+            attempt.answer, attempt.results = None, {}
+        self.save(run_id, attempt)
 
     def newest(self, limit: int | None) -> list[Run]:
         sql = f"{_SELECT} ORDER BY started_at DESC"

@@ -16,6 +16,7 @@ from tallygate.evaluators.judges.chat_model import Blocked, Errand, ModelError, 
 from tallygate.evaluators.judges.templates import prompt_text
 from tallygate.evaluators.live.context import material_of
 from tallygate.evaluators.panel import Seat
+from tallygate.evaluators.redaction.redactor import Redactor
 from tallygate.evaluators.runs.allowance import Allowance, Stopped
 from tallygate.evaluators.runs.records import BLOCKED, JUDGE_ERROR, Answer, Attempt, Charge, Result, Unfinished
 from tallygate.evaluators.runs.run_store import RunStore
@@ -40,6 +41,7 @@ class Runner:
     """None judges each case's own answer."""
     allowance: Allowance
     patterns: Sequence[ContextPattern] = ()
+    redactor: Redactor | None = None
     fatal: SetupError | None = None
     """The mistake that stopped the run, if one did."""
 
@@ -103,7 +105,19 @@ class Runner:
         attempt.answer = await self.answerer(case) if self.answerer else own_answer(case)
 
     async def _save(self, attempt: Attempt) -> None:
+        # An unfinished attempt is judged when the run is resumed, which takes its answer as it was.
+        if self.redactor and not attempt.unfinished:
+            attempt = _redacted(attempt, self.redactor)
         await asyncio.to_thread(self.store.save, self.run_id, attempt)
+
+
+def _redacted(attempt: Attempt, redactor: Redactor) -> Attempt:
+    plain = msgspec.to_builtins(attempt)
+    places = [(plain, ("asked", "expected")), (plain["answer"], ("text", "tool_calls", "documents"))]
+    places += [(result, ("feedback", "metadata")) for result in plain["results"].values()]
+    for record, names in places:
+        record.update({name: redactor.data(record[name]) for name in names})
+    return msgspec.convert(plain, Attempt)
 
 
 def _is_still_to_ask(seat: Seat, attempt: Attempt) -> bool:

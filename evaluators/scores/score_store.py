@@ -7,6 +7,7 @@ import msgspec
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.database.interface import Database, Row, quoted
+from tallygate.accounting.ledger.forgotten import forgotten_among
 from tallygate.accounting.ledger.selection import Grouping, Selection
 from tallygate.accounting.storable import clean, to_json
 from tallygate.evaluators.interface import NOT_APPLICABLE, EvaluationResponse, Verdict
@@ -90,8 +91,10 @@ class ScoreStore:
         self._database = database
 
     def add(self, scores: Sequence[Score]) -> None:
-        rows = [_row(score) for score in scores]
         with self._database.transaction():
+            # A call may be forgotten while a judge is reading it.
+            gone = forgotten_among(self._database, {score.call_id for score in scores})
+            rows = [_row(_wordless(score) if score.call_id in gone else score) for score in scores]
             self._database.insert("scores", _FIELDS, rows, "ON CONFLICT DO NOTHING")
 
     def of_call(self, call_id: str) -> list[Score]:
@@ -125,6 +128,10 @@ class ScoreStore:
         )
         for row in self._database.query(sql, [*grouping.params, earliest, *params]):
             yield grouping.key(row), Tally(*row[len(by) :])
+
+
+def _wordless(score: Score) -> Score:
+    return msgspec.structs.replace(score, feedback="", metadata={})
 
 
 def _row(score: Score) -> Row:

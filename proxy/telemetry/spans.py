@@ -1,7 +1,9 @@
 """One span for each call, in the caller's trace."""
 
+import asyncio
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from opentelemetry import logs, trace
@@ -18,6 +20,7 @@ from tallygate.proxy.upstream.attempt import Attempt, Finished, Trace
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 _PROPAGATOR = TraceContextTextMapPropagator()
 _NO_PARENT = Context()
+_REDACTED_INLINE_BYTES = 8 << 10
 _REQUEST_NUMBERS = ("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
 
 CONTENT_ON_SPAN = {"SPAN_ONLY", "SPAN_AND_EVENT", "TRUE"}
@@ -27,7 +30,8 @@ CONTENT_AS_EVENT = {"EVENT_ONLY", "SPAN_AND_EVENT"}
 class Spans:
     """With no tracer, a call only notes the caller's trace id, and `traceparent` passes through untouched."""
 
-    def __init__(self, tracer: trace.Tracer | None, content_mode: str = "NO_CONTENT") -> None:
+    def __init__(self, tracer: trace.Tracer | None, content_mode: str, redact: Callable[[Any], Any]) -> None:
+        self._redact = redact
         self._tracer = tracer
         self._content_on_span = content_mode.upper() in CONTENT_ON_SPAN
         self._content_as_event = content_mode.upper() in CONTENT_AS_EVENT
@@ -53,10 +57,18 @@ class Spans:
         span = finished.attempt.trace.span if finished.attempt.trace else None
         if span is None or not span.is_recording():
             return
+        has_content = self._content_on_span or self._content_as_event
+        size = len(finished.attempt.request.body.raw) + finished.ending.reply.characters
+        if has_content and size > _REDACTED_INLINE_BYTES:
+            asyncio.get_running_loop().run_in_executor(None, self._end, span, finished, time.time_ns())
+        else:
+            self._end(span, finished)
+
+    def _end(self, span: trace.Span, finished: Finished, end_time: int | None = None) -> None:
         attributes = _attributes(finished)
         if "error.type" in attributes:
             span.set_status(trace.StatusCode.ERROR)
-        content = _content(finished) if self._content_on_span or self._content_as_event else {}
+        content = _content(finished, self._redact) if self._content_on_span or self._content_as_event else {}
         span.set_attributes(attributes | content if self._content_on_span else attributes)
         if self._content_as_event:
             logs.get_logger("tallygate").emit(
@@ -64,7 +76,7 @@ class Spans:
                 context=trace.set_span_in_context(span),
                 attributes=attributes | content,
             )
-        span.end()
+        span.end(end_time)
 
 
 def _attributes(finished: Finished) -> dict[str, Any]:
@@ -106,21 +118,23 @@ def _own_attributes(call: Call) -> Mapping[str, Any]:
     }
 
 
-def _content(finished: Finished) -> dict[str, str]:
+def _content(finished: Finished, redact: Callable[[Any], Any]) -> dict[str, str]:
     reply = finished.ending.reply
-    answer = _message(Message("assistant", "".join(reply.answer), tool_calls=reply.tool_calls()))
+    asked = [_message(message, redact) for message in finished.attempt.prompt.messages()]
+    answer = _message(Message("assistant", "".join(reply.answer), tool_calls=reply.tool_calls()), redact)
     return {
-        "gen_ai.input.messages": to_json(
-            [_message(message) for message in finished.attempt.prompt.messages()]
-        ).decode(),
+        "gen_ai.input.messages": to_json(asked).decode(),
         "gen_ai.output.messages": to_json([answer | {"finish_reason": reply.finish_reason or "error"}]).decode(),
     }
 
 
-def _message(message: Message) -> dict[str, Any]:
-    parts = [{"type": "tool_call", "id": c.id, "name": c.name, "arguments": c.arguments} for c in message.tool_calls]
+def _message(message: Message, redact: Callable[[Any], Any]) -> dict[str, Any]:
+    parts = [
+        {"type": "tool_call", "id": call.id, "name": call.name, "arguments": redact(call.arguments)}
+        for call in message.tool_calls
+    ]
     if message.role == "tool":
-        parts.append({"type": "tool_call_response", "id": message.tool_call_id, "response": message.text})
+        parts.append({"type": "tool_call_response", "id": message.tool_call_id, "response": redact(message.text)})
     elif message.text:
-        parts.insert(0, {"type": "text", "content": message.text})
+        parts.insert(0, {"type": "text", "content": redact(message.text)})
     return {"role": message.role, "parts": parts}

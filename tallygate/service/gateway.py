@@ -9,7 +9,6 @@ from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger import cap_store
 from tallygate.config import Config
 from tallygate.evaluators.judges.local import LocalJudge
-from tallygate.evaluators.live.sampler import Sampler
 from tallygate.proxy.access.admission import Access
 from tallygate.proxy.booking import Booker
 from tallygate.proxy.context.check import ContextBudget
@@ -69,7 +68,7 @@ class Gateway:
 def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
     config, pricer = runtime.config, runtime.prices.pricer
     budget = ContextBudget(config.context, runtime.windows, runtime.prices.catalog, books.vocabularies)
-    spans = Spans(books.telemetry.tracer, books.telemetry.content_mode)
+    spans = Spans(books.telemetry.tracer, books.telemetry.content_mode, runtime.redactor.data)
     caps = None
     if config.caps:
         cap_store.register(books.database, config.caps)
@@ -91,6 +90,6 @@ def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
         spans=spans,
         sampler=runtime.sampler,
         caps=caps,
-        booker=Booker(books.journal, pricer, budget, runtime.sampler, Sampler(config.evaluation).redact_text),
+        booker=Booker(books.journal, pricer, budget, runtime.sampler, runtime.redactor.text),
         observers=[spans.end, books.call_metrics.observe, runtime.windows.observe, books.homes.observe],
     )

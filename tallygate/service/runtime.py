@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tallygate.accounting.errors import UserError
 from tallygate.config import Config
 from tallygate.evaluators.live.sampler import Sampler
+from tallygate.evaluators.redaction.redactor import Redactor, warn_of_near_names
 from tallygate.proxy.context.windows import Windows
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.upstream.credentials import read_key
@@ -20,6 +21,7 @@ class Runtime:
     upstreams: Upstreams
     windows: Windows
     sampler: Sampler | None
+    redactor: Redactor
 
     @classmethod
     def of(cls, config: Config, *, require_keys: bool = True) -> "Runtime":
@@ -30,8 +32,16 @@ class Runtime:
             key = read_key(name, settings, os.environ) if require_keys or is_set else None
             upstreams.append(Upstream(name, settings, prices.providers[name], key))
         evaluation = config.evaluation
+        warn_of_near_names(evaluation.redact)
         sampler = Sampler(evaluation) if evaluation.judges_answers or evaluation.capture_rate else None
-        return cls(config, prices, Upstreams(upstreams), Windows(prices.catalog, prices.table), sampler)
+        return cls(
+            config,
+            prices,
+            Upstreams(upstreams),
+            Windows(prices.catalog, prices.table),
+            sampler,
+            Redactor(evaluation.redact),
+        )
 
     @property
     def holds_provider_key(self) -> bool:

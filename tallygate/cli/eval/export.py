@@ -13,6 +13,7 @@ from tallygate.cli.options import existing_ledger, with_config, with_selection
 from tallygate.config import Config
 from tallygate.evaluators.datasets.export import case_of
 from tallygate.evaluators.interface import NOT_APPLICABLE, worst
+from tallygate.evaluators.redaction import media
 from tallygate.evaluators.scores.score_store import Score, ScoreStore
 
 
@@ -30,20 +31,26 @@ def command(config: Config, selection: Selection, out: BinaryIO, verdict: str | 
     """
     database = existing_ledger(config)
     scores = ScoreStore(database)
-    exported = 0
+    exported = lacking_media = 0
     for call, transcript in CallStore(database).with_text(selection):
         if transcript.request is None:  # it was sampled for the judges, and not captured
             continue
         if verdict is not None and _verdict(scores.of_call(call.id)) != verdict:
+            continue
+        if media.was_left_out(transcript.request):
+            lacking_media += 1
             continue
         out.write(to_json(case_of(call, transcript)) + b"\n")
         exported += 1
         if exported == limit:
             break
     message = f"Exported {figures.plural(exported, 'case')}."
-    if not exported:
+    if lacking_media:
+        calls = figures.plural(lacking_media, "call")
+        message += f" Left out {calls} whose media was too large to keep; see evaluation.capture_media_kb."
+    elif not exported:
         message += " Only captured calls can be exported; set evaluation.capture_rate."
-    elif config.evaluation.redact:
+    if exported and config.evaluation.redact:
         message += " The text is redacted, so a replay may differ from the original, in tool arguments too."
     output.note(message)
 

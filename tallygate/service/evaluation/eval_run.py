@@ -93,13 +93,15 @@ class EvalRun:
         return report, attempts
 
     async def _run_cases(self, run_id: str, repeat: int) -> list[Attempt]:
+        runtime = self.session.gateway.runtime
         runner = Runner(
             run_id=run_id,
             store=self._store,
             seats=self.seats,
             answerer=self.session.answer if self.session.answering else None,
             allowance=self.session.allowance,
-            patterns=self.session.gateway.config.evaluation.context_patterns,
+            patterns=runtime.config.evaluation.context_patterns,
+            redactor=runtime.redactor if runtime.config.evaluation.redact else None,
         )
         with self.progress(len(self.dataset.cases) * repeat) as advance:
             attempts = await runner.run(self.dataset.cases, repeat, self.concurrency, advance)

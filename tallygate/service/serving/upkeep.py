@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from tallygate.accounting.database.interface import DatabaseUnavailable
+from tallygate.accounting.ledger.forgotten import NoticeStore
 from tallygate.evaluators.live.text_store import prune_text
 from tallygate.service.gateway import Gateway
 
@@ -39,4 +40,5 @@ async def expire_text(gateway: Gateway) -> None:
         kept = timedelta(days=gateway.config.evaluation.retention_days)
         with suppress(DatabaseUnavailable):
             await asyncio.to_thread(prune_text, gateway.database, datetime.now(UTC) - kept)
+            await asyncio.to_thread(NoticeStore(gateway.database).expire)
         await asyncio.sleep(min(_MOST_SECONDS_BETWEEN_PRUNINGS, max(1, kept.total_seconds() / 10)))

@@ -1,0 +1,60 @@
+"""What forgetting does about each column that can hold text. A test fails until a new one is listed here."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from tallygate.accounting.ledger.forgotten import EMPTIED_FIELDS
+
+Fate = Literal[
+    "cleared",  # what a forgotten call put there goes
+    "reported",  # it is the operator's, or other people's too; `forget` says so if it holds the name
+    "impersonal",  # the product's own words and ids, and the names of models, tools and upstreams
+]
+
+
+def _columns(cleared: str = "", reported: str = "", impersonal: str = "") -> dict[str, Fate]:
+    fates: Iterable[tuple[Fate, str]] = (("cleared", cleared), ("reported", reported), ("impersonal", impersonal))
+    return {column: fate for fate, columns in fates for column in columns.split()}
+
+
+def _rollup(cleared: str = "", impersonal: str = "") -> dict[str, Fate]:
+    shared = "started_at kind upstream provider model request_model currency digest"
+    return _columns(cleared, "key", f"{shared} {impersonal}")
+
+
+COLUMNS = {
+    "calls": _columns(
+        cleared=" ".join(["user", "tags", "endpoint", *EMPTIED_FIELDS]),
+        reported="key",
+        impersonal="""
+            id started_at kind api upstream provider request_model model service_tier outcome error_code finish_reason
+            flags tool_names native_usage usage_source extra_units other_models provider_currency currency cost_source
+            cost_lines price_version first_token_at completed_at trimmed prompt_hash parent_call_id run_id terms
+            left_out
+        """,
+    ),
+    "transcripts": _columns(cleared="transcript", impersonal="call_id started_at"),
+    "scores": _columns(
+        cleared="feedback metadata",
+        impersonal="call_id evaluator evaluator_version verdict reason judge_model context_source created_at",
+    ),
+    # A label is `pass` or `fail`. It stays with the verdict, so that corrected pass rates do not move.
+    "labels": _columns(impersonal="call_id evaluator label labelled_at"),
+    "runs": _columns(reported="setup report", impersonal="id started_at status"),
+    "run_attempts": _columns(cleared="attempt", reported="case_id", impersonal="run_id verdict"),
+    "keys": _columns(reported="name tags", impersonal="hash models created_at expires_at revoked_at"),
+    "_jobs": _columns(impersonal="call_id due_at"),
+    "_settlements": _columns(cleared="response_id result", impersonal="upstream seen_at"),
+    "_homes": _columns(cleared="id", impersonal="upstream"),
+    "_cap_scopes": _columns(impersonal="scope"),
+    "_cap_spend": _columns(cleared="who", impersonal="scope period currency"),
+    "_cap_holds": _columns(cleared="who", impersonal="call_id scope period currency"),
+    "_days": _rollup(),
+    "_quarters": _rollup(),
+    "_tag_days": _rollup(cleared="tags"),
+    "_tag_quarters": _rollup(cleared="tags"),
+    "_user_days": _rollup(cleared="user"),
+    "_prompt_days": _rollup(impersonal="prompt_hash"),
+    "_forgotten": _columns(impersonal="given_at field salt digest tags"),
+    "_migrations": _columns(impersonal="name applied_at"),
+}
