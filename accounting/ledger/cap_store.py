@@ -165,21 +165,21 @@ def release_older(database: Database, before: str) -> int:
         return database.execute(f"DELETE FROM _cap_holds WHERE EXISTS ({booked})", [before])
 
 
-def drop_accounts(database: Database, users: Sequence[str]) -> None:
-    """Those of these users, and of all whose calls have been forgotten. Call it inside a transaction."""
+def drop_accounts(database: Database, users: Sequence[str], call_ids: Sequence[str]) -> None:
+    """Those of these users, and those whose name went with these calls. Call it inside a transaction."""
+    # Any other call that is under way has a hold, and is not in the sums yet.
+    is_forgotten, id_params = database.one_of("call_id", call_ids)
+    holders = f"SELECT DISTINCT who FROM _cap_holds WHERE scope = ? AND {is_forgotten}"
     for scope in _counted_scopes(database):
         per = scope.partition(" ")[2]
         if per in ("all", "key"):
             continue
         in_use = {name for (name,) in rollups.sums(database, Selection(), [per])}
-        # A call under way has a hold, and is not in the sums yet.
-        is_booked = "call_id IN (SELECT id FROM calls WHERE id = call_id)"
-        for table, condition in (("_cap_spend", "1 = 1"), ("_cap_holds", is_booked)):
-            named = database.query(f"SELECT DISTINCT who FROM {table} WHERE scope = ? AND {condition}", [scope])
-            gone = [who for (who,) in named if who and who not in in_use]
-            is_gone, params = database.one_of(
-                "who", gone + [user for user in users if per == "user" or user not in in_use]
-            )
+        named = database.query("SELECT DISTINCT who FROM _cap_spend WHERE scope = ?", [scope])
+        named += database.query(holders, [scope, *id_params])
+        gone = [who for (who,) in named if who and who not in in_use]
+        is_gone, params = database.one_of("who", [*gone, *users] if per == "user" else gone)
+        for table in ("_cap_spend", "_cap_holds"):
             database.execute(f"DELETE FROM {table} WHERE scope = ? AND {is_gone}", [scope, *params])
 
 

@@ -60,7 +60,7 @@ _GAP = "[ \u00a0\u202f\u3000\u2010-\u2013－-]"
 _EMAIL = (
     _shape(
         r"(?:(?<![A-Za-z0-9À-ɏ._%+\\-])|(?<=\.\.)|" + _AFTER_ESCAPE + ")"
-        r"[A-Za-z0-9À-ɏ_][A-Za-z0-9À-ɏ._%+'-]{0,63}+(?:[@＠]|%40)(?:[A-Za-z0-9À-ɏ-]{1,63}+\.){1,8}"
+        r"[A-Za-z0-9À-ɏ_][A-Za-z0-9À-ɏ._%+'-]{0,63}(?:[@＠]|%40)(?:[A-Za-z0-9À-ɏ-]{1,63}+\.){1,8}"
         # Not logo@2x.png, nor git@host.com:owner/repository.
         r"(?!(?:png|jpe?g|gif|svg|webp)(?![A-Za-z]))[A-Za-z]{2,24}+(?!:[A-Za-z][\w.-]{0,60}/)"
     ),
@@ -68,7 +68,8 @@ _EMAIL = (
 
 _PHONE_CUE = re.compile(
     r"(?:(?<![a-z])(?:(?:tele)?phone|tel|mobile|cell|fax|whatsapp|(?:call|text|reach) (?:me|us|him|her|them))"
-    r"(?:[ _]?(?:number|no))?(?: is| at| on)?|(?:电话|電話|手机|手機|座机|传真|致电|拨打|联系方式)(?:号码|號碼|号|號)?[是为]?)"
+    r"(?:[ _]?(?:number|no))?(?: is| at| on)?"
+    r"|(?:电话|電話|手机|手機|座机|传真|致电|拨打|联系方式)(?:号码|號碼|号|號)?[是为]?)"
     r"""[\s:：=."'#]*$""",
     re.IGNORECASE,
 )
@@ -95,8 +96,8 @@ _PHONE = (
     # North America, then Britain.
     _shape(rf"{_START}(?:\+?1[ .-]?)?(?:\([2-9]\d\d\) ?\d{{3}}[ .-]|[2-9]\d\d([.-])\d{{3}}\1)\d{{4}}{_END}"),
     _shape(rf"{_START}0[1-37]\d{{1,3}} \d{{3,4}} ?\d{{3,4}}{_END}", _has_eleven_digits),
-    _shape(rf"(?<![\dA-Za-z])[+＋][1-9](?:(?:{_GAP}|\.| ?\(|\) ?)?\d){{9,14}}(?!\d)", _is_international),
-    _shape(rf"{_START}[+(]?\d(?:(?:{_GAP}|\.|\) ?)?\d){{6,14}}{_END}", _is_called_a_phone),
+    _shape(rf"(?=[+＋]){_WORD_START}[+＋][1-9](?:(?:{_GAP}|\.| ?\(|\) ?)?\d){{9,14}}(?!\d)", _is_international),
+    _shape(rf"[+(\d](?<!\d.)(?:(?:{_GAP}|\.|\) ?)?\d){{6,15}}(?!\d)", _is_called_a_phone),
 )
 
 # Visa, Mastercard and Mir, American Express, Diners, JCB, Maestro, Discover and UnionPay, with their lengths.

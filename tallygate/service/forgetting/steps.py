@@ -51,7 +51,7 @@ def forget(ledger: Ledger, journal_folder: Path, subject: Subject, *, rewrite: b
         lines_left = journals.strip_lines(journal_folder, ledger, subject, call_ids | replays)
         tables.strip_calls(ledger, call_ids | replays, subject.tags)
         tables.strip_judges_calls(ledger, tables.judges_of_forgotten(database))
-        tables.drop_unused_names(database, subject)
+        tables.drop_unused_names(database, subject, call_ids)
         undone = _erase_traces(database, rewrite)
         if lines_left:
             undone.append(f"{plural(len(lines_left), 'line')} that this version cannot rewrite, in {journal_folder}.")

@@ -70,12 +70,12 @@ def strip_settlements(database: Database, call_ids: Collection[str], tags: Colle
                 database.execute(sql, [left, upstream, response_id])
 
 
-def drop_unused_names(database: Database, subject: Subject) -> None:
+def drop_unused_names(database: Database, subject: Subject, call_ids: Collection[str]) -> None:
     """Roll-ups and the caps' accounts go on naming a user or a tag's value after its last call has let go of it."""
     with database.transaction(wait=PATIENT_WAIT):
         rollups.drop_empty(database)
     with database.transaction(wait=PATIENT_WAIT):
-        cap_store.drop_accounts(database, subject.users)
+        cap_store.drop_accounts(database, subject.users, list(call_ids))
 
 
 def _in_transactions(database: Database, call_ids: Collection[str]) -> Iterator[list[Call]]:

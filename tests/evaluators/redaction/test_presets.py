@@ -72,6 +72,7 @@ def test_it_is_blanked_whole_wherever_it_stands(preset, value):
     "marked",
     [
         "Call me at <4155550132> today",
+        "Tel<13812345678>QQ",
         "电话：<62345678>。",
         "身份证号是<110105194912310021>",
         "身份证 <110105491231002>",

@@ -82,7 +82,7 @@ def test_without_redaction_a_capture_is_whole_but_the_judges_text_has_no_media(l
 
 
 def test_a_run_is_judged_as_it_was_and_stored_redacted(proxy):
-    (proxy.folder / "cases.jsonl").write_text(json.dumps({"question": TEXT, "answer": TEXT}))
+    (proxy.folder / "cases.jsonl").write_text(json.dumps({"id": "a", "question": TEXT, "answer": TEXT}))
     proxy.run("eval", "run", "cases.jsonl")
     [(attempt,)] = proxy.database.query("SELECT attempt FROM run_attempts")
     assert BLANKED in attempt and not any(text in attempt for text in PRIVATE)

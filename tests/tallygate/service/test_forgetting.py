@@ -69,7 +69,7 @@ def answering(seen):
         return replies.whole(replies.response_body(status=status, usage=usage, id=f"resp_{mark}1"))
     if seen.json["model"] == "refusing":
         return replies.error(400, f"Cannot say {mark}")
-    text = json.dumps({"verdict": "yes", "reason": f"It says {mark}"})
+    text = json.dumps({"reason": f"It says {mark}", "verdict": "yes"})
     return replies.whole(replies.chat_body(text, id=f"chatcmpl-{mark}"), **{"x-request-id": f"req-{mark}"})
 
 
