@@ -30,7 +30,7 @@ COLUMNS = {
             id started_at kind api upstream provider request_model model service_tier outcome error_code finish_reason
             flags tool_names native_usage usage_source extra_units other_models provider_currency currency cost_source
             cost_lines price_version first_token_at completed_at trimmed prompt_hash parent_call_id run_id terms
-            left_out
+            left_out request_id
         """,
     ),
     "transcripts": _columns(cleared="transcript", impersonal="call_id started_at"),

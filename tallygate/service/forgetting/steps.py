@@ -62,7 +62,7 @@ def forget(ledger: Ledger, journal_folder: Path, subject: Subject, *, rewrite: b
 
 
 def _with_whole_ids(ledger: Ledger, subject: Subject, journal_folder: Path) -> Subject:
-    """As elsewhere, the start of an id will do."""
+    """As elsewhere, the start of an id will do. A call stands for all the attempts of its request."""
     waiting = journals.ids_waiting(journal_folder, ledger, subject) if subject.call_ids else set()
     whole_ids = []
     for given in subject.call_ids:
@@ -70,7 +70,10 @@ def _with_whole_ids(ledger: Ledger, subject: Subject, journal_folder: Path) -> S
         if call is None and given not in waiting:
             raise UserError(f"no single call's id begins with {given}, so nothing was forgotten; see `tallygate calls`")
         whole_ids.append(call.id if call else given)
-    return replace(subject, call_ids=whole_ids)
+        if call and call.request_id:
+            later = tables.ids_where(ledger.database, "attempt > 1 AND request_id = ?", [call.request_id])
+            whole_ids += [call.request_id, *later]
+    return replace(subject, call_ids=sorted(set(whole_ids)))
 
 
 def _erase_traces(database: Database, rewrite: bool | None) -> list[str]:

@@ -49,7 +49,7 @@ def showing(url):
 def test_nothing_private_is_in_the_ledger_or_reaches_the_collector(proxy, provider, collector):
     provider.script = [replies.error(400, TEXT), replies.chat(TEXT), replies.chat(TEXT)]
     failed, answered = proxy.chat(messages=TEXT), proxy.chat(messages=TEXT, tallygate={"context": TEXT})
-    proxy.chat(messages=TEXT * 500)
+    proxy.chat(messages=f"{TEXT}。" * 500)
     assert provider.requests[1].json["messages"][0]["content"] == answered.json()["choices"][0]["message"]["content"]
     assert proxy.booked(failed).error_message == proxy.scores(answered)["knowing"].feedback == BLANKED
     assert proxy.transcript(answered).request["messages"][0]["content"] == BLANKED

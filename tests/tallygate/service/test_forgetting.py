@@ -70,6 +70,8 @@ def answering(seen):
     if seen.json["model"] == "refusing":
         return replies.error(400, f"Cannot say {mark}")
     text = json.dumps({"reason": f"It says {mark}", "verdict": "yes"})
+    if seen.json["model"] != "gpt-4o-mini":
+        text = f"Hello {mark}"
     return replies.whole(replies.chat_body(text, id=f"chatcmpl-{mark}"), **{"x-request-id": f"req-{mark}"})
 
 
@@ -219,6 +221,9 @@ def test_what_comes_in_late_about_a_forgotten_call_is_stripped_too(launch):
     ScoreStore(database).add([Score(judged.id, "e", "1", "fail", 0, ANN, None, None, None, {"a": ANN}, NOW)])
     result = call_at(timestamps.now(), api="responses", response_id=pending.response_id)
     Ledger(database, PRICER).book([Entry(VERSION, "settled", result)])
+    with database.transaction():
+        Ledger(database, PRICER).replace([judged])  # as a repricing would that had read it before
+    assert CallStore(database).get(judged.id).user == "(forgotten)"
     settled = CallStore(database).get(pending.id)
     assert (settled.outcome, settled.response_id) == ("ok", None)
     assert CallStore(database).get(judges.id).tags == {"customer": "(forgotten)"}
