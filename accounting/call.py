@@ -10,6 +10,8 @@ from msgspec import Struct
 Kind = Literal["app", "judge", "eval"]
 Outcome = Literal["ok", "upstream_error", "timeout", "client_abort", "rejected", "interrupted", "pending"]
 UsageSource = Literal["reported", "estimated", "none"]
+FROM_CACHE = "cache"
+"""The `cost_source` of a call that the proxy's own cache answered."""
 
 
 class Usage(Struct, omit_defaults=True, gc=False):

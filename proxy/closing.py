@@ -6,7 +6,7 @@ These functions are pure, and no other code decides a call's outcome.
 from msgspec.structs import replace
 
 from tallygate.accounting import timestamps
-from tallygate.accounting.call import Call, Outcome
+from tallygate.accounting.call import FROM_CACHE, Call, Outcome
 from tallygate.accounting.transcript import Transcript
 from tallygate.proxy.metering import Metered
 from tallygate.proxy.upstream.attempt import Attempt, Ending, How
@@ -65,6 +65,8 @@ def close_call(attempt: Attempt, ending: Ending, metered: Metered) -> Call:
     """The whole call, but for its price."""
     call, reply = _ended(attempt, ending), ending.reply
     call.billable = metered.is_billable
+    if ending.repeats:
+        return _as_cache_hit(call, ending.repeats)
     path = attempt.request.incoming.route.path
     provider_error = reply.error_code
     if path.reads_result:
@@ -117,6 +119,15 @@ def transcript_of(attempt: Attempt, ending: Ending) -> Transcript:
         as_sent = request.body.json | attempt.edits
         transcript.request = {name: value for name, value in as_sent.items() if value is not None}
     return transcript
+
+
+def _as_cache_hit(call: Call, original: Call) -> Call:
+    """No provider did any work, so it has no tokens."""
+    call.outcome, call.model, call.finish_reason = "ok", original.model, original.finish_reason
+    call.cost, call.cost_source, call.currency = "0", FROM_CACHE, original.currency
+    call.cache_savings = original.cost if original.currency else None
+    call.flag("cache_hit")
+    return call
 
 
 def _ended(attempt: Attempt, ending: Ending) -> Call:

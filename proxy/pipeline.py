@@ -22,6 +22,8 @@ from tallygate.proxy.settings import Limits
 from tallygate.proxy.telemetry.spans import Spans
 from tallygate.proxy.upstream import key_guard, routing
 from tallygate.proxy.upstream.attempt import Attempt, Ending, Finished, Fit, How
+from tallygate.proxy.upstream.cache import lookup, recorder
+from tallygate.proxy.upstream.cache.store import AnswerStore
 from tallygate.proxy.upstream.homes import Homes
 from tallygate.proxy.upstream.itinerary import Itinerary, Stop
 from tallygate.proxy.upstream.relay import Relay
@@ -41,6 +43,7 @@ class Pipeline:
     upstreams: Upstreams
     homes: Homes
     resting: Resting
+    cache: AnswerStore | None
     budget: ContextBudget
     spans: Spans
     sampler: Sampler | None
@@ -102,6 +105,8 @@ class _Journey:
             await self._refuse(self._ending("rejected", refusal), refusal)
             return
         self._chosen = upstream
+        if self._stages.cache and await self._answer_from_cache(self._stages.cache, upstream):
+            return
         step: _Step | None = await self._first_step(upstream)
         while step:
             step = await self._take(step)
@@ -132,6 +137,22 @@ class _Journey:
                 request.attribution = attribution.with_body(request, json, limits)
         if request.caller and request.caller.models:
             check_models(request.caller, request)
+
+    async def _answer_from_cache(self, cache: AnswerStore, upstream: Upstream) -> bool:
+        """Returns whether it could. If not, the provider's answer is recorded for the next time."""
+        request, attempt, found = self._request, self._attempt, None
+        with Guard(attempt.faults, "cache"):
+            found = await lookup.look_up(attempt, upstream, cache)
+        if found is None:
+            return False
+        if found.answer is None:
+            self._client = recorder.Recorder(self._client, cache, found.key, lambda: self._finished)
+            return False
+        attempt.upstream, attempt.model = upstream, request.body.model
+        self._begin_span()
+        await self._book(Ending("answered", attempt.stopwatch.micros(), Reply(), 200, repeats=found.answer.original))
+        await recorder.replay(found.answer, self._client, attempt.reply_headers | self._cost_header())
+        return True
 
     async def _first_step(self, upstream: Upstream) -> _Step:
         stages, request = self._stages, self._request

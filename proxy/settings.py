@@ -117,6 +117,13 @@ class CapCheckSettings(Settings):
     )
 
 
+class CacheSettings(Settings):
+    ttl: Seconds = Field(3600, description="Seconds for which an answer is given again to the same request.")
+    max_mb: float = Field(
+        64, gt=0, le=1 << 20, description="Each worker's memory for it. One answer may take an eighth."
+    )
+
+
 class Limits(Settings):
     body_bytes: Count = Field(64 << 20, gt=0, description="The largest request, and the largest whole reply to meter.")
     json_depth: int = Field(200, gt=0, le=250, description="How deeply a request's JSON may nest.")

@@ -133,6 +133,11 @@ CREATE TABLE _forgotten (
 ) {clustered}
 """
 
+_CACHE_HITS = ";".join(
+    f"ALTER TABLE {table} ADD COLUMN cache_hit_calls {{int}} DEFAULT 0"
+    for table in ("_days", "_quarters", "_tag_days", "_tag_quarters", "_user_days", "_prompt_days")
+)
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -145,6 +150,7 @@ MIGRATIONS = {
     "homes": _HOMES,
     "attempts": _ATTEMPTS,
     "forgotten": _FORGOTTEN,
+    "cache_hits": _CACHE_HITS,
 }
 
 

@@ -67,7 +67,9 @@ class Ledger:
     def replace(self, changed: Sequence[Call]) -> None:
         """Puts new versions of booked calls in place of the old. Call it inside a transaction."""
         # A call that was forgotten after the caller read it must not get its names back.
-        stale = forgotten.forgotten_among(self.database, [call.id for call in changed if forgotten.FLAG not in call.flags])
+        stale = forgotten.forgotten_among(
+            self.database, [call.id for call in changed if forgotten.FLAG not in call.flags]
+        )
         changed = [call for call in changed if call.id not in stale]
         cap_store.charge(self.database, self._overwrite(changed))
         cap_store.release(self.database, changed)

@@ -9,6 +9,7 @@ from operator import add, itemgetter
 from typing import NamedTuple
 
 from tallygate.accounting import money
+from tallygate.accounting.call import FROM_CACHE
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Params, Row, group_by_first, quoted
 from tallygate.accounting.ledger import call_rows
 from tallygate.accounting.ledger.selection import (
@@ -48,6 +49,7 @@ MEASURES = {
     "failed_calls": "CASE WHEN outcome IN ('upstream_error', 'timeout') THEN 1 END",
     "rejected_calls": "CASE WHEN outcome = 'rejected' THEN 1 END",
     "incomplete_calls": f"CASE WHEN {PRICE_IS_INCOMPLETE} THEN 1 END",
+    "cache_hit_calls": f"CASE WHEN cost_source = '{FROM_CACHE}' THEN 1 END",
 }
 _SUMS_OF_CALLS = ", ".join(f"COALESCE(SUM({value}), 0)" for value in MEASURES.values())
 _SUMS_OF_SUMS = ", ".join(f"SUM({name})" for name in MEASURES)

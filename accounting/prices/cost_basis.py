@@ -1,10 +1,13 @@
 """Says in a sentence how a call's cost is known."""
 
-from tallygate.accounting.call import Call
+from tallygate.accounting.call import FROM_CACHE, Call
 from tallygate.accounting.prices.units import is_term, wholes_of
 
 
 def cost_basis(call: Call) -> str:
+    if call.cost_source == FROM_CACHE:
+        saved = f", and saved {call.cache_savings} {call.currency}" if call.cache_savings else ""
+        return f"Tallygate's cache answered it, so it cost nothing{saved}."
     if not call.left_out:
         return _source_of_cost(call)
     named = "; ".join(_left_out(unit, quantity) for unit, quantity in call.left_out.items())

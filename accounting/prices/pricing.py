@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from tallygate.accounting import money
-from tallygate.accounting.call import Call, CostLine
+from tallygate.accounting.call import FROM_CACHE, Call, CostLine
 from tallygate.accounting.prices import billing_rules
 from tallygate.accounting.prices.billing_rules import REFUSED_BEFORE_OUTPUT
 from tallygate.accounting.prices.catalog import Catalog
@@ -35,6 +35,8 @@ class Pricer:
 
     def price(self, call: Call) -> None:
         """Sets the call's cost fields from its usage. It reads nothing but the call, so it can be done again."""
+        if call.cost_source == FROM_CACHE:
+            return
         call.cost = call.currency = call.cost_source = call.price_version = call.cache_savings = call.left_out = None
         call.cost_lines = ()
         if call.flags:

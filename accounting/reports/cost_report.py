@@ -28,6 +28,7 @@ FIELDS = (
     "failed_calls",
     "rejected_calls",
     "incomplete_calls",
+    "cache_hit_calls",
 )
 _ByCurrency = dict[str | None, Counter[str]]
 

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tallygate.accounting.call import FROM_CACHE
 from tallygate.accounting.database.interface import Database, Row
 from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.selection import Grouping, GroupKey, Selection, by_names
@@ -30,6 +31,7 @@ FIELDS = (
 )
 MOST_CALLS = 200_000
 _MEDIAN = 50
+_WENT_TO_A_MODEL = f"outcome <> 'rejected' AND model IS NOT NULL AND COALESCE(cost_source, '') <> '{FROM_CACHE}'"
 _IS_RETRIED = "outcome <> 'ok' AND CAST(flags AS TEXT) LIKE '%retried%'"
 # Conditions that keep one call in so many. Characters 24 to 26 of a start time are the last digits of its
 # microseconds, which are as good as random. The condition on the 26th has an index.
@@ -127,7 +129,7 @@ def _read(database: Database, selection: Selection, grouping: Grouping, one_in: 
     """By the raw values of the grouping's columns, so that a group is named once and not for every call."""
     where, params = selection.where(database)
     columns = ", ".join([*grouping.columns, "outcome", "ttft_ms", "duration_ms", "completion_tokens", _IS_RETRIED])
-    sql = f"SELECT {columns} FROM calls WHERE {where}{_SAMPLES[one_in]} AND outcome <> 'rejected' AND model IS NOT NULL"
+    sql = f"SELECT {columns} FROM calls WHERE {where}{_SAMPLES[one_in]} AND {_WENT_TO_A_MODEL}"
     dimensions = len(grouping.columns)
     timings: dict[Row, _Timings] = defaultdict(_Timings)
     for row in database.stream(sql, [*grouping.params, *params]):

@@ -13,7 +13,7 @@ from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.fields import KnownFields, read_fields
 from tallygate.proxy.dialects.usage.openai import openai_usage
 from tallygate.proxy.refusal import Refusal
-from tallygate.proxy.wire_json import Json, as_count
+from tallygate.proxy.wire_json import Json, as_count, as_objects
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "insufficient_quota"}
 
@@ -72,6 +72,11 @@ class Dialect:
     def builds_on_stored(self, body: Json) -> bool:
         """Whether a request needs something that only its own provider holds, such as a file or an earlier reply."""
         return bool(ids_named_in(body, depth=DEEPEST_IN_A_PROMPT))
+
+    def has_effects(self, body: Json) -> bool:
+        """Whether a request has the provider do more than answer: keep something, work on, or call other servers."""
+        calls_out = any(tool.get("type") == "mcp" for tool in as_objects(body.get("tools")))
+        return calls_out or any(body.get(name) for name in ("store", "background", "container", "mcp_servers"))
 
     def read_ids(self, body: Json, reply: Reply) -> None:
         """For a path that `shows_ids`."""

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tallygate.accounting.call import Call
 from tallygate.proxy.telemetry import conventions
 from tallygate.proxy.upstream.attempt import Finished
 
@@ -61,9 +62,14 @@ class CallMetrics:
     def __init__(self) -> None:
         self._series: dict[object, _Series] = {}
         self._named_models: set[str | None] = set()
+        self._cache_hits = 0
+        self._saved: dict[str, float] = {}
 
     def observe(self, finished: Finished) -> None:
         call = finished.call
+        if finished.ending.repeats:  # it says nothing of the provider's tokens or speed
+            self._note_cache_hit(call)
+            return
         key = (call.api, call.kind, call.upstream, call.request_model, call.model, conventions.error_type(call))
         series = self._series.get(key) or self._new_series(key, finished)
         if call.prompt_tokens is not None:
@@ -92,6 +98,8 @@ class CallMetrics:
             costs += [Point(attributes | {"currency": currency}, cost) for currency, cost in list(series.cost.items())]
             unpriced += [Point(attributes, series.unpriced)] if series.unpriced else []
             incomplete += [Point(attributes, series.incomplete)] if series.incomplete else []
+        hits = [Point({}, self._cache_hits)] if self._cache_hits else []
+        saved = [Point({"currency": currency}, amount) for currency, amount in list(self._saved.items())]
         operation = "gen_ai.client.operation"
         return [
             Metric("gen_ai.client.token.usage", "histogram", "{token}", "Tokens in a call", tokens, _TOKEN_BOUNDS),
@@ -102,7 +110,14 @@ class CallMetrics:
             Metric("tallygate.cost", "counter", "", "Spend; the ledger has the exact figure", costs),
             Metric("tallygate.unpriced_calls", "counter", "", "Calls whose cost is unknown", unpriced),
             Metric("tallygate.incomplete_calls", "counter", "", "Calls with something that has no rate", incomplete),
+            Metric("tallygate.cache.hits", "counter", "", "Calls that the cache answered", hits),
+            Metric("tallygate.cache.saved", "counter", "", "What those answers first cost", saved),
         ]
+
+    def _note_cache_hit(self, call: Call) -> None:
+        self._cache_hits += 1
+        if call.currency and call.cache_savings:
+            self._saved[call.currency] = self._saved.get(call.currency, 0) + float(call.cache_savings)
 
     def _new_series(self, key: tuple[object, ...], finished: Finished) -> _Series:
         attributes = conventions.identity(finished)

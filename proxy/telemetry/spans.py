@@ -114,6 +114,7 @@ def _own_attributes(call: Call) -> Mapping[str, Any]:
         "tallygate.usage_source": call.usage_source,
         "tallygate.cost": None if call.cost is None else float(call.cost),
         "tallygate.price_incomplete": "price_incomplete" in call.flags or None,
+        "tallygate.cache_hit": "cache_hit" in call.flags or None,
         "tallygate.provider_request_id": call.provider_request_id,
         "tallygate.currency": call.currency,
         **{f"tallygate.tag.{name}": value for name, value in call.tags.items()},

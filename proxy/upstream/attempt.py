@@ -144,6 +144,8 @@ class Ending(Struct, frozen=True, gc=False):
     """The reply, where the call fetched the upstream's models."""
     is_retried: bool = False
     """Another attempt follows, and the client sees nothing of this one."""
+    repeats: Call | None = None
+    """For an answer from the cache: the call that paid for it."""
 
 
 class Finished(NamedTuple):

@@ -108,6 +108,8 @@ def _row(call: Call, zone: tzinfo) -> list[str]:
     about = "~" if call.usage_source == "estimated" else ""
     # Unmarked, Tallygate's own calls would look like repeats of the app's.
     kind = "" if call.kind == "app" else f" ({call.kind})"
+    if "cache_hit" in call.flags:
+        kind = " (cached)"
     return [
         call.id[:_SHORT_ID_LENGTH],
         f"{datetime.fromisoformat(call.started_at).astimezone(zone):%m-%d %H:%M}",

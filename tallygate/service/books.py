@@ -11,6 +11,7 @@ from tallygate.accounting.database.migrations import ledger_id
 from tallygate.accounting.journal.writer import Journal
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.bookkeeper import Bookkeeper
+from tallygate.accounting.ledger.forgotten import NoticeStore
 from tallygate.accounting.ledger.home_store import HomeStore
 from tallygate.accounting.prices.pricing import Pricer
 from tallygate.config import Config
@@ -22,6 +23,7 @@ from tallygate.proxy.limits.reserver import Reserver
 from tallygate.proxy.limits.spend_caps import CapEvents
 from tallygate.proxy.telemetry.exporting import Telemetry
 from tallygate.proxy.telemetry.metrics import CallMetrics, Metric, Point
+from tallygate.proxy.upstream.cache.store import AnswerStore
 from tallygate.proxy.upstream.homes import Homes
 from tallygate.proxy.upstream.resting import Resting
 from tallygate.service.supervisor import Supervisor
@@ -49,6 +51,7 @@ class Books:
         self.keys = KeyRing(KeyStore(self.database))
         self.homes = Homes(HomeStore(self.database).home_of)
         self.resting = Resting()
+        self.cache = AnswerStore(lambda: NoticeStore(self.database).given_since(""))
         self.vocabularies = Vocabularies(config.context.download_vocabulary)
         self.metric_sources += [self.call_metrics.collect, self._losses, self._cap_metrics, self._resting_metrics]
         self._reserver: Reserver | None = None

@@ -59,6 +59,7 @@ class Gateway:
     def use(self, runtime: Runtime) -> None:
         """For calls from now on. Those under way finish with the runtime that they began with."""
         self.pipeline = _pipeline(runtime, self.books)
+        self.books.cache.configure(runtime.config.cache)
         self.runtime = runtime
 
     def handle(self, incoming: Incoming, client: Client, upstream: Upstream | None = None) -> Awaitable[None]:
@@ -87,6 +88,7 @@ def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
         upstreams=runtime.upstreams,
         homes=books.homes,
         resting=books.resting,
+        cache=books.cache if config.cache else None,
         budget=budget,
         spans=spans,
         sampler=runtime.sampler,

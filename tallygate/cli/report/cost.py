@@ -22,9 +22,12 @@ def show(config: Config, database: Database, selection: Selection, by: Sequence[
     }
     if any(total["cache_read_tokens"] or total["cache_write_tokens"] for total in report.totals):
         columns["cached"] = lambda row: figures.share(row["cache_hit_rate"])
+    if any(total["cache_hit_calls"] for total in report.totals):
+        columns["hits"] = lambda row: f"{row['cache_hit_calls']:,}"
+    if columns.keys() & {"cached", "hits"}:
         columns["saved"] = lambda row: f"{figures.amount(row['cache_savings'])} {row['currency'] or ''}".strip()
     columns["cost"] = figures.cost_of
-    print_report(report, form, by, FIELDS, columns, dispensable=("saved", "output", "cached", "prompt"))
+    print_report(report, form, by, FIELDS, columns, dispensable=("saved", "hits", "output", "cached", "prompt"))
     if form == "table":
         for total in report.totals:
             _explain_total(total)
@@ -52,7 +55,10 @@ def _explain_total(total: Record) -> None:
 
     if total["currency"] and total["app_cost"] != total["cost"]:
         output.note(f"App {amount('app_cost')}, judges {amount('judge_cost')}, evaluation runs {amount('eval_cost')}.")
-    if total["currency"] and total["cache_savings"] != "0":
+    if total["cache_hit_calls"]:
+        saved = f" Caching saved {amount('cache_savings')} in all." if total["currency"] else ""
+        output.note(f"Tallygate's cache answered {figures.plural(total['cache_hit_calls'], 'call')}.{saved}")
+    elif total["currency"] and total["cache_savings"] != "0":
         served = figures.share(total["cache_hit_rate"])
         output.note(f"The cache served {served} of prompt tokens and saved {amount('cache_savings')}.")
     if total["estimated_calls"]:

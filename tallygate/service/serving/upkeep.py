@@ -21,6 +21,7 @@ async def upkeep(gateway: Gateway) -> AsyncIterator[None]:
     async with AsyncExitStack() as jobs:
         await jobs.enter_async_context(supervisor.running("keys", gateway.books.keys.keep_fresh))
         await jobs.enter_async_context(supervisor.running("retention", partial(expire_text, gateway)))
+        await jobs.enter_async_context(supervisor.running("cache", gateway.books.cache.keep_tidy))
         first_readings = []
         for upstream in runtime.upstreams.by_name.values():
             first_readings.append(asyncio.Event())
