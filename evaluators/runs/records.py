@@ -93,6 +93,8 @@ class Attempt(Struct):
     charges: list[Charge] = []
     unfinished: Unfinished | None = "stopped"
     error: str | None = None
+    call_ids: list[str] = []
+    """Of its answer's calls and its judges', so that they can be forgotten with it."""
 
     @property
     def is_probe(self) -> bool:

@@ -99,6 +99,7 @@ class Runner:
                     self.allowance.stopped_by = "error"
         if errand.calls:
             attempt.charges.extend(Charge.of(call) for call in errand.calls)
+            attempt.call_ids.extend(call.id for call in errand.calls)
             await self._save(attempt)
 
     async def _answer(self, case: Case, attempt: Attempt) -> None:

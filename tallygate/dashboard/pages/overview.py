@@ -82,7 +82,7 @@ def _dimension(visit: Visit, parameter: str) -> str:
 
 
 def _counts(totals: Sequence[Record]) -> dict[str, int]:
-    names = ("calls", "estimated_calls", "unpriced_calls", "incomplete_calls", *rollups.TOKEN_SUMS)
+    names = ("calls", "estimated_calls", "unpriced_calls", "incomplete_calls", "cache_hit_calls", *rollups.TOKEN_SUMS)
     return {name: sum(total[name] for total in totals) for name in names}
 
 

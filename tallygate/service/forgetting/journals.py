@@ -58,6 +58,7 @@ def _strip(line: Line, subject: Subject) -> bool:
         return True
     # A judge's call does not say whose tags it has.
     left = forgotten.stripped(call, call.tags if call.parent_call_id else subject.tags)
+    left.response_id = None  # if it is still needed, the ledger has it
     others_tags = {tag: value for tag, value in left.tags.items() if value != forgotten.NOBODY}
     shorter = replace(left, user=None, tags=others_tags, flags=call.flags)
     return line.overwrite(Entry(version, event, left)) or line.overwrite(Entry(version, event, shorter))

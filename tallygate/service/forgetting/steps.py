@@ -39,6 +39,7 @@ def forget(ledger: Ledger, journal_folder: Path, subject: Subject, *, rewrite: b
     call_ids |= tables.ids_where(database, *subject.where(database))
     attempts = tables.attempts_about(database, subject, call_ids)
     replays = {attempt.answer.call_id for _, attempt in attempts if attempt.answer and attempt.answer.call_id}
+    replays |= {call_id for _, attempt in attempts for call_id in attempt.call_ids}
     judge_ids = tables.ids_where(database, *database.one_of("parent_call_id", list(call_ids)))
     has_text, params = database.one_of("call_id", list(call_ids))
     [(transcripts,)] = database.query(f"SELECT COUNT(*) FROM transcripts WHERE {has_text}", params)
