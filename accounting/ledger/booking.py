@@ -45,7 +45,7 @@ class Ledger:
 
     def __init__(self, database: Database, pricer: Pricer) -> None:
         self.database = database
-        self._pricer = pricer
+        self.pricer = pricer
 
     def book(self, entries: Sequence[Entry], *, patiently: bool = False) -> None:
         with self.database.transaction(wait=PATIENT_WAIT if patiently else _BOOKING_WAIT):
@@ -133,5 +133,5 @@ class Ledger:
         for flag in ("background", *result.flags):
             if flag != forgotten.FLAG:  # which is about the call that saw the result
                 call.flag(flag)
-        self._pricer.price(call)
+        self.pricer.price(call)
         return forgotten.stripped(call) if forgotten.FLAG in call.flags else call
