@@ -16,6 +16,7 @@ from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.exchange import Body, Client, ClientGone, Incoming, Request
 from tallygate.proxy.faults import Guard, log_once
 from tallygate.proxy.front_door import attribution, intake
+from tallygate.proxy.heavy_work import PIECE_BYTES, off_loop
 from tallygate.proxy.limits.spend_caps import SpendCaps
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
@@ -30,8 +31,6 @@ from tallygate.proxy.upstream.relay import Relay
 from tallygate.proxy.upstream.resting import Resting
 from tallygate.proxy.upstream.setbacks import setback_in
 from tallygate.proxy.upstream.upstreams import Upstream, Upstreams
-
-_PARSED_INLINE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -127,10 +126,10 @@ class _Journey:
         raw = await self._client.read(limits.body_bytes)
         request.body = Body(raw)
         with Guard(self._attempt.faults, "reading"):
-            if len(raw) <= _PARSED_INLINE_BYTES:
+            if len(raw) <= PIECE_BYTES:
                 request.body = intake.read_body(incoming, raw, limits)
             else:
-                request.body = await asyncio.to_thread(intake.read_body, incoming, raw, limits)
+                request.body = await off_loop(len(raw), lambda: intake.read_body(incoming, raw, limits))
             json = request.body.json
             if json is not None:
                 request.annotations = intake.read_annotations(json)
@@ -237,6 +236,8 @@ class _Journey:
             relay.close()
 
     async def _step_after(self, step: _Step, ending: Ending, relay: Relay, itinerary: Itinerary) -> _Step | None:
+        if ending.how == "rejected":  # by a limit of our own, which says nothing of the upstream
+            return None
         setback = setback_in(ending, relay.upstream_headers)
         itinerary.note(step.stop, setback)
         if setback is None or relay.has_started:

@@ -172,7 +172,9 @@ def _is_a_value(found: re.Match[str]) -> bool:
 
 
 _SECRET = (
-    _shape(rf"(?=[A-Za-z]){_WORD_START}(?<![a-z]-)(?P<hide>(?:{_KEY_PREFIXES})[A-Za-z0-9_-]{{16,4000}})", _looks_random),
+    _shape(
+        rf"(?=[A-Za-z]){_WORD_START}(?<![a-z]-)(?P<hide>(?:{_KEY_PREFIXES})[A-Za-z0-9_-]{{16,4000}})", _looks_random
+    ),
     _shape(r"(?:AKIA|ASIA)[A-Z0-9]{16}(?![A-Za-z0-9])|LTAI[A-Za-z0-9]{12,20}(?![A-Za-z0-9])|AKID[A-Za-z0-9]{32}"),
     _shape(rf"(?=e){_WORD_START}eyJ[A-Za-z0-9_-]{{8,1000}}+\.[A-Za-z0-9_-]{{8,6000}}+\.[A-Za-z0-9_-]{{0,1000}}"),
     _shape(

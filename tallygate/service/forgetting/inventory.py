@@ -55,6 +55,10 @@ COLUMNS = {
     "_tag_quarters": _rollup(cleared="tags"),
     "_user_days": _rollup(cleared="user"),
     "_prompt_days": _rollup(impersonal="prompt_hash"),
+    "_alerts": _columns(cleared="subject alert", impersonal="id rule since ended_at"),
+    "_alert_turns": _columns(impersonal="rule taken_at lapses_at changed_at"),
+    "_alert_messages": _columns(impersonal="webhook alert_id state queued_at due_at fault"),
+    "_alert_processes": _columns(impersonal="process place troubles lapses_at"),
     "_forgotten": _columns(impersonal="given_at field salt digest tags"),
     "_migrations": _columns(impersonal="name applied_at"),
 }

@@ -9,6 +9,8 @@ from tallygate.accounting.ledger import forgotten
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.reports.figures import plural
+from tallygate.alerts.store import AlertStore
+from tallygate.evaluators.runs.records import Attempt
 from tallygate.evaluators.runs.run_store import RunStore
 from tallygate.service.forgetting import journals, leftovers, tables
 from tallygate.service.forgetting.subject import Subject
@@ -38,28 +40,39 @@ def forget(ledger: Ledger, journal_folder: Path, subject: Subject, *, rewrite: b
     call_ids = journals.ids_waiting(journal_folder, ledger, subject)
     call_ids |= tables.ids_where(database, *subject.where(database))
     attempts = tables.attempts_about(database, subject, call_ids)
-    replays = {attempt.answer.call_id for _, attempt in attempts if attempt.answer and attempt.answer.call_id}
-    replays |= {call_id for _, attempt in attempts for call_id in attempt.call_ids}
     judge_ids = tables.ids_where(database, *database.one_of("parent_call_id", list(call_ids)))
     has_text, params = database.one_of("call_id", list(call_ids))
     [(transcripts,)] = database.query(f"SELECT COUNT(*) FROM transcripts WHERE {has_text}", params)
     staying = list(leftovers.around_calls(database, subject, call_ids))
     outcome = Outcome(len(call_ids), transcripts, len(judge_ids), len(attempts), staying)
     if not dry_run:
-        for run_id, attempt in attempts:
-            RunStore(database).forget(run_id, attempt)
-        tables.strip_settlements(database, call_ids, subject.tags)
-        lines_left = journals.strip_lines(journal_folder, ledger, subject, call_ids | replays)
-        tables.strip_calls(ledger, call_ids | replays, subject.tags)
-        tables.strip_judges_calls(ledger, tables.judges_of_forgotten(database))
-        tables.drop_unused_names(database, subject, call_ids)
-        undone = _erase_traces(database, rewrite)
-        if lines_left:
-            undone.append(f"{plural(len(lines_left), 'line')} that this version cannot rewrite, in {journal_folder}.")
+        undone = _remove(ledger, journal_folder, subject, call_ids, attempts) + _erase_traces(database, rewrite)
         outcome.complete = not undone
         outcome.not_reached += [*undone, *leftovers.mentions(database, subject.names), *database.beyond_erasing]
     outcome.not_reached.append(leftovers.ELSEWHERE)
     return outcome
+
+
+def _remove(
+    ledger: Ledger, journal_folder: Path, subject: Subject, call_ids: set[str], attempts: list[tuple[str, Attempt]]
+) -> list[str]:
+    """The calls lose their names late, as it is by them that the rest is found. Returns what could not be removed."""
+    database = ledger.database
+    replays = {attempt.answer.call_id for _, attempt in attempts if attempt.answer and attempt.answer.call_id}
+    replays |= {call_id for _, attempt in attempts for call_id in attempt.call_ids}
+    names = tables.names_that_go(database, subject, call_ids)
+    AlertStore(database).forget(names)
+    for run_id, attempt in attempts:
+        RunStore(database).forget(run_id, attempt)
+    tables.strip_settlements(database, call_ids, subject.tags)
+    lines_left = journals.strip_lines(journal_folder, ledger, subject, call_ids | replays)
+    tables.strip_calls(ledger, call_ids | replays, subject.tags)
+    tables.strip_judges_calls(ledger, tables.judges_of_forgotten(database))
+    tables.drop_unused_names(database, subject, call_ids)
+    AlertStore(database).forget(names)  # again, for any that fired meanwhile
+    if lines_left:
+        return [f"{plural(len(lines_left), 'line')} that this version cannot rewrite, in {journal_folder}."]
+    return []
 
 
 def _with_whole_ids(ledger: Ledger, subject: Subject, journal_folder: Path) -> Subject:

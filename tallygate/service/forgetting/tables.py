@@ -46,6 +46,18 @@ def attempts_about(database: Database, subject: Subject, call_ids: Collection[st
     return found
 
 
+def names_that_go(database: Database, subject: Subject, call_ids: Collection[str]) -> list[str]:
+    """The subject's own, and the sessions and tag values that these calls are about to lose."""
+    names = set(subject.names)
+    is_theirs, params = database.one_of("id", list(call_ids))
+    sql = f'SELECT DISTINCT "user", session, CAST(tags AS TEXT) FROM calls WHERE {is_theirs}'
+    for user, session, tags in database.query(sql, params):
+        call = Call("", "", user=user, session=session, tags=msgspec.json.decode(tags))
+        names |= set(call.tags.values()) - set(forgotten.stripped(call, subject.tags).tags.values())
+        names.add(session)
+    return [name for name in names if name]
+
+
 def strip_calls(ledger: Ledger, call_ids: Collection[str], tags: Collection[str]) -> None:
     for calls in _in_transactions(ledger.database, call_ids):
         _strip(ledger, calls, [forgotten.stripped(call, tags) for call in calls])

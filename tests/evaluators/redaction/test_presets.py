@@ -118,6 +118,11 @@ def test_arguments_are_still_json_with_their_numbers_names_and_secrets_blanked()
     assert json.loads(EVERY.text(json.dumps(arguments))) == blanked
 
 
+def test_a_long_chain_of_prefixes_is_tried_once():
+    [keys, *_] = PRESETS["secret"]
+    assert keys.pattern.search("sk-" * 100, 1) is None
+
+
 def test_names_in_another_spelling_are_presets_and_still_patterns():
     assert redactor("Email, CN-ID", "SECRET").text("ann@example.com 11010519491231002X SECRET") == " ".join([BLANK] * 3)
 

@@ -141,6 +141,25 @@ def test_hits_pass_a_full_cap_are_not_judged_and_skew_no_figure(launch, provider
     assert (proxy.metric("tallygate_cache_hits_total"), proxy.metric("gen_ai_client_token_usage_sum")) == (3, 1500)
 
 
+def test_it_outlives_a_reload_but_not_a_change_of_upstream_or_being_turned_off(launch, provider, second_provider):
+    proxy = launch({"cache": True})
+    proxy.chat()
+    proxy.reload(cache={"ttl": 60})
+    assert is_hit(proxy.chat())
+    proxy.reload(upstreams={"main": {"base_url": second_provider.url}})
+    assert [is_hit(proxy.chat()) for _ in range(2)] == [False, True]
+    proxy.reload(cache=False)
+    proxy.reload(cache=True)
+    assert not is_hit(proxy.chat())
+
+
+def test_only_the_last_attempt_is_kept(launch, provider):
+    proxy = launch({"cache": True, "upstreams": {"main": {"base_url": provider.url, "retry": {"backoff": 0}}}})
+    provider.script = [replies.error(503), replies.chat()]
+    first, second = proxy.chat(), proxy.chat()
+    assert is_hit(second) and second.content == first.content and "x-tallygate-attempts" not in second.headers
+
+
 def test_keys_share_nothing_and_answers_expire(launch, provider):
     proxy = launch({"cache": {"ttl": 5}}, FAST_CLOCK, serve="later")
     keys = [proxy.run("keys", "create", name).stdout.strip() for name in "ab"]

@@ -21,6 +21,7 @@ from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.forgotten import NoticeStore
 from tallygate.accounting.storable import to_json
 from tallygate.accounting.transcript import Message, Transcript
+from tallygate.alerts.store import AlertStore
 from tallygate.evaluators.scores.score_store import Score, ScoreStore
 from tallygate.service.forgetting.inventory import COLUMNS
 from tests.support import replies
@@ -87,7 +88,7 @@ def use_everything(proxy, mark):
     return judged
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def ledger(request):
     return request.getfixturevalue("postgres").new_database() if request.param == "postgres" else "tallygate.db"
 
@@ -96,11 +97,14 @@ def ledger(request):
 def test_nothing_of_a_user_is_left_in_any_file_while_the_proxy_serves(launch, provider, ledger):
     provider.script = answering
     evaluation = {"sample_rate": 1, "capture_rate": 1, "judge": "gpt-4o-mini"}
-    proxy = launch({"database": ledger, "caps": CAPS, "evaluation": evaluation}, {"OPENAI_API_KEY": "sk-judge"})
+    alerts = {"every": 0.2, "rules": [{"kind": "cap", "above": 0.0001}]}
+    config = {"database": ledger, "caps": CAPS, "evaluation": evaluation, "alerts": alerts, "cache": True}
+    proxy = launch(config, {"OPENAI_API_KEY": "sk-judge"})
     anns, bobs = use_everything(proxy, ANN), use_everything(proxy, BOB)
     proxy.run("eval", "export", "--out", "cases.jsonl")
     proxy.run("eval", "run", "cases.jsonl", "--model", "gpt-4o", status=None)
     proxy.calls(2, kind="judge")
+    eventually(lambda: sum(ANN in alert.summary for alert in AlertStore(proxy.database).firing()) >= 2)
     proxy.database.execute("ANALYZE")
     before, bobs_call = sums(proxy), proxy.booked(bobs)
 
@@ -208,6 +212,14 @@ def test_a_session_or_a_call_goes_alone_and_frees_nothing_under_a_cap(launch, pr
     assert [proxy.booked(reply).session for reply in (first, second, third)] == [None, None, "b"]
     assert [bool(proxy.transcript(reply)) for reply in (first, second, third)] == [False, False, True]
     assert proxy.json("caps") == caps
+
+
+def test_a_call_stands_for_every_attempt_of_its_request(launch):
+    project = launch(serve=False)
+    first = call_at(NOW, user=ANN)
+    first.request_id = first.id
+    _, last = book(project.database, [first, call_at(NOW, user=ANN, request_id=first.id, attempt=2)])
+    assert project.json("forget", "--call", last.id)["calls"] == 2 and files_with(project, ANN) == []
 
 
 def test_what_comes_in_late_about_a_forgotten_call_is_stripped_too(launch):
