@@ -20,7 +20,8 @@ class Recorder:
     """
 
     def __init__(self, client: Client, store: AnswerStore, key: bytes, finished: Callable[[], Finished | None]) -> None:
-        self.read, self.break_off, self.why_cancelled = client.read, client.break_off, client.why_cancelled
+        self.read, self.make_room = client.read, client.make_room
+        self.break_off, self.why_cancelled = client.break_off, client.why_cancelled
         self._client = client
         self._store = store
         self._key = key

@@ -26,7 +26,7 @@ from tallygate.evaluators.scores.score_store import Score, ScoreStore
 from tallygate.service.forgetting.inventory import COLUMNS
 from tests.support import replies
 from tests.support.books import PRICER, book, call_at
-from tests.support.process import FAST_CLOCK
+from tests.support.process import FAST_CLOCK, eventually
 
 # All that is Ann's has one mark in it, and all that is Bob's another.
 ANN, BOB = "qzann", "qzbob"
