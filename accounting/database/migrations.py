@@ -145,6 +145,10 @@ CREATE TABLE _alert_processes (
 )
 """
 
+_RATE_NEWS = """
+CREATE TABLE _rate_news (number {int} PRIMARY KEY, sender {text} NOT NULL, counts {json} NOT NULL)
+"""
+
 _FORGOTTEN = """
 CREATE TABLE _forgotten (
     given_at {text}, field {text} NOT NULL, salt {text}, digest {text} NOT NULL, tags {json} NOT NULL,
@@ -169,6 +173,7 @@ MIGRATIONS = {
     "homes": _HOMES,
     "attempts": _ATTEMPTS,
     "alerts": _ALERTS,
+    "rate_news": _RATE_NEWS,
     "forgotten": _FORGOTTEN,
     "cache_hits": _CACHE_HITS,
 }

@@ -59,6 +59,8 @@ COLUMNS = {
     "_alert_turns": _columns(impersonal="rule taken_at lapses_at changed_at"),
     "_alert_messages": _columns(impersonal="webhook alert_id state queued_at due_at fault"),
     "_alert_processes": _columns(impersonal="process place troubles lapses_at"),
+    # Its accounts are digests, and each exchange deletes those of more than two minutes ago.
+    "_rate_news": _columns(impersonal="sender counts"),
     "_forgotten": _columns(impersonal="given_at field salt digest tags"),
     "_migrations": _columns(impersonal="name applied_at"),
 }

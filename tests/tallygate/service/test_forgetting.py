@@ -99,6 +99,7 @@ def test_nothing_of_a_user_is_left_in_any_file_while_the_proxy_serves(launch, pr
     evaluation = {"sample_rate": 1, "capture_rate": 1, "judge": "gpt-4o-mini"}
     alerts = {"every": 0.2, "rules": [{"kind": "cap", "above": 0.0001}]}
     config = {"database": ledger, "caps": CAPS, "evaluation": evaluation, "alerts": alerts, "cache": True}
+    config["rate_limits"] = [{"requests": 1000, "per": "user"}]
     proxy = launch(config, {"OPENAI_API_KEY": "sk-judge"})
     anns, bobs = use_everything(proxy, ANN), use_everything(proxy, BOB)
     proxy.run("eval", "export", "--out", "cases.jsonl")
