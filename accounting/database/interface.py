@@ -59,6 +59,8 @@ class Database(ABC):
     """For messages; it holds no password."""
     column_types: dict[str, str]
     """This database's spelling of each `{type}` in the migrations."""
+    beyond_erasing: tuple[str, ...] = ()
+    """Where deleted text stays even after `rewrite_files`, in words."""
     replacements = 0
     """How often another file has taken the ledger's place since it was opened."""
 
@@ -102,6 +104,13 @@ class Database(ABC):
     @abstractmethod
     def erase_deleted(self) -> None:
         """Clears deleted text from the database's own log, as far as a client can."""
+
+    @abstractmethod
+    def rewrite_files(self) -> str | None:
+        """Leaves no trace of deleted rows in the tables' files. Writers wait. Returns what stood in the way, if any."""
+
+    @abstractmethod
+    def size_in_bytes(self) -> int: ...
 
     def follow_file(self) -> None:  # noqa: B027
         """Looks whether a ledger that is a file has been replaced, as every statement does. Raises LedgerMissing."""
