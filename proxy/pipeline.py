@@ -1,7 +1,7 @@
 """The way of every call: its stages, in order, from its arrival to the observers of its end."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,10 +56,10 @@ class Pipeline:
 
     async def handle(self, incoming: Incoming, client: Client, upstream: Upstream | None = None) -> None:
         """The product's own calls name their `upstream`, which need not be one of the config's."""
-        await _Journey(self, incoming, client).run(upstream)
+        await Journey(self, incoming, client).run(upstream)
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     """An attempt that is still to be made, after so many seconds."""
 
     stop: Stop
@@ -67,8 +67,11 @@ class _Step(NamedTuple):
     wait: float = 0
 
 
-class _Journey:
-    """One request on its way. Each stage returns what it found, and only this class writes it down."""
+class Journey:
+    """One request on its way. Each stage returns what it found, and only this class writes it down.
+
+    A WebSocket's handshake and turns, in `sockets/`, are subclasses that use the same stages.
+    """
 
     _chosen: Upstream
     """By the caller, or by routing. Only this one gets the caller's own key."""
@@ -111,7 +114,7 @@ class _Journey:
         self._chosen = upstream
         if self._stages.cache and await self._answer_from_cache(self._stages.cache, upstream):
             return
-        step: _Step | None = await self._first_step(upstream)
+        step: Step | None = await self._first_step(upstream)
         while step:
             step = await self._take(step)
             if step:
@@ -125,10 +128,13 @@ class _Journey:
         if incoming.route.climbs:
             raise Refusal(400, "invalid_path", "The path has a `..` segment, which Tallygate does not forward.")
 
+    def _receive(self) -> Awaitable[bytes]:
+        return self._client.read(self._stages.limits.body_bytes)
+
     async def _read(self) -> None:
         request, incoming, limits = self._request, self._request.incoming, self._stages.limits
         request.attribution = attribution.from_head(incoming, limits)
-        raw = await self._client.read(limits.body_bytes)
+        raw = await self._receive()
         request.body = Body(raw)
         with Guard(self._attempt.faults, "reading"):
             if len(raw) <= PIECE_BYTES:
@@ -158,7 +164,7 @@ class _Journey:
         await recorder.replay(found.answer, self._client, attempt.reply_headers | self._cost_header())
         return True
 
-    async def _first_step(self, upstream: Upstream) -> _Step:
+    async def _first_step(self, upstream: Upstream) -> Step:
         stages, request = self._stages, self._request
         # Judges and runs have their own retries, and must never be given another model's answer.
         if (upstream.settings.retry or upstream.settings.fallback) and request.incoming.kind == "app":
@@ -166,14 +172,14 @@ class _Journey:
             if step := await self._step_to_next_stop():
                 return step
         stop = Stop(upstream, request.body.model)
-        return _Step(stop, await self._check_context(stop))
+        return Step(stop, await self._check_context(stop))
 
-    async def _step_to_next_stop(self) -> _Step | None:
+    async def _step_to_next_stop(self) -> Step | None:
         """A fallback whose window is too small is passed over: the app should hear of the provider's failure."""
         while self._itinerary and (stop := self._itinerary.next_stop()):
             fit = await self._check_context(stop)
             if not (stop.is_fallback and fit.refusal):
-                return _Step(stop, fit)
+                return Step(stop, fit)
         return None
 
     async def _check_context(self, stop: Stop) -> Fit:
@@ -181,7 +187,7 @@ class _Journey:
             return await self._stages.budget.check(self._request, stop.upstream, stop.model)
         return Fit()
 
-    async def _take(self, step: _Step) -> _Step | None:
+    async def _take(self, step: Step) -> Step | None:
         """Makes one attempt. Returns the next step, or None when the client has had its reply."""
         try:
             await self._prepare(step)
@@ -196,7 +202,7 @@ class _Journey:
             return following
         return await self._forward(step)
 
-    async def _prepare(self, step: _Step) -> None:
+    async def _prepare(self, step: Step) -> None:
         """All that must be settled about an attempt before it is sent."""
         stages, request, attempt = self._stages, self._request, self._attempt
         upstream, attempt.model, attempt.is_fallback = step.stop
@@ -237,7 +243,7 @@ class _Journey:
         if self._admission:
             self._request.allowances = self._admission.allowances
 
-    async def _forward(self, step: _Step) -> _Step | None:
+    async def _forward(self, step: Step) -> Step | None:
         self._relay = relay = Relay(self._attempt, step.stop.upstream, self._client, self._stages.limits)
         try:
             ending = await relay.run()
@@ -253,7 +259,7 @@ class _Journey:
         finally:
             relay.close()
 
-    async def _step_after(self, step: _Step, ending: Ending, relay: Relay, itinerary: Itinerary) -> _Step | None:
+    async def _step_after(self, step: Step, ending: Ending, relay: Relay, itinerary: Itinerary) -> Step | None:
         if ending.how == "rejected":  # by a limit of our own, which says nothing of the upstream
             return None
         setback = setback_in(ending, relay.upstream_headers)

@@ -86,8 +86,12 @@ def check_models(caller: Caller, request: Request) -> None:
     else:
         is_allowed = not request.dialect.may_be_billed(incoming.method, incoming.route.path.rest, None)
     if not is_allowed:
-        message = f"The key {caller.name} may use only these models: {', '.join(caller.models)}."
-        raise Refusal(403, "model_not_allowed", message, param="model")
+        raise model_refusal(caller)
+
+
+def model_refusal(caller: Caller) -> Refusal:
+    message = f"The key {caller.name} may use only these models: {', '.join(caller.models)}."
+    return Refusal(403, "model_not_allowed", message, param="model")
 
 
 def _basic_password(headers: Mapping[str, str]) -> list[str]:

@@ -14,9 +14,10 @@ from tallygate.proxy.dialects.messages import Messages
 from tallygate.proxy.dialects.other import Other
 from tallygate.proxy.dialects.paths import AZURE_KEY_HEADER
 from tallygate.proxy.dialects.responses import Responses, StoredResponse
+from tallygate.proxy.dialects.sockets.realtime import Realtime
 
 # The first that matches a path takes it. So chat comes before completions, whose path is the end of its own.
-DIALECTS: list[Dialect] = [Chat(), Completions(), Embeddings(), Responses(), Messages(), StoredResponse(), Other()]
+DIALECTS: list[Dialect] = [Chat(), Completions(), Embeddings(), Responses(), Messages(), StoredResponse(), Realtime(), Other()]
 # Every header in which a caller may send a key.
 KEY_HEADERS: list[str] = list(dict.fromkeys([*(dialect.key_header for dialect in DIALECTS), AZURE_KEY_HEADER]))
 

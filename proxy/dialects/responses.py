@@ -14,7 +14,7 @@ from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage import hosted_tools
 from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text
 
-_CLOSING_EVENTS = frozenset({"response.completed", "response.incomplete", "response.failed", "response.cancelled"})
+CLOSING_EVENTS = frozenset({"response.completed", "response.incomplete", "response.failed", "response.cancelled"})
 _TOOL_CALLS = frozenset({"function_call", "custom_tool_call"})
 _CLIENT_TOOLS = frozenset({"computer_call", "shell_call", "local_shell_call", "apply_patch_call"})
 _TOOL_RESULTS = frozenset({"function_call_output", "custom_tool_call_output"})
@@ -88,7 +88,7 @@ class Responses(Dialect):
                 reply.add_tool_call(as_count(event.get("output_index")), item.get("name"), item.get("call_id"), None)
         elif kind == "response.output_item.done":  # in case the stream never gets to its closing event
             hosted_tools.count_item(as_object(event.get("item")), reply)
-        elif kind in _CLOSING_EVENTS:
+        elif kind in CLOSING_EVENTS:
             self.read_reply(as_object(event.get("response")), reply)
             reply.closed = True
             reply.unfinished = False

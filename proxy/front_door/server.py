@@ -15,6 +15,7 @@ from tallygate.proxy.front_door.connections import Connections, Handler
 from tallygate.proxy.front_door.http_client import HttpClient
 from tallygate.proxy.front_door.in_flight import InFlight
 from tallygate.proxy.front_door.routes import find_route
+from tallygate.proxy.front_door.socket_client import SocketClient, asks_for_socket
 from tallygate.proxy.keep_alive import keep_alive
 from tallygate.proxy.refusal import Refusal, out_of_files
 from tallygate.proxy.settings import Limits
@@ -57,9 +58,11 @@ class Server:
         self.in_flight = InFlight(limits)
         self.own_routes: dict[str, Handler] = {}
         """By the first segment of the path."""
+        self.handle_socket: Callable[[Incoming, SocketClient], Awaitable[None]] | None = None
         self._handle_call = handle_call
         self._open_calls: dict[HttpClient, asyncio.Task[Any] | None] = {}
         self._is_stopping = False
+        self._stopping = asyncio.Event()
         self._http = http_server(self._handle, limits)
 
     @property
@@ -81,6 +84,7 @@ class Server:
         """
         self._listening.close()
         self._is_stopping = True
+        self._stopping.set()
         for client in self._open_calls:
             client.is_last = True
         clock = asyncio.get_running_loop().time
@@ -111,8 +115,13 @@ class Server:
             if self._is_stopping:
                 response.force_close()
             return response
-        client = HttpClient(request, self.in_flight)
-        client.is_last = self._is_stopping
+        handle: Callable[[Incoming, Any], Awaitable[None]] = self._handle_call
+        if request.method == "GET" and self.handle_socket and asks_for_socket(request):
+            handle = self.handle_socket
+            client: HttpClient = SocketClient(request, self.in_flight, self._stopping)
+        else:
+            client = HttpClient(request, self.in_flight)
+            client.is_last = self._is_stopping
         # Each call needs a second socket, to its upstream.
         if self._http.count + len(self._open_calls) >= self._http.most_sockets:
             self._http.warn_of_crowd()
@@ -120,7 +129,7 @@ class Server:
         self._open_calls[client] = asyncio.current_task()
         try:
             query = request.raw_path.partition("?")[2]
-            await self._handle_call(Incoming(request.method, route, query, request.headers), client)
+            await handle(Incoming(request.method, route, query, request.headers), client)
         finally:
             del self._open_calls[client]
             if client.is_large:

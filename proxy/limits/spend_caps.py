@@ -59,6 +59,7 @@ class SpendCaps:
         picos = await self._upper_cost(call, attempt, [cap for cap, _ in accounts])
         if picos is None:
             return True
+        picos = max(picos, attempt.least_hold)
         claim = Claim(call.id, picos, accounts)
         standings = await self.reserver.reserve(claim, self.settings.wait)
         if standings and _only_holds_are_in_the_way(standings, picos):
@@ -73,6 +74,16 @@ class SpendCaps:
         for standing, (_, account) in zip(standings, accounts, strict=True):
             self._warn_if_near(standing, account, picos)
         return True
+
+    async def refuse_if_full(self, call: Call) -> None:
+        """Holds nothing. It is for a connection, whose calls are each checked when they come."""
+        accounts, rates = self._accounts_of(call), self.pricer.rates(call, 0)
+        if not accounts or (rates and not any(rate.each for rate in rates.by_unit.values())):
+            return
+        for standing in await self.reserver.reserve(Claim(call.id, 0, accounts), self.settings.wait) or ():
+            if not standing._replace(held=0).has_room_for(1):
+                self.events.counts[standing.cap.words, "refused"] += 1
+                raise _over(standing, 1)
 
     def let_pass_unchecked(self, call: Call) -> None:
         """For a call whose caps could not be checked, for whatever reason. Raises Refusal if the config says so."""

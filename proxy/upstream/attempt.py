@@ -69,6 +69,8 @@ class Attempt:
 
     model: str | None = None
     """The one that it asks for. A fallback's may differ from the request's."""
+    least_hold = 0
+    """What to hold under a cap, in units of 1e-12, if the request itself suggests less."""
     is_fallback = False
     is_borrowed = False
     """It goes to an upstream that the caller did not choose, and so carries none of the caller's keys."""

@@ -131,6 +131,8 @@ class UpstreamClient:
             transport.writelines((encode_head(self._request_line(outgoing), self._headers(outgoing)), outgoing.body))
             message, content = await protocol.read()
             while 100 <= message.code < 200:
+                if message.code == 101 and hdrs.UPGRADE in outgoing.headers:  # the connection is a WebSocket now
+                    return Response(message.code, message.headers, content, connection)
                 message, content = await protocol.read()
             if _is_last_reply(message) or (not transport.is_closing() and transport.get_write_buffer_size()):
                 protocol.force_close()

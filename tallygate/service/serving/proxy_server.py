@@ -16,6 +16,7 @@ from tallygate.accounting.database.connect import open_database
 from tallygate.accounting.journal.writer import Journal
 from tallygate.config import Config
 from tallygate.proxy.front_door.server import Server
+from tallygate.proxy.sockets.session import relay_socket
 from tallygate.service.gateway import Gateway
 from tallygate.service.serving.crew import Crew, Workers
 from tallygate.service.serving.editions import Edition, refuse_to_serve_strangers
@@ -132,6 +133,7 @@ async def proxy_running(
     serving = Serving(reloader)
     async with gateway, upkeep(gateway), reloader.running(), watching(gateway, address_of(listener), crew.number == 0):
         server = Server(gateway.handle, lambda: gateway.config.limits)
+        server.handle_socket = partial(relay_socket, lambda: gateway.pipeline)
         reloader.calls_under_way = server.under_way
         routes = OwnRoutes(gateway, server, crew, reloader)
         collect_garbage_rarely()
