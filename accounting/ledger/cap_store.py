@@ -91,7 +91,10 @@ def recount(database: Database) -> None:
 
 
 def reserve(database: Database, claims: Sequence[Claim], wait: float) -> list[list[Standing]]:
-    """Holds each claim that fits under all of its caps, in order. Returns how each one's accounts stood."""
+    """Holds each claim that fits under all of its caps, in order. Returns how each one's accounts stood.
+
+    A claim for nothing only looks.
+    """
     with database.transaction(wait):
         accounts = {account for claim in claims for _, account in claim.caps}
         spent = {account: _spent(database, account) for account in accounts}
@@ -104,7 +107,7 @@ def reserve(database: Database, claims: Sequence[Claim], wait: float) -> list[li
             standings = [Standing(cap, account.who, spent[account], held[account]) for cap, account in claim.caps]
             standings_of_claims.append(standings)
             fits = all(standing.has_room_for(claim.picos) for standing in standings)
-            if not fits or claim.call_id in booked:
+            if not fits or not claim.picos or claim.call_id in booked:
                 continue
             amount = money.from_picos(claim.picos)
             # Two caps may share an account, which is held once.
