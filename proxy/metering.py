@@ -32,12 +32,13 @@ def reported(attempt: Attempt, ending: Ending) -> Metered:
     if path.reads_result:  # the usage is that of the call that started the work
         return Metered(False, usage, "reported" if usage else "none", native, flags)
     model = (reply.model if usage else None) or attempt.model
-    if not (ending.may_be_accepted and dialect.may_be_billed(request.incoming.method, path.rest, model)):
+    has_run = ending.may_be_accepted and not reply.ran_nothing
+    if not (has_run and dialect.may_be_billed(request.incoming.method, path.rest, model)):
         return Metered(False, None, "none", native, flags)
     if reply.is_pending:
         return Metered(True, None, "none", native, flags)
     if usage and _is_whole(usage, attempt, ending):
-        if looks_truncated(attempt, usage.prompt or 0):
+        if reply.prompt_was_cut or looks_truncated(attempt, usage.prompt or 0):
             flags += ("prompt_truncated",)
         # Pictures that we counted, or the characters of a request, are no usage that the provider reported.
         return Metered(True, usage, "none" if reply.native_usage is None else "reported", native, flags)

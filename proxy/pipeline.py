@@ -120,7 +120,7 @@ class _Journey:
     async def _admit(self) -> None:
         request, incoming = self._request, self._request.incoming
         if incoming.kind == "app":
-            request.caller = await self._stages.access.identify(incoming.headers)
+            request.caller = await self._stages.access.identify(incoming)
             self._stages.access.admit(request.caller, incoming.headers)
         if incoming.route.climbs:
             raise Refusal(400, "invalid_path", "The path has a `..` segment, which Tallygate does not forward.")

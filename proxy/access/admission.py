@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from tallygate.proxy.access.key_ring import KeyRing, presented_keys
+from tallygate.proxy.access.key_ring import KeyRing, keys_in_query, presented_keys
 from tallygate.proxy.access.origins import host_name, is_from_another_site
 from tallygate.proxy.access.strangers import Strangers
-from tallygate.proxy.exchange import Caller, Request
+from tallygate.proxy.exchange import Caller, Incoming, Request
 from tallygate.proxy.key_shapes import key_in
 from tallygate.proxy.loopback import is_loopback
 from tallygate.proxy.refusal import Refusal
@@ -22,8 +22,10 @@ class Access:
         self._is_local = is_loopback(listen.host)
         self._holds_provider_key = holds_provider_key
 
-    async def identify(self, headers: Mapping[str, str]) -> Caller | None:
-        secrets = presented_keys(headers)
+    async def identify(self, incoming: Incoming) -> Caller | None:
+        secrets = presented_keys(incoming.headers)
+        if incoming.query:
+            secrets += keys_in_query(incoming.query, incoming.route.dialect.key_parameters)
         keys = await self._ring.find(secrets) if secrets else []
         if not keys:
             return None
@@ -75,12 +77,8 @@ class Access:
 def check_models(caller: Caller, request: Request) -> None:
     """Every model that the request names, anywhere, must be one that the key may use."""
     json, incoming = request.body.json or {}, request.incoming
-    # Some servers read field names in any letter case, and Azure goes by the path.
-    named = [value for name, value in json.items() if name.lower() == "model" and value]
-    if isinstance(json.get("models"), list):  # OpenRouter's fallbacks
-        named += json["models"]
-    named += [request.body.model, incoming.route.path.model]
-    models = [str(model) for model in named if model is not None]
+    models = request.dialect.models_named_in(json)
+    models += filter(None, (request.body.model, incoming.route.path.model))  # Azure goes by the path
     if models:
         is_allowed = all(caller.may_use(model) for model in models)
     else:

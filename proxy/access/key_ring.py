@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from urllib.parse import parse_qsl
 
 from tallygate.accounting.database.interface import DatabaseUnavailable
 from tallygate.proxy.access.key_store import Key, KeyStore, hash_of
@@ -18,6 +19,10 @@ def presented_keys(headers: Mapping[str, str]) -> list[str]:
     """There can be several: an SDK sends one from its arguments, and another that it finds in the environment."""
     secrets = [headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS]
     return [secret for secret in secrets if secret.startswith(OWN_PREFIX)]
+
+
+def keys_in_query(query: str, parameters: Sequence[str]) -> list[str]:
+    return [value for name, value in parse_qsl(query) if name in parameters and value.startswith(OWN_PREFIX)]
 
 
 class KeyRing:

@@ -48,6 +48,8 @@ class ContextBudget:
         if json is None or model is None or dialect.prompt_field is None:
             return Fit()
         window = self._windows.find(upstream, model)
+        if asked := dialect.window_asked_for(json):
+            window = Window(asked, window.source if window and window.is_certain else "request")
         if window is None:
             return Fit()
         output = dialect.output_cap(json) or (self._settings.reserve_output if dialect.generates else 0)
@@ -76,13 +78,16 @@ class ContextBudget:
         is_left_to_server = dialect.server_trims(json) or asks_for_compression(json)
         may_act = window.is_certain and on_overflow != "warn" and not is_left_to_server
         # With no cap in the request, `output` is the operator's own reserve, which holds whatever the provider does.
-        cap_need_not_fit = dialect.output_cap(json) and self._windows.stops_at_window(upstream, model)
+        stops_at_window = dialect.cuts_long_prompts or self._windows.stops_at_window(upstream, model)
+        cap_need_not_fit = dialect.output_cap(json) and stops_at_window
+        # An app that sets its own window may count on the server to cut the prompt, and no operator has said otherwise.
+        server_may_cut = window.source == "request" or compresses_unasked(json, upstream.provider, window.tokens)
         return _Rules(
             window.tokens,
             output,
             needed_output=0 if cap_need_not_fit else output,
             may_trim=may_act and on_overflow == "trim",
-            may_refuse=may_act and not compresses_unasked(json, upstream.provider, window.tokens),
+            may_refuse=may_act and not server_may_cut,
         )
 
     def _count(self, request: Request, model: str, rules: _Rules) -> Fit:
@@ -102,7 +107,8 @@ class ContextBudget:
                 return trimmed
         if rules.may_refuse and self._at_least(request.prompt, model, size) + needed_output > window:
             return replace(fit, refusal=_overflow(request, model, size, window, needed_output))
-        return replace(fit, flags=(*fit.flags, "context_over"), header="over")
+        is_surely_over = request.dialect.cuts_long_prompts and self._at_least(request.prompt, model, size) > window
+        return replace(fit, flags=(*fit.flags, "context_over"), header="over", is_surely_over=is_surely_over)
 
     def _without_whole_count(self, request: Request, model: str, rules: _Rules) -> Fit | None:
         """For a huge request: it may be a batch of short inputs, or be surely over long before its end."""
@@ -117,7 +123,7 @@ class ContextBudget:
             return None
         flags = ("count_stopped",) if tokenizer.has_vocabulary else ("count_stopped", "no_vocabulary")
         if not rules.may_refuse:
-            return Fit(window, flags=(*flags, "context_over"), header="over")
+            return Fit(window, flags=(*flags, "context_over"), header="over", is_surely_over=True)
         message = (
             f"The maximum context length of {model} is {window} tokens, and this request needs more than {tokens}, "
             "where the count stopped. Tallygate did not forward it; shorten the prompt."

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from tallygate.accounting.call import Usage
+from tallygate.accounting.storable import label
 from tallygate.proxy.allowance import RateLimited
 from tallygate.proxy.dialects.framing.base import Framing
 from tallygate.proxy.dialects.framing.sse import ServerSentEvents
@@ -33,17 +34,25 @@ class Dialect:
     generates = True
     unread_list: str | None = None
     """The field that holds the bulk of a whole reply, and nothing that is metered. A large one is not parsed."""
+    usage_field = "usage"
+    """The field of a whole reply that holds its counts."""
+    cuts_long_prompts = False
+    """The server shortens a prompt that does not fit, and its reply does not say so."""
     stores_replies = False
     """The provider keeps each reply, and later calls may ask for it by its id."""
     framing: Framing = ServerSentEvents()
     rate_headers: RateHeaders = OPENAI_RATE_HEADERS
     key_header = "authorization"
+    key_parameters: tuple[str, ...] = ()
+    """The names under which a key may come in the query."""
     required_headers: Mapping[str, str] = {}
     """Every client of this API sends these, so they give it away whatever the path."""
     own_provider: str | None = None
     """Whose API it is. None for those in OpenAI's style, which nearly every upstream serves."""
     unspoken_by: tuple[str, ...] = ()
     """The providers that are known not to serve it."""
+    is_native = False
+    """Its paths are its own, and few upstreams serve them, so routing passes over those that surely do not."""
 
     known_beside_usage: KnownFields = MappingProxyType({})
     """Of the fields that `Reply.identify` notes, those that this API is known to have."""
@@ -59,6 +68,17 @@ class Dialect:
         is_ours = facts.rest.rstrip("/").endswith(self.path_end) and "/threads/" not in facts.rest
         return facts if is_ours else None
 
+    def match_shared(self, method: str, path: str) -> PathFacts | None:
+        """For a path such as `/v1/models` that OpenAI's API has too, in a request with this API's key header."""
+        return None
+
+    def own_call(self, body: Json, host: str, earlier_path: str | None) -> tuple[str, Json]:
+        """The path and body with which Tallygate itself asks that host for a whole reply from `body["model"]`.
+
+        `earlier_path` is that of the call that is being replayed.
+        """
+        return "/v1" + self.path_end, body
+
     def path_for_model(self, path: PathFacts, model: str) -> PathFacts:
         """The same path for another model, where the path names one."""
         return with_deployment(path, model) if path.model else path
@@ -73,6 +93,13 @@ class Dialect:
     def may_be_spoken_by(self, provider: str | None) -> bool:
         """False only where it is sure. A gateway or a local server may speak any API."""
         return provider not in self.unspoken_by
+
+    def may_be_served_at(self, provider: str | None, host: str, path: PathFacts) -> bool:
+        """The same for one path, as a provider may divide its API among several hosts."""
+        return self.may_be_spoken_by(provider)
+
+    def key_header_for(self, key: str) -> str:
+        return self.key_header
 
     # Things that the provider keeps
 
@@ -97,6 +124,29 @@ class Dialect:
         return tuple(reply.held_ids or ())
 
     # Requests
+
+    def model_of(self, body: Json, path: PathFacts) -> str | None:
+        return label(body.get("model")) or path.model
+
+    def models_named_in(self, body: Json) -> list[str]:
+        """Every model that a body could make the provider use."""
+        # Some servers read field names in any letter case.
+        named = [value for name, value in body.items() if name.lower() == "model" and value]
+        if isinstance(body.get("models"), list):  # OpenRouter's fallbacks
+            named += body["models"]
+        return [str(model) for model in named if model is not None]
+
+    def fields_for_model(self, body: Json, model: str) -> Json:
+        """The fields to set, so that the same request asks another model."""
+        return {"model": model} if "model" in body else {}
+
+    def sampling_options(self, body: Json) -> Json:
+        """An object with the request's `temperature`, `top_p` and so on, under OpenAI's names."""
+        return body
+
+    def window_asked_for(self, body: Json) -> int | None:
+        """Where a request can choose its own context window."""
+        return None
 
     def asks_for_stream(self, body: Json) -> bool:
         return body.get("stream") is True

@@ -33,6 +33,13 @@ class Reply:
     error_message: str | None = None
     is_out_of_quota = False
     """The account has no money or allowance left, so waiting a moment will not help."""
+    retry_after: float | None = None
+    """Seconds, where an error's body says how long to wait."""
+    ran_nothing = False
+    """The call only loaded or unloaded a model."""
+    prompt_was_cut = False
+    """The reply says so itself."""
+    search_queries: frozenset[str] = frozenset()
     seen_units: dict[str, int] | None = None
     """Hosted tools and media in the output, which may have fees of their own."""
     beside_usage: Json | None = None

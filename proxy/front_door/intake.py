@@ -38,7 +38,7 @@ def read_body(incoming: Incoming, raw: bytes, limits: Limits) -> Body:
     return Body(
         raw,
         json,
-        model=label(json.get("model")) or path.model,
+        model=dialect.model_of(json, path),
         streams=path.streams or dialect.asks_for_stream(json),
         prompt_hash=_hash(opening) if opening else None,
         flags=("unknown_tallygate_field",) if has_unknown_field else (),

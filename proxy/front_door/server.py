@@ -14,7 +14,7 @@ from tallygate.proxy.exchange import Client, Incoming
 from tallygate.proxy.front_door.connections import Connections, Handler
 from tallygate.proxy.front_door.http_client import HttpClient
 from tallygate.proxy.front_door.in_flight import InFlight
-from tallygate.proxy.front_door.routes import find_route
+from tallygate.proxy.front_door.routes import route_of
 from tallygate.proxy.keep_alive import keep_alive
 from tallygate.proxy.refusal import Refusal, out_of_files
 from tallygate.proxy.settings import Limits
@@ -104,7 +104,7 @@ class Server:
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.rel_url.raw_path
-        route = find_route(request.method, path)
+        route = route_of(request.method, path, request.headers)
         if route is None:
             first_segment = path[1:].partition("/")[0]
             response = await self.own_routes.get(first_segment, _not_found)(request)

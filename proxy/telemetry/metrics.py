@@ -70,7 +70,8 @@ class CallMetrics:
         if finished.ending.repeats:  # it says nothing of the provider's tokens or speed
             self._note_cache_hit(call)
             return
-        key = (call.api, call.kind, call.upstream, call.request_model, call.model, conventions.error_type(call))
+        operation = finished.attempt.request.dialect.operation
+        key = (operation, call.kind, call.upstream, call.request_model, call.model, conventions.error_type(call))
         series = self._series.get(key) or self._new_series(key, finished)
         if call.prompt_tokens is not None:
             series.input.add(call.prompt_tokens)

@@ -100,8 +100,9 @@ def _attributes(finished: Finished) -> dict[str, Any]:
         "error.type": conventions.error_type(call),
         **_own_attributes(call),
     }
+    options = request.dialect.sampling_options(body)
     for name in _REQUEST_NUMBERS:
-        if isinstance(value := body.get(name), int | float) and abs(value) < 2**63:
+        if isinstance(value := options.get(name), int | float) and abs(value) < 2**63:
             attributes[f"gen_ai.request.{name}"] = value
     return conventions.identity(finished) | {name: value for name, value in attributes.items() if value is not None}
 

@@ -38,6 +38,8 @@ class Fit(Struct, frozen=True, gc=False):
     """For `x-tallygate-context`."""
     refusal: Refusal | None = None
     trimmed: dict[str, int] | None = None
+    is_surely_over: bool = False
+    """The prompt alone is longer than the window, however it is counted. Not always looked for."""
     edits: Json | None = None
     """The request's fields as they are after trimming."""
 
@@ -97,8 +99,8 @@ class Attempt:
         """The top-level fields in which it differs from the request. None removes one."""
         json = self.request.body.json or {}
         edits: Json = {"tallygate": None} if "tallygate" in json else {}
-        if self.is_fallback and "model" in json and self.model != self.request.body.model:
-            edits["model"] = self.model
+        if self.is_fallback and self.model and self.model != self.request.body.model:
+            edits |= self.request.dialect.fields_for_model(json, self.model)
         return edits | self.fit.edits if self.fit.edits else edits
 
     @property

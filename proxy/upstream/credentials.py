@@ -1,6 +1,7 @@
 """The keys that the proxy holds for its upstreams."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from urllib.parse import unquote
 
 from multidict import CIMultiDict
 
@@ -21,6 +22,11 @@ def read_key(name: str, settings: UpstreamSettings, environment: Mapping[str, st
     if not (key.isascii() and key.isprintable()):
         raise UserError(f"{settings.api_key_env} holds a character that no key has; copy the key again")
     return key
+
+
+def without_keys(query: str, parameters: Sequence[str]) -> str:
+    """The rest of the query keeps its spelling."""
+    return "&".join(part for part in query.split("&") if unquote(part.partition("=")[0]) not in parameters)
 
 
 def put_key(headers: CIMultiDict[str], header: str, key: str) -> None:

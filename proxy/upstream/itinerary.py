@@ -84,6 +84,8 @@ def _fallbacks(request: Request, upstream: Upstream, upstreams: Upstreams) -> It
 
 def _may_speak(other: Upstream, request: Request, first: Upstream) -> bool:
     """We never translate. A gateway or a local server may speak any API, so only the sure cases are ruled out."""
+    if request.dialect.is_native:
+        return other.may_serve(request.dialect, request.incoming.route.path)
     if other.dialect.own_provider:
         return other.dialect.own_provider in (request.dialect.own_provider, first.dialect.own_provider)
     return other.provider == first.provider or request.dialect.may_be_spoken_by(other.provider)

@@ -4,6 +4,7 @@ import html
 import re
 
 from tallygate.proxy import large_json, wire_json
+from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.faults import Guard
 from tallygate.proxy.heavy_work import PIECE_BYTES
@@ -17,8 +18,10 @@ _TAG = re.compile(r"<[^<>]*>")
 def meter_whole(attempt: Attempt, reply: Reply, status: int, data: bytes) -> None:
     dialect = attempt.request.dialect
     with Guard(attempt.faults, "metering"):
-        body = _parse(data, dialect.unread_list)
+        body = _parse(data, dialect)
         if status >= 400:
+            if body is None:  # Google puts an error in a list, where the reply would have been one
+                body = wire_json.parse_reply(data.strip().removeprefix(b"[").removesuffix(b"]"))
             dialect.read_error(body, reply)
             if body is None:
                 reply.error_message = _words_of_page(data)
@@ -30,10 +33,10 @@ def meter_whole(attempt: Attempt, reply: Reply, status: int, data: bytes) -> Non
                 reply.error_code = "reply_unreadable"
 
 
-def _parse(data: bytes, unread_list: str | None) -> wire_json.Json | None:
-    if unread_list and len(data) > PIECE_BYTES:
-        body = large_json.around_list(data, unread_list)
-        if body and body.get("usage"):
+def _parse(data: bytes, dialect: Dialect) -> wire_json.Json | None:
+    if dialect.unread_list and len(data) > PIECE_BYTES:
+        body = large_json.around_list(data, dialect.unread_list)
+        if body and body.get(dialect.usage_field):
             return body
     return wire_json.parse_reply(data)
 

@@ -4,6 +4,7 @@ from tallygate.proxy import wire_json
 from tallygate.proxy.upstream import headers, key_guard
 from tallygate.proxy.upstream.attempt import Attempt
 from tallygate.proxy.upstream.client import Outgoing
+from tallygate.proxy.upstream.credentials import without_keys
 from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.proxy.wire_json import Json
 
@@ -32,8 +33,10 @@ def build(attempt: Attempt, upstream: Upstream, usage_option: Json | None) -> Ou
     else:
         query = key_guard.withhold(request, upstream, sent_headers)
     if upstream.key:
-        usual_header = request.client_dialect.key_header
+        usual_header = request.client_dialect.key_header_for(upstream.key)
         if usual_header == "authorization":
             usual_header = incoming.route.path.key_header or usual_header
         upstream.authorize(sent_headers, usual_header)
+        if query:
+            query = without_keys(query, request.dialect.key_parameters)
     return Outgoing(incoming.method, attempt.path, query, sent_headers, body)

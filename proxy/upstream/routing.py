@@ -6,14 +6,18 @@ from tallygate.proxy.dialects import dialect_served_at, dialect_shown_by
 from tallygate.proxy.dialects.paths import AZURE_KEY_HEADER
 from tallygate.proxy.exchange import Request
 from tallygate.proxy.key_shapes import TALLYGATE
+from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.upstream.homes import Homes
 from tallygate.proxy.upstream.key_guard import SentKey, keys_sent, stray_key
+from tallygate.proxy.upstream.providers import known_provider
 from tallygate.proxy.upstream.upstreams import Upstream, Upstreams
 
 
 async def choose(request: Request, upstreams: Upstreams, homes: Homes) -> Upstream:
     """Raises Refusal."""
     route, model = request.incoming.route, request.body.model
+    if request.dialect.is_native:
+        return _for_native_api(request, upstreams)
     if route.upstream is not None or len(upstreams.by_name) == 1:
         return upstreams.choose(route.upstream, model)
     ids = [route.path.stored_id] if route.path.stored_id else []
@@ -26,6 +30,33 @@ async def choose(request: Request, upstreams: Upstreams, homes: Homes) -> Upstre
     if route.path.describes_model and (taker := upstreams.taker_of(route.path.describes_model)):
         return taker
     return _for_no_model(request, list(upstreams.by_name.values()))
+
+
+def _for_native_api(request: Request, upstreams: Upstreams) -> Upstream:
+    route, dialect = request.incoming.route, request.dialect
+    model = request.body.model or route.path.describes_model
+    everyone = list(upstreams.by_name.values())
+    if route.upstream is not None or request.body.model:
+        candidates = [upstreams.choose(route.upstream, model)]
+    else:
+        candidates = everyone
+    if route.upstream is None and model:
+        candidates = [upstream for upstream in everyone if upstream.takes(model)] or candidates
+    preferences: list[Callable[[Upstream], bool]] = [lambda upstream: upstream.may_serve(dialect, route.path)]
+    if not model:
+        preferences.append(lambda upstream: upstream.provider == dialect.own_provider)
+        preferences.append(lambda upstream: upstream.settings.default)
+    for is_preferred in preferences:
+        candidates = list(filter(is_preferred, candidates)) or candidates
+    chosen = candidates[0]
+    # Only a provider's own host is sure not to be a gateway.
+    if known_provider(chosen.base_url, None) and not chosen.may_serve(dialect, route.path):
+        message = (
+            f"This call would go to the upstream {chosen.name!r} at {chosen.base_url.host}, which does not serve its "
+            "API, and Tallygate never translates. Add an upstream that does to the config."
+        )
+        raise Refusal(404, "api_not_served", message)
+    return chosen
 
 
 def _for_no_model(request: Request, upstreams: list[Upstream]) -> Upstream:

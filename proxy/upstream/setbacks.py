@@ -33,4 +33,5 @@ def setback_in(ending: Ending, reply_headers: Mapping[str, str]) -> Setback | No
     advice = reply_headers.get("x-should-retry", "").lower()
     if advice != "true" and ending.status < 500 and ending.status not in _WORTH_RETRYING:
         return None
-    return Setback(advice != "false", is_about_key=ending.status == 429, wait=seconds_to_wait(reply_headers))
+    wait = seconds_to_wait(reply_headers) or ending.reply.retry_after
+    return Setback(advice != "false", is_about_key=ending.status == 429, wait=wait)

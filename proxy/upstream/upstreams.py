@@ -50,6 +50,12 @@ class Upstream:
         """The API that it is known to speak in place of OpenAI's, or else the most general one."""
         return dialect_served_at(self.provider, self.base_url.path)
 
+    def may_serve(self, dialect: Dialect, path: PathFacts) -> bool:
+        return dialect.may_be_served_at(self.provider, self.base_url.host or "", path)
+
+    def takes(self, model: str) -> bool:
+        return any(matches(model, glob) for glob in self.settings.models)
+
     def is_stranger_to(self, issuer: str | None) -> bool:
         """Whether that issuer's keys are surely not meant for it."""
         return self.known_provider is not None and issuer not in (None, TALLYGATE, self.known_provider)
@@ -102,6 +108,6 @@ class Upstreams:
 
     def _find_taker(self, model: str | None) -> Upstream | None:
         for upstream in self.by_name.values():
-            if model is None or any(matches(model, glob) for glob in upstream.settings.models):
+            if model is None or upstream.takes(model):
                 return upstream
         return None

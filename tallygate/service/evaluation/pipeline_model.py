@@ -88,21 +88,22 @@ class PipelineModel:
         )
 
     async def call(
-        self, api: str, request: Mapping[str, Any], extra_headers: Mapping[str, str]
+        self, api: str, request: Mapping[str, Any], extra_headers: Mapping[str, str], earlier_path: str | None = None
     ) -> tuple[ChatReply, wire_json.Json]:
         """The reply, and its whole body."""
         dialect = dialect_named(api)
-        route = find_route("POST", "/v1" + dialect.path_end)
+        path, body = dialect.own_call({"model": self.name, **request}, self.upstream.base_url.host or "", earlier_path)
+        route = find_route("POST", path)
         assert route
         headers = CIMultiDict(
             {"Content-Type": "application/json", "User-Agent": "tallygate", **dialect.required_headers}
         )
         if self._key:
-            put_key(headers, dialect.key_header, self._key)
+            put_key(headers, dialect.key_header_for(self._key), self._key)
         headers.update(extra_headers)
         errand = current_errand.get() or Errand()
         incoming = Incoming("POST", route, "", headers, errand.kind, errand.parent, errand.run_id, errand.calls.append)
-        client = _InProcessClient(json.dumps({"model": self.name, **request}, default=str).encode())
+        client = _InProcessClient(json.dumps(body, default=str).encode())
         try:
             async with asyncio.timeout(self._timeout) as client.time_limit:
                 await self._gateway.handle(incoming, client, self.upstream)
@@ -124,7 +125,7 @@ def _read(dialect: Dialect, status: int, headers: Mapping[str, str], data: bytes
             message,
             reply.error_code,
             data.decode(errors="replace"),
-            retry_after=seconds_to_wait(headers),
+            retry_after=seconds_to_wait(headers) or reply.retry_after,
             is_out_of_quota=reply.is_out_of_quota,
         )
     choice = next(iter(wire_json.as_objects(body.get("choices"))), {})

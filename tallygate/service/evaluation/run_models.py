@@ -39,14 +39,16 @@ class RunModel:
     async def complete(self, request: Mapping[str, Any]) -> ChatReply:
         return (await self.call("chat", request, {}))[0]
 
-    async def call(self, api: str, request: Mapping[str, Any], headers: Mapping[str, str]) -> tuple[ChatReply, Json]:
+    async def call(
+        self, api: str, request: Mapping[str, Any], headers: Mapping[str, str], earlier_path: str | None = None
+    ) -> tuple[ChatReply, Json]:
         pauses = iter(_BACK_OFF_SECONDS)
         while self.model and not self.blocked:
             await self._rest()
             bound, _ = self.model.upper_bound(request) or (Decimal(0), None)
             try:
                 async with self._allowance.room_for(self.name, bound):
-                    return await self.model.call(api, request, headers)
+                    return await self.model.call(api, request, headers, earlier_path)
             except ModelError as error:
                 self._diagnose(self.model, error)
                 if self.blocked:
