@@ -14,7 +14,7 @@ _SEARCHED_CHARACTERS = 4000
 _SHORTEST_SECRET = 6
 _BLANK = "[redacted]"
 _LOOKS_LIKE_A_KEY = re.compile(
-    r"\b(?:sk|tg|xai|gsk|pplx)[-_][\w*.-]{8,}|\bAIza[\w-]{20,}|\S*\*{4,}\S*|\bBearer \S{16,}"
+    r"\b(?:sk|tg|xai|gsk|pplx)[-_][\w*.-]{8,}|\b(?:AIza|ya29\.)[\w.-]{20,}|\S*\*{4,}\S*|\bBearer \S{16,}"
 )
 _NAMES_A_SECRET = re.compile("key|token|secret|sig|code", re.IGNORECASE)
 # Servers that validate with pydantic repeat the request in their message.

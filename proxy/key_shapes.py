@@ -12,7 +12,7 @@ _SHAPES = {
     "anthropic": r"sk-ant-([a-z]+\d\d-|[\w-]{12})",
     "openai": r"sk-(proj|svcacct|admin)-[\w-]{8}|sk-[\w-]{20,}T3BlbkFJ",
     "openrouter": r"sk-or-v1-\w",
-    "google": r"AIza[\w-]{30}",
+    "google": r"AIza[\w-]{30}|ya29\.[\w.-]{30}",
     "groq": r"gsk_[^\W_]{16}",
     "x-ai": r"xai-[^\W_]{16}",
     "perplexity": r"pplx-[^\W_]{16}",

@@ -21,9 +21,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_SETTINGS_OF_CLIENTS = ("OTEL_", "OPENAI_", "ANTHROPIC_", "LANGCHAIN_", "LANGSMITH_", "GOOGLE_", "OLLAMA_")
 # Nothing in the developer's shell may send a test's traffic elsewhere.
 for name in list(os.environ):
-    if name.startswith(("OTEL_", "OPENAI_", "ANTHROPIC_", "LANGCHAIN_", "LANGSMITH_")) or name.endswith("_API_KEY"):
+    if name.startswith(_SETTINGS_OF_CLIENTS) or name.endswith("_API_KEY"):
         del os.environ[name]
 os.environ |= {
     "TIKTOKEN_CACHE_DIR": vocabulary.unpacked(),
@@ -75,19 +76,21 @@ def _touches_sql(item):
     return folders[0] != "proxy" or folders[1] in ("access", "limits")
 
 
-def _imported_when_used(name):
+def _imported_when_used(name, module_name=None):
     """Each of xdist's workers imports every test file, so a large SDK is a fixture and not an import at the top."""
 
     @pytest.fixture(scope="session", name=name)
     def module():
         with _garbage_collector_spared():
-            return importlib.import_module(name)
+            return importlib.import_module(module_name or name)
 
     return module
 
 
 anthropic = _imported_when_used("anthropic")
 langchain_openai = _imported_when_used("langchain_openai")
+genai = _imported_when_used("genai", "google.genai")
+ollama = _imported_when_used("ollama")
 
 
 @pytest.fixture(scope="module")

@@ -65,6 +65,8 @@ class Original(_Fields):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     price_incomplete: bool = False
+    path: str | None = None
+    """Where a replay needs it, as Vertex's holds the project and the location."""
 
 
 class Case(_Fields):
@@ -85,7 +87,7 @@ class Case(_Fields):
     reference: str | None = None
     headers: _Pairs = {}
     tags: _Pairs = {}
-    api: Annotated[Literal["chat", "completions", "responses", "messages"], AnyCase] = "chat"
+    api: Annotated[Literal["chat", "completions", "responses", "messages", "gemini", "ollama"], AnyCase] = "chat"
     request: Annotated[dict[str, Any], _MayBeJson] = {}
     original: Annotated[Original, _MayBeJson] | None = None
 

@@ -151,7 +151,7 @@ def _ending(setbacks: Sequence[ModelError]) -> tuple[Unfinished | None, str | No
 def own_answer(case: Case) -> Answer:
     """The answer that the dataset holds, with what it cost when it was given."""
     original = case.original or Original()
-    return Answer(case.answer or "", case.own_tool_calls(), **original.model_dump())
+    return Answer(case.answer or "", case.own_tool_calls(), **original.model_dump(exclude={"path"}))
 
 
 def _new_attempt(case: Case, repeat: int) -> Attempt:

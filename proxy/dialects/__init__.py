@@ -10,13 +10,35 @@ from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.chat import Chat
 from tallygate.proxy.dialects.completions import Completions
 from tallygate.proxy.dialects.embeddings import Embeddings
+from tallygate.proxy.dialects.gemini.embedding import GeminiEmbedding
+from tallygate.proxy.dialects.gemini.generating import GeminiGenerating
+from tallygate.proxy.dialects.gemini.other import GeminiOther
 from tallygate.proxy.dialects.messages import Messages
+from tallygate.proxy.dialects.ollama import OllamaChat, OllamaEmbedding, OllamaGenerate, OllamaManaging
 from tallygate.proxy.dialects.other import Other
 from tallygate.proxy.dialects.paths import AZURE_KEY_HEADER
 from tallygate.proxy.dialects.responses import Responses, StoredResponse
 
 # The first that matches a path takes it. So chat comes before completions, whose path is the end of its own.
-DIALECTS: list[Dialect] = [Chat(), Completions(), Embeddings(), Responses(), Messages(), StoredResponse(), Other()]
+DIALECTS: list[Dialect] = [
+    OllamaEmbedding("/api/embed", "input"),
+    OllamaEmbedding("/api/embeddings", "prompt"),
+    OllamaGenerate(),
+    OllamaChat(),
+    OllamaManaging(),
+    Chat(),
+    Completions(),
+    Embeddings(),
+    Responses(),
+    Messages(),
+    StoredResponse(),
+    GeminiEmbedding("embedContent", "content"),
+    GeminiEmbedding("batchEmbedContents", "requests"),
+    GeminiEmbedding("predict", "instances"),
+    GeminiGenerating(),
+    GeminiOther(),
+    Other(),
+]
 # Every header in which a caller may send a key.
 KEY_HEADERS: list[str] = list(dict.fromkeys([*(dialect.key_header for dialect in DIALECTS), AZURE_KEY_HEADER]))
 
@@ -43,7 +65,7 @@ def dialect_shown_by(headers: Mapping[str, str], key_headers: Collection[str] = 
             if name in headers:
                 return dialect
     for dialect in DIALECTS if key_headers else ():
-        if dialect.own_provider and set(key_headers) == {dialect.key_header}:
+        if dialect.own_provider and not dialect.is_native and set(key_headers) == {dialect.key_header}:
             return dialect
     return None
 

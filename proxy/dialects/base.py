@@ -140,6 +140,10 @@ class Dialect:
         """The fields to set, so that the same request asks another model."""
         return {"model": model} if "model" in body else {}
 
+    def fields_for_messages(self, messages: str | list[Json]) -> Json:
+        """The fields of a request that asks a test case, which is a text or has a `role` and `content` in each turn."""
+        return {self.prompt_field or "prompt": messages}
+
     def sampling_options(self, body: Json) -> Json:
         """An object with the request's `temperature`, `top_p` and so on, under OpenAI's names."""
         return body

@@ -21,6 +21,7 @@ from yarl import URL
 from tallygate.proxy.dialects.paths import PathFacts
 from tallygate.proxy.keep_alive import keep_alive
 from tallygate.proxy.settings import UpstreamSettings
+from tallygate.proxy.upstream.providers import openai_path_at
 from tallygate.proxy.wire_head import HEADER_LINE_BYTES, encode_head
 
 # Such as /v1, /v1beta, or Google's /v1beta/openai.
@@ -108,7 +109,7 @@ class UpstreamClient:
         self._destination = aiohttp.ClientRequest("GET", url.origin(), loop=self._loop, proxy=proxy)
         # A forward proxy is told the whole URL, unless TLS goes through it in a tunnel.
         self._names_origin = proxy is not None and url.scheme == "http"
-        self._prefix = (str(url.origin()) if self._names_origin else "") + url.raw_path.rstrip("/")
+        self._prefix = (str(url.origin()) if self._names_origin else "") + openai_path_at(url)
         self._prefix_without_version = _VERSION_AT_END.sub("", self._prefix)
         self._query = url.raw_query_string
         self._host = self._destination.headers[hdrs.HOST]

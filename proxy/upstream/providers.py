@@ -1,5 +1,7 @@
 """Which upstreams are surely one provider, and so have no use for another's key."""
 
+import re
+
 from yarl import URL
 
 from tallygate.proxy.loopback import is_loopback
@@ -33,6 +35,17 @@ _BY_DOMAIN = {
     "dashscope.aliyuncs.com": "dashscope",
     "dashscope-intl.aliyuncs.com": "dashscope",
 }
+_VERTEX = re.compile(r"([\w-]+-)?aiplatform(\.\w+\.rep)?\.googleapis\.com")
+
+
+def openai_path_at(base_url: URL) -> str:
+    """What goes before a path in OpenAI's style. A native API's base URL is an origin, where such paths are not."""
+    path = base_url.raw_path.rstrip("/")
+    if path:
+        return path
+    if base_url.host == "generativelanguage.googleapis.com":
+        return "/v1beta/openai"
+    return ""
 
 
 def known_provider(base_url: URL, declared: str | None) -> str | None:
@@ -41,6 +54,8 @@ def known_provider(base_url: URL, declared: str | None) -> str | None:
     An address on this machine has no name to go by, as with a tunnel, so there the config is taken at its word.
     """
     host = (base_url.host or "").rstrip(".")
+    if _VERTEX.fullmatch(host):
+        return "google"
     for domain, provider in _BY_DOMAIN.items():
         if host == domain or host.endswith(f".{domain}"):
             return provider

@@ -13,8 +13,8 @@ from tallygate.proxy.context.vocabulary import Tokenizer
 from tallygate.proxy.dialects.framing import sse
 from tallygate.proxy.dialects.reply import Reply
 
-_SOURCE = "".join(path.read_text() for path in sorted(Path(dialects.__file__).parent.glob("*.py")))
-KEYS = sorted(set(re.findall(r'get\(\s*"(\w+)"', _SOURCE)))
+_SOURCE = "".join(path.read_text() for path in sorted(Path(dialects.__file__).parent.rglob("*.py")))
+KEYS = sorted(set(re.findall(r'(?:get\(|field\(\w+,)\s*"(\w+)"', _SOURCE)))
 WORDS = sorted(set(re.findall(r'"([a-z_.]+)"', _SOURCE)))
 EVERY_DIALECT = dialects.DIALECTS
 

@@ -3,6 +3,7 @@
 import re
 
 from tallygate.proxy import wire_json
+from tallygate.proxy.dialects.framing import base
 from tallygate.proxy.dialects.framing.base import Event
 
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
@@ -64,7 +65,7 @@ class ServerSentEvents:
             return True
         return "json" not in content_type and not opening.startswith(b"{")
 
-    def new_framer(self) -> Framer:
+    def new_framer(self) -> base.Framer:
         return Framer()
 
     def read(self, frame: bytes) -> Event:

@@ -29,7 +29,7 @@ def body_for(case: Case, *, with_context: bool) -> dict[str, Any]:
         body = _without_user(body)
     if _has_whole_request(case):
         return body
-    return body | {_prompt_field(case.api): _prompt(case, with_context)}
+    return body | dialect_named(case.api).fields_for_messages(_prompt(case, with_context))
 
 
 def _prompt_field(api: str) -> str:

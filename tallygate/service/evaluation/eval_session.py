@@ -166,8 +166,9 @@ class EvalSession:
         errand = current_errand.get()
         assert self.answering and errand
         headers = self._target_headers | {name.lower(): value for name, value in case.headers.items()}
+        earlier_path = case.original.path if case.original else None
         try:
-            reply, body = await self.answering.call(case.api, self.body_for(case), headers)
+            reply, body = await self.answering.call(case.api, self.body_for(case), headers, earlier_path)
             answer = Answer(reply.text, reply.tool_calls, reply.refused, documents=_context_in(body))
         except ModelError as error:
             is_denial = self.candidate.target and error.status in (401, 403) and type(error) is ModelError
