@@ -47,7 +47,7 @@ async def dial(upstream: Upstream, outgoing: Outgoing, largest_message: int) -> 
         reply_headers = headers.for_client(response.headers)
         protocol = connection.protocol
         is_open = response.status == 101 and reply_headers.get(hdrs.SEC_WEBSOCKET_ACCEPT) == answer_to(challenge)
-        if is_open and protocol and protocol.transport:
+        if is_open and protocol is not None and protocol.transport:
             socket = Socket(protocol, largest_message, is_client=True)
             protocol.set_parser(socket.parser, socket.queue)
             return Line(upstream, socket, reply_headers, connection)
