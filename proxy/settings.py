@@ -80,8 +80,8 @@ class UpstreamSettings(Settings):
     api_key_env: Annotated[str, AfterValidator(_variable_name)] | None = Field(
         None, description="The variable that holds the provider's key. Left out, the caller's own key is passed on."
     )
-    api_key_header: Annotated[Literal["authorization", "api-key", "x-api-key", "x-goog-api-key"], AnyCase] | None = Field(
-        None, description="The header for that key. Default: the one that the API expects."
+    api_key_header: Annotated[Literal["authorization", "api-key", "x-api-key", "x-goog-api-key"], AnyCase] | None = (
+        Field(None, description="The header for that key. Default: the one that the API expects.")
     )
     provider: Annotated[str, AnyCase] | None = Field(
         None, description="Whose table prices apply; `local` is free. Default: known from the host, else none."

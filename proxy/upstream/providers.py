@@ -36,6 +36,7 @@ _BY_DOMAIN = {
     "dashscope-intl.aliyuncs.com": "dashscope",
 }
 _VERTEX = re.compile(r"([\w-]+-)?aiplatform(\.\w+\.rep)?\.googleapis\.com")
+_OLLAMA_PORT = 11434
 
 
 def openai_path_at(base_url: URL) -> str:
@@ -45,7 +46,7 @@ def openai_path_at(base_url: URL) -> str:
         return path
     if base_url.host == "generativelanguage.googleapis.com":
         return "/v1beta/openai"
-    return ""
+    return "/v1" if base_url.port == _OLLAMA_PORT else ""
 
 
 def known_provider(base_url: URL, declared: str | None) -> str | None:

@@ -1,11 +1,15 @@
 """Gemini's `embedContent` and `batchEmbedContents`, and Vertex's `predict` for an embedding model."""
 
+import re
+
 from tallygate.proxy.dialects.gemini.api import MeteredGemini, field, method_of_model
 from tallygate.proxy.dialects.gemini.contents import listed, texts_of
 from tallygate.proxy.dialects.paths import PathFacts
 from tallygate.proxy.dialects.prompt import Prompt
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects
+
+_EMBEDS_TEXT = re.compile(r"(text|gemini).*embedding")
 
 
 class GeminiEmbedding(MeteredGemini):
@@ -22,7 +26,7 @@ class GeminiEmbedding(MeteredGemini):
         if found is None or found[0] != self._method:
             return None
         # Pictures and much else are made with `predict` too.
-        return found[1] if self._method != "predict" or "embedding" in (found[1].model or "") else None
+        return found[1] if self._method != "predict" or _EMBEDS_TEXT.match(found[1].model or "") else None
 
     def builds_on_stored(self, body: Json) -> bool:
         return self.read_prompt(body).has_unseen_parts

@@ -19,7 +19,7 @@ def cut_anywhere(row):
     return [step for a, b in zip([0, *cuts], [*cuts, len(body)], strict=True) for step in (body[a:b], 0.001)]
 
 
-def replay(proxy, provider, recorded):
+def replay(proxy, provider, recorded, prefix="/v1/as"):
     by_id = {row["id"]: row for row in recorded}
 
     def script(seen):
@@ -28,7 +28,7 @@ def replay(proxy, provider, recorded):
 
     provider.script = script
     with ThreadPoolExecutor(4) as pool:
-        return list(pool.map(lambda r: proxy.post(f"/v1/as{r['path']}", r["request"], {"x-row": r["id"]}), recorded))
+        return list(pool.map(lambda r: proxy.post(prefix + r["path"], r["request"], {"x-row": r["id"]}), recorded))
 
 
 def without_usage_chunks(body):
@@ -76,3 +76,23 @@ def test_replies_recorded_without_requests(proxy, provider):
             assert (call.usage_source, call.flags) == ("reported", ())
             assert call.total_tokens == call.native_usage["total_tokens"]
             assert call.tool_calls == ("tool-call" in row["id"])
+
+
+def test_every_gemini_exchange_arrives_unchanged_and_is_booked_with_its_usage(launch, provider):
+    proxy = launch({"upstreams": {"google": {"base_url": provider.origin, "provider": "google"}}})
+    recorded = [row for row in rows("native.jsonl") if row["provider_host"].endswith("googleapis.com")]
+    replies = replay(proxy, provider, recorded, prefix="")
+    sent = {seen.headers["x-row"]: seen for seen in provider.requests}
+    assert len(provider.requests) == len(recorded) > 300
+    left_out = []
+    for row, reply in zip(recorded, replies, strict=True):
+        assert (sent[row["id"]].target, sent[row["id"]].body) == (row["path"], json.dumps(row["request"]).encode())
+        assert (reply.status_code, reply.content) == (row["status"], row["response_body"].encode()), row["id"]
+        call = proxy.booked(reply)
+        assert (call.api, call.outcome == "ok") == ("gemini", row["status"] == 200), row["id"]
+        assert set(call.flags) <= {"price_incomplete"} and call.cost is not None, row["id"]
+        left_out += call.left_out or ()
+        if row["expected"]:
+            assert {name: getattr(call, name) or 0 for name in FIELDS} == row["expected"], row["id"]
+            assert call.usage_source == "reported", row["id"]
+    assert left_out == ["tier:flex"] * 2
