@@ -9,7 +9,6 @@ from tallygate.proxy.key_shapes import TALLYGATE
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.upstream.homes import Homes
 from tallygate.proxy.upstream.key_guard import SentKey, keys_sent, stray_key
-from tallygate.proxy.upstream.providers import known_provider
 from tallygate.proxy.upstream.upstreams import Upstream, Upstreams
 
 
@@ -49,11 +48,10 @@ def _for_native_api(request: Request, upstreams: Upstreams) -> Upstream:
     for is_preferred in preferences:
         candidates = list(filter(is_preferred, candidates)) or candidates
     chosen = candidates[0]
-    # Only a provider's own host is sure not to be a gateway.
-    if known_provider(chosen.base_url, None) and not chosen.may_serve(dialect, route.path):
+    if chosen.owner and not chosen.may_serve(dialect, route.path):
         message = (
             f"This call would go to the upstream {chosen.name!r} at {chosen.base_url.host}, which does not serve its "
-            "API, and Tallygate never translates. Add an upstream that does to the config."
+            "API, and Tallygate never translates. Add an upstream that does, with this model in its `models`."
         )
         raise Refusal(404, "api_not_served", message)
     return chosen

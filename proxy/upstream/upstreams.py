@@ -50,8 +50,13 @@ class Upstream:
         """The API that it is known to speak in place of OpenAI's, or else the most general one."""
         return dialect_served_at(self.provider, self.base_url.path)
 
+    @cached_property
+    def owner(self) -> str | None:
+        """The provider whose own host it is. Any other host may be a gateway."""
+        return known_provider(self.base_url, None)
+
     def may_serve(self, dialect: Dialect, path: PathFacts) -> bool:
-        return dialect.may_be_served_at(self.provider, self.base_url.host or "", path)
+        return dialect.may_be_served_at(self.owner or self.provider, self.base_url.host or "", path)
 
     def takes(self, model: str) -> bool:
         return any(matches(model, glob) for glob in self.settings.models)

@@ -95,7 +95,11 @@ def test_errors_in_a_stream_and_in_a_list(genai, proxy, provider, client):
         next(pieces)
     provider.script = replies.whole([error], 503)
     for call in (booked(proxy, first), proxy.booked(proxy.post(STREAMED, HELLO))):
-        assert (call.outcome, call.error_code, call.error_message) == ("upstream_error", "UNAVAILABLE", "It went wrong.")
+        assert (call.outcome, call.error_code, call.error_message) == (
+            "upstream_error",
+            "UNAVAILABLE",
+            "It went wrong.",
+        )
 
 
 @pytest.mark.parametrize(
@@ -234,4 +238,9 @@ def test_a_blocked_prompt_is_a_refusal(proxy, provider):
     provider.script = replies.stream(replies.event(blocked))
     reply = proxy.post(STREAMED + "?alt=sse", HELLO)
     call = proxy.booked(reply)
-    assert (call.outcome, call.finish_reason, call.cost, proxy.transcript(reply).refused) == ("ok", "SAFETY", "0.002", True)
+    assert (call.outcome, call.finish_reason, call.cost, proxy.transcript(reply).refused) == (
+        "ok",
+        "SAFETY",
+        "0.002",
+        True,
+    )

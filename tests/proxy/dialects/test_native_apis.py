@@ -1,6 +1,7 @@
 """Keys, routing, fallback, the cache and replay, for the APIs that have paths of their own."""
 
 import json
+from pathlib import Path
 
 import pytest
 from yarl import URL
@@ -55,15 +56,22 @@ def test_our_keys_are_taken_wherever_the_api_has_them_and_the_held_one_goes_on(l
     }
     config = {"upstreams": upstreams, "caps": [{"amount": 1, "period": "day"}]}
     proxy = launch(config, {"GEMINI": GOOGLES_KEY, "TOKEN": "ya29.held"}, serve="later")
-    key = proxy.run("keys", "create", "app", "--model", "gemini-2.5-flash", "--model", "llama3").stdout.strip()
+    key = proxy.run("keys", "create", "app", "--models", "gemini-2.5-flash,llama3").stdout.strip()
     proxy.start()
     provider.script = answer
     in_header = {"x-goog-api-key": key}
-    for reply in (proxy.post(f"{FLASH}?key={key}&alt=json", CONTENTS), proxy.post(f"{FLASH}?alt=json&key=x", CONTENTS, in_header)):
+    for reply in (
+        proxy.post(f"{FLASH}?key={key}&alt=json", CONTENTS),
+        proxy.post(f"{FLASH}?alt=json&key=x", CONTENTS, in_header),
+    ):
         assert proxy.booked(reply).key == "app"
-    assert {(seen.target, seen.headers["x-goog-api-key"]) for seen in provider.requests} == {(f"{FLASH}?alt=json", GOOGLES_KEY)}
+    assert {(seen.target, seen.headers["x-goog-api-key"]) for seen in provider.requests} == {
+        (f"{FLASH}?alt=json", GOOGLES_KEY)
+    }
     proxy.post("/to/vertex" + VERTEX.format("gemini-2.5-flash", "generateContent"), CONTENTS, in_header)
-    assert provider.last.headers["authorization"] == "Bearer ya29.held" and "x-goog-api-key" not in provider.last.headers
+    assert (
+        provider.last.headers["authorization"] == "Bearer ya29.held" and "x-goog-api-key" not in provider.last.headers
+    )
     bearer = {"authorization": f"Bearer {key}"}
     assert proxy.post("/api/chat", CHAT, bearer).status_code == 200 and "authorization" not in provider.last.headers
 
@@ -72,7 +80,12 @@ def test_our_keys_are_taken_wherever_the_api_has_them_and_the_held_one_goes_on(l
     for path, body, headers, status in [
         (FLASH, CONTENTS, {}, "UNAUTHENTICATED"),
         (FLASH.replace("flash", "pro"), named_in_body, in_header, "PERMISSION_DENIED"),
-        (FLASH, CONTENTS | {"generationConfig": {"maxOutputTokens": 10**5, "candidateCount": 8}}, in_header, "RESOURCE_EXHAUSTED"),
+        (
+            FLASH,
+            CONTENTS | {"generationConfig": {"maxOutputTokens": 10**5, "candidateCount": 8}},
+            in_header,
+            "RESOURCE_EXHAUSTED",
+        ),
     ]:
         assert proxy.post(path, body, headers).json()["error"]["status"] == status
     assert proxy.post("/api/copy", {"source": "dear", "destination": "llama3"}, bearer).status_code == 403
@@ -152,7 +165,8 @@ def test_exported_calls_are_replayed_whole_in_their_own_api(launch, provider):
     exported = proxy.run("eval", "export").stdout
     assert "secret" not in exported
     written = {"id": "w", "api": "gemini", "messages": [{"role": "system", "content": "Be kind"}, *HELLO]}
-    (proxy.folder / "cases.jsonl").write_text(exported + json.dumps(written | {"reference": "Hello there"}))
+    cases = [case | {"reference": "Hello there"} for case in (*map(json.loads, exported.splitlines()), written)]
+    (proxy.folder / "cases.jsonl").write_text("\n".join(map(json.dumps, cases)))
 
     provider.reset()
     provider.script = answer
@@ -163,4 +177,14 @@ def test_exported_calls_are_replayed_whole_in_their_own_api(launch, provider):
         "/api/chat": CHAT | {"model": "cheap"},
         "/api/generate": generate | {"model": "cheap", "stream": False},
     }
-    assert report["status"] == "pass"
+    assert report["passed"] == 4
+
+
+def test_the_manuals_example(launch, provider, monkeypatch, genai, ollama):
+    proxy = launch({"upstreams": {"main": {"base_url": provider.origin}}})
+    provider.script = answer
+    monkeypatch.setenv("GOOGLE_API_KEY", "callers-key")
+    page = (Path(__file__).parents[3] / "docs" / "native-apis.md").read_text()
+    example = page.partition("```python\n")[2].partition("```")[0]
+    exec(example.replace("http://127.0.0.1:8400", proxy.origin), {})
+    assert [(call.api, call.tags) for call in proxy.calls(2)] == [("gemini", {}), ("ollama", {"team": "search"})]
