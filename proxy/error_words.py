@@ -15,6 +15,7 @@ _SHORTEST_SECRET = 6
 _BLANK = "[redacted]"
 _LOOKS_LIKE_A_KEY = re.compile(
     r"\b(?:sk|tg|xai|gsk|pplx)[-_][\w*.-]{8,}|\b(?:AIza|ya29\.)[\w.-]{20,}|\S*\*{4,}\S*|\bBearer \S{16,}"
+    r"|(?<=x-amz-security-token:)\S+"
 )
 _NAMES_A_SECRET = re.compile("key|token|secret|sig|code", re.IGNORECASE)
 # Servers that validate with pydantic repeat the request in their message.

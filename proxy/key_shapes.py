@@ -6,6 +6,9 @@ from contextlib import suppress
 
 OWN_PREFIX = "tg-"
 TALLYGATE = "tallygate"
+AWS_SIGNATURE = "AWS4-"
+"""How the `Authorization` of a request that an AWS SDK has signed begins."""
+AWS_TOKEN_HEADER = "x-amz-security-token"
 # A bare `sk-` says nothing: DeepSeek, Qwen, Moonshot and most gateways issue such keys too.
 _SHAPES = {
     TALLYGATE: OWN_PREFIX,
@@ -18,6 +21,7 @@ _SHAPES = {
     "perplexity": r"pplx-[^\W_]{16}",
     "cerebras": r"csk-[^\W_]{16}",
     "fireworks": r"fw_[^\W_]{16}",
+    "aws": r"ABSK[\w+/]{16}|bedrock-api-key-",
     "together": r"tgp_v1_[\w-]{16}",
 }
 _ISSUERS = list(_SHAPES)
@@ -30,6 +34,11 @@ def issuer_of(key: str) -> str | None:
     """A provider's name as the price table has it, or `TALLYGATE`."""
     found = _ANY_SHAPE.match(key)
     return _ISSUERS[int(found.lastgroup[1:])] if found and found.lastgroup else None
+
+
+def access_key_in(signature: str) -> str:
+    """An AWS SDK sends no bearer key over plain HTTP, but it does send the id of the access key that it signs with."""
+    return signature.partition("Credential=")[2].partition("/")[0]
 
 
 def key_in(header_value: str) -> str:

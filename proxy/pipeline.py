@@ -284,6 +284,7 @@ class Journey:
         await self._book(ending)
         headers = CIMultiDict({"Content-Type": "application/json", **self._attempt.reply_headers, **refusal.headers})
         headers.update(self._retry_header(ending))
+        headers.update(self._request.client_dialect.error_headers(refusal))
         self._request.show_allowances(headers)
         await self._client.send(refusal.status, headers, to_json(self._request.client_dialect.word_error(refusal)))
 

@@ -83,11 +83,13 @@ class UpstreamSettings(Settings):
     api_key_header: Annotated[Literal["authorization", "api-key", "x-api-key", "x-goog-api-key"], AnyCase] | None = (
         Field(None, description="The header for that key. Default: the one that the API expects.")
     )
+    sign_with_aws: bool = Field(False, description="Sign its calls with this machine's AWS credentials, for Bedrock.")
+    aws_profile: str | None = Field(None, description="The profile that has those. Default: as for the AWS CLI.")
     provider: Annotated[str, AnyCase] | None = Field(
         None, description="Whose table prices apply; `local` is free. Default: known from the host, else none."
     )
     region: Annotated[str, AnyCase] | None = Field(
-        None, description="Where it serves from, if that costs extra. Default: known from OpenAI's regional hosts."
+        None, description="Where it serves from, for prices and signing. Default: known from OpenAI's and Bedrock's hosts."
     )
     currency: Currency | None = Field(None, description="What it bills in. Any but USD turns the price table off.")
     models: Names = Field(["*"], description="Globs of the models that it takes.")
@@ -100,6 +102,19 @@ class UpstreamSettings(Settings):
     retry: RetrySettings | None = Field(None, description="Send a call again if it was surely not answered.")
     fallback: Annotated[list[Fallback], OneOrMore] = Field([], description="Tried in order when this upstream fails.")
     rest: RestSettings = RestSettings()
+
+    @property
+    def holds_credentials(self) -> bool:
+        """Calls to it are paid for by the proxy's owner, and not by the caller."""
+        return bool(self.api_key_env) or self.sign_with_aws
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_credentials(self) -> Self:
+        if self.sign_with_aws and self.api_key_env:
+            raise ValueError("keep either api_key_env or sign_with_aws")
+        if self.aws_profile and not self.sign_with_aws:
+            raise ValueError("aws_profile needs `sign_with_aws: true`")
+        return self
 
 
 class ContextSettings(Settings):

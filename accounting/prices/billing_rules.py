@@ -16,6 +16,12 @@ _REGIONAL_OPENAI = re.compile(r"(?P<region>[a-z]{2})\.api\.openai\.com")
 # OpenAI's regional hosts cost more for models released from March 2026 on. Of any other model we know neither.
 _NEWER_OPENAI_MODEL = re.compile(r"gpt-(5\.([4-9]|\d\d)|[6-9])")
 _OLDER_OPENAI_MODEL = re.compile(r"(chat)?gpt-([34]|5($|-|\.[1-3]\b))|o[134]\b|text-embedding-|whisper-1|tts-1")
+BEDROCK_HOST = re.compile(
+    r"(vpce-[\w-]+\.)?bedrock-(runtime(-fips)?|mantle)\.(?P<region>[a-z\d-]+)\.((vpce\.)?amazonaws\.com|api\.aws)"
+)
+# The table has Bedrock's prices in these. Claude's go by the profile, and are the same in all but the government's.
+_USUAL_AWS_REGIONS = ("region:us-east-1", "region:us-east-2", "region:us-west-2")
+_AWS_REGION = re.compile(r"region:[a-z-]+-\d+")
 # By provider and term.
 _MULTIPLIERS: dict[tuple[str | None, str], Decimal] = {
     ("anthropic", "region:us"): Decimal("1.1"),
@@ -44,6 +50,8 @@ def provider_and_region_at(base_url: str) -> tuple[str | None, str | None]:
     host = urlsplit(base_url).hostname or ""
     if regional := _REGIONAL_OPENAI.fullmatch(host):
         return "openai", regional["region"]
+    if bedrock := BEDROCK_HOST.fullmatch(host):
+        return "aws", bedrock["region"]
     return ("together" if host == "api.together.ai" else None), None
 
 
@@ -54,6 +62,9 @@ def multiplier(provider: str | None, model: str, term: str, *, is_list_price: bo
     """
     if term in (FALLBACK, REFUSED_BEFORE_OUTPUT):
         return _MULTIPLIERS.get((provider, term), _ONE)
+    if provider == "aws" and _AWS_REGION.fullmatch(term):  # every call has one, so the user's own price is for it
+        goes_by_profile = "anthropic.claude" in model and "-gov-" not in term
+        return _ONE if term in _USUAL_AWS_REGIONS or goes_by_profile or not is_list_price else None
     if not is_list_price:
         return None
     if provider == "openai" and term.startswith("region:"):

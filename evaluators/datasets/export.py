@@ -19,7 +19,7 @@ def case_of(call: Call, transcript: Transcript) -> dict[str, Any]:
         messages = request.pop("messages", messages)
     tool_calls = [{"name": each.name, "arguments": each.arguments} for each in transcript.tool_calls]
     # Where tools were offered, calling none of them is a step to expect too.
-    is_agent_step = bool(tool_calls or request.get("tools"))
+    is_agent_step = bool(tool_calls or request.get("tools") or request.get("toolConfig"))
     case = {
         "id": call.id,
         "question": transcript.question,
@@ -40,7 +40,7 @@ def case_of(call: Call, transcript: Transcript) -> dict[str, Any]:
             "completion_tokens": call.completion_tokens,
             "latency_ms": call.duration_ms,
             **({"price_incomplete": True} if "price_incomplete" in call.flags else {}),
-            **({"path": call.endpoint.partition(" ")[2]} if call.api == "gemini" and call.endpoint else {}),
+            **({"path": call.endpoint.partition(" ")[2]} if call.api in ("gemini", "bedrock") and call.endpoint else {}),
         },
     }
     return {name: value for name, value in case.items() if value is not None}

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 from tallygate.accounting.database.interface import DatabaseUnavailable
 from tallygate.proxy.access.key_store import Key, KeyStore, hash_of
 from tallygate.proxy.dialects import KEY_HEADERS
-from tallygate.proxy.key_shapes import OWN_PREFIX
+from tallygate.proxy.key_shapes import AWS_SIGNATURE, OWN_PREFIX, access_key_in
 
 _REFRESH_SECONDS = 0.5
 _WAIT_FOR_NEW_KEY = 0.25
@@ -18,6 +18,9 @@ _WAIT_FOR_NEW_KEY = 0.25
 def presented_keys(headers: Mapping[str, str]) -> list[str]:
     """There can be several: an SDK sends one from its arguments, and another that it finds in the environment."""
     secrets = [headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS]
+    authorization = headers.get("authorization", "")
+    if authorization.startswith(AWS_SIGNATURE):
+        secrets.append(access_key_in(authorization))
     return [secret for secret in secrets if secret.startswith(OWN_PREFIX)]
 
 

@@ -147,13 +147,16 @@ class ContextBudget:
         if plan is None or field is None or json is None:
             return None
         kept = [item for position, item in enumerate(json[field]) if position not in plan.positions]
+        mended = request.dialect.after_trimming(json, kept)
+        if mended is None:
+            return None
         return Fit(
             fit.window,
             size.total - plan.tokens,
             flags=(*fit.flags, "context_trimmed"),
             header="trimmed",
             trimmed={"messages": len(plan.positions), "tokens": plan.tokens},
-            edits={field: kept},
+            edits={field: mended},
         )
 
 

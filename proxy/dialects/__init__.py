@@ -7,6 +7,9 @@ a `prompt.Prompt` and a reply into a `reply.Reply`. Nothing here does I/O.
 from collections.abc import Collection, Mapping, Sequence
 
 from tallygate.proxy.dialects.base import Dialect
+from tallygate.proxy.dialects.bedrock.converse import Converse
+from tallygate.proxy.dialects.bedrock.invoke import Invoke
+from tallygate.proxy.dialects.bedrock.other import BedrockEmbedding, BedrockOther
 from tallygate.proxy.dialects.chat import Chat
 from tallygate.proxy.dialects.completions import Completions
 from tallygate.proxy.dialects.embeddings import Embeddings
@@ -38,6 +41,10 @@ DIALECTS: list[Dialect] = [
     GeminiEmbedding("predict", "instances"),
     GeminiGenerating(),
     GeminiOther(),
+    BedrockEmbedding(),
+    BedrockOther(),
+    Converse(),
+    Invoke(),
     Realtime(),
     Other(),
 ]

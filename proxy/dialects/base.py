@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
+from typing import Any
 
 from tallygate.accounting.call import Usage
 from tallygate.accounting.storable import label
@@ -180,6 +181,10 @@ class Dialect:
     def read_prompt(self, body: Json) -> Prompt:
         return Prompt(has_unseen_parts=True)
 
+    def after_trimming(self, body: Json, kept: list[Any]) -> list[Any] | None:
+        """The items that trimming keeps, in a form that the API takes. None if it would refuse them."""
+        return kept
+
     def terms_of(self, body: Json) -> tuple[str, ...]:
         """What the request asks for that bears on the price, and that the reply will not repeat."""
         return ()
@@ -193,6 +198,9 @@ class Dialect:
         return False
 
     # Replies
+
+    def read_headers(self, headers: Mapping[str, str], reply: Reply) -> None:
+        """Comes before the body. Only a native API is asked."""
 
     def read_reply(self, body: Json, reply: Reply) -> None:
         reply.identify(body)
@@ -241,6 +249,9 @@ class Dialect:
         return usage
 
     # Errors of our own
+
+    def error_headers(self, refusal: Refusal) -> Mapping[str, str]:
+        return {}
 
     def word_error(self, refusal: Refusal) -> Json:
         """One of the proxy's own errors, in the shape that this API's clients expect."""

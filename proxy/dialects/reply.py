@@ -48,6 +48,10 @@ class Reply:
     """By the model that refused."""
     held_ids: set[str] | None = None
     """Of the things in it that the provider keeps, such as the files that a hosted tool wrote."""
+    hosts_counts: Json | None = None
+    """The tokens as counted by a host that passes on a model's own reply."""
+    is_guarded = False
+    """A guardrail, which has a fee of its own, looked at the call."""
     has_output = False
     refused = False
     closed = False

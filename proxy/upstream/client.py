@@ -24,8 +24,8 @@ from tallygate.proxy.settings import UpstreamSettings
 from tallygate.proxy.upstream.providers import openai_path_at
 from tallygate.proxy.wire_head import HEADER_LINE_BYTES, encode_head
 
-# Such as /v1, /v1beta, or Google's /v1beta/openai.
-_VERSION_AT_END = re.compile(r"/v\d+[a-z0-9]*(/openai)?$")
+# Such as /v1, /v1beta, Google's /v1beta/openai, or Bedrock's /openai/v1.
+_VERSION_AT_END = re.compile(r"(/openai)?/v\d+[a-z0-9]*(/openai)?$")
 
 
 class Outgoing(NamedTuple):
@@ -111,6 +111,7 @@ class UpstreamClient:
         self._names_origin = proxy is not None and url.scheme == "http"
         self._prefix = (str(url.origin()) if self._names_origin else "") + openai_path_at(url)
         self._prefix_without_version = _VERSION_AT_END.sub("", self._prefix)
+        self._scheme = url.scheme
         self._query = url.raw_query_string
         self._host = self._destination.headers[hdrs.HOST]
 
@@ -161,10 +162,16 @@ class UpstreamClient:
                 return connection
             hang_up(connection)
 
+    def url_of(self, outgoing: Outgoing) -> str:
+        return self._target(outgoing) if self._names_origin else f"{self._scheme}://{self._host}{self._target(outgoing)}"
+
     def _request_line(self, outgoing: Outgoing) -> str:
+        return f"{outgoing.method} {self._target(outgoing)} HTTP/1.1"
+
+    def _target(self, outgoing: Outgoing) -> str:
         prefix = self._prefix_without_version if outgoing.path.has_own_version else self._prefix
         query = "&".join(filter(None, (self._query, outgoing.query)))
-        return f"{outgoing.method} {prefix}{outgoing.path.rest}{'?' if query else ''}{query} HTTP/1.1"
+        return f"{prefix}{outgoing.path.rest}{'?' if query else ''}{query}"
 
     def _headers(self, outgoing: Outgoing) -> CIMultiDict[str]:
         headers = CIMultiDict(((hdrs.HOST, self._host),))

@@ -7,6 +7,7 @@ from multidict import CIMultiDict
 
 from tallygate.accounting.errors import UserError
 from tallygate.proxy.dialects import KEY_HEADERS
+from tallygate.proxy.key_shapes import AWS_TOKEN_HEADER
 from tallygate.proxy.settings import UpstreamSettings
 
 
@@ -29,8 +30,13 @@ def without_keys(query: str, parameters: Sequence[str]) -> str:
     return "&".join(part for part in query.split("&") if unquote(part.partition("=")[0]) not in parameters)
 
 
-def put_key(headers: CIMultiDict[str], header: str, key: str) -> None:
-    """In place of whatever key the caller sent."""
+def drop_keys(headers: CIMultiDict[str]) -> None:
     for name in KEY_HEADERS:
         headers.popall(name, None)
+    headers.popall(AWS_TOKEN_HEADER, None)
+
+
+def put_key(headers: CIMultiDict[str], header: str, key: str) -> None:
+    """In place of whatever key the caller sent."""
+    drop_keys(headers)
     headers[header] = f"Bearer {key}" if header == "authorization" else key

@@ -7,11 +7,12 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 
 from tallygate.proxy.refusal import Refusal, out_of_files, overloaded
+from tallygate.proxy.upstream.aws_signing import CannotSign
 from tallygate.proxy.upstream.client import why_unreachable
 from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.proxy.upstream.watchdog import UpstreamSilent
 
-UPSTREAM_FAILURES = (aiohttp.ClientError, HttpProcessingError, UpstreamSilent)
+UPSTREAM_FAILURES = (aiohttp.ClientError, HttpProcessingError, UpstreamSilent, CannotSign)
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 
@@ -22,6 +23,9 @@ def explain(error: Exception, upstream: Upstream) -> Refusal:
         if error.errno in (errno.ENOBUFS, errno.ENOMEM):
             return overloaded("its machine has no memory for another connection")
     who = f"upstream {upstream.name!r} at {upstream.base_url.origin()}"
+    if isinstance(error, CannotSign):
+        message = f"Tallygate has no AWS credentials for {who} ({error}); provide them as for the AWS CLI."
+        return Refusal(502, "aws_credentials_missing", message)
     if isinstance(error, aiohttp.ConnectionTimeoutError):
         return Refusal(504, "upstream_timeout", f"Tallygate could not connect to {who} in time; check its base_url.")
     if isinstance(error, UpstreamSilent):

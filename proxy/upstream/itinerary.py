@@ -48,7 +48,7 @@ class Itinerary:
         self._attempts_here += 1
         if setback is None:
             self._resting.note_answer(stop.upstream, stop.model)
-        elif stop.upstream.key or not setback.is_about_key:
+        elif stop.upstream.has_credentials or not setback.is_about_key:
             self._resting.note_failure(stop.upstream, stop.model)
 
     def wait_before_retry(self, stop: Stop, setback: Setback) -> float | None:
@@ -98,7 +98,7 @@ def check_fallbacks(upstreams: Sequence[Upstream]) -> None:
         for fallback in upstream.settings.fallback:
             spare = by_name[fallback.upstream]
             needs_key = spare.known_provider and not is_loopback(spare.base_url.host or "")
-            if spare is not upstream and needs_key and not spare.settings.api_key_env:
+            if spare is not upstream and needs_key and not spare.settings.holds_credentials:
                 raise UserError(
                     f"upstream {spare.name!r} is a fallback of {upstream.name!r}, and a caller's own key never goes "
                     "to another upstream; give it an api_key_env"

@@ -47,7 +47,7 @@ def stray_key(keys: list[SentKey], upstream: Upstream) -> SentKey | None:
 
     Beside a key that may be the right one, a stray one is only left out.
     """
-    if upstream.key:
+    if upstream.has_credentials:
         return None
     providers_keys = [key for key in keys if key.issuer != TALLYGATE]
     if providers_keys and all(upstream.is_stranger_to(key.issuer) for key in providers_keys):
@@ -60,7 +60,7 @@ def check(request: Request, upstream: Upstream) -> None:
     if upstream.known_provider is None:
         return
     check_held_key(upstream)
-    if not upstream.key and (stray := stray_key(keys_sent(request.incoming), upstream)):
+    if not upstream.has_credentials and (stray := stray_key(keys_sent(request.incoming), upstream)):
         place = f"{stray.name[:40]!r} {'parameter' if stray.is_in_query else 'header'}"
         mend = (
             f"Send a key from {upstream.known_provider}, or reach an upstream for {stray.issuer}: "

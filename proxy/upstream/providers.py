@@ -4,6 +4,7 @@ import re
 
 from yarl import URL
 
+from tallygate.accounting.prices.billing_rules import BEDROCK_HOST
 from tallygate.proxy.loopback import is_loopback
 
 # Hosts that relay the caller's key to other providers, such as Cloudflare's and Azure's API gateways, are left out.
@@ -60,4 +61,6 @@ def known_provider(base_url: URL, declared: str | None) -> str | None:
     for domain, provider in _BY_DOMAIN.items():
         if host == domain or host.endswith(f".{domain}"):
             return provider
-    return declared if is_loopback(host) and declared in _BY_DOMAIN.values() else None
+    if BEDROCK_HOST.fullmatch(host):
+        return "aws"
+    return declared if is_loopback(host) and declared in (*_BY_DOMAIN.values(), "aws") else None

@@ -14,6 +14,7 @@ from multidict import CIMultiDict
 
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.exchange import Client, ClientGone
+from tallygate.proxy.faults import Guard
 from tallygate.proxy.heavy_work import HUGE_BYTES, PIECE_BYTES, joined, let_others_run, off_loop_to_the_end
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
@@ -136,6 +137,9 @@ class Relay:
         self._response = None
         prepared = outgoing.build(self._attempt, self._upstream, self._usage_option)
         self._watchdog.deadline = time.monotonic() + self._timeouts.first_byte
+        if self._upstream.signer:
+            url = self._upstream.client.url_of(prepared)
+            await self._upstream.signer.sign(prepared.method, url, prepared.headers, prepared.body)
         connection = await self._upstream.client.connect()
         self._may_be_accepted = True
         self._response = await self._upstream.client.request(connection, prepared)
@@ -148,6 +152,9 @@ class Relay:
         dialect, method, path = request.dialect, request.incoming.method, request.incoming.route.path
         content_type = response.headers.get(hdrs.CONTENT_TYPE, "")
         is_worth_reading = method == "POST" or path.reads_result or path.lists_models or path.shows_ids
+        if dialect.is_native:
+            with Guard(self._attempt.faults, "metering"):
+                dialect.read_headers(response.headers, self._reply)
         if method == "HEAD" or response.status in (204, 304):
             await self._pass_through(response)
         elif response.status >= 400:

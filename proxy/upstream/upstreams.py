@@ -15,6 +15,7 @@ from tallygate.proxy.dialects.paths import AZURE_KEY_HEADER, PathFacts
 from tallygate.proxy.key_shapes import TALLYGATE, issuer_of
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import UpstreamSettings
+from tallygate.proxy.upstream.aws_signing import AwsSigner
 from tallygate.proxy.upstream.client import Outgoing, UpstreamClient, hang_up
 from tallygate.proxy.upstream.credentials import put_key
 from tallygate.proxy.upstream.providers import known_provider
@@ -34,9 +35,12 @@ class Upstream:
         self.refuses_usage_option: set[str | None] = set()
         """The models for which it has refused to be asked for a stream's usage."""
         region = settings.region or provider_and_region_at(settings.base_url)[1]
+        self.region = region
+        self.signer = AwsSigner(region, settings.aws_profile) if settings.sign_with_aws and region else None
         self.terms = (f"region:{region}",) if region else ()
         """What bears on the price of all its calls."""
         self.key = key
+        self.has_credentials = bool(key or self.signer)
         self.key_issuer = issuer_of(key) if key else None
         self.known_provider = known_provider(self.base_url, provider) if settings.check_keys else None
         """None where it may be a gateway, which can take anyone's keys."""

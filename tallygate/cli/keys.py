@@ -50,7 +50,7 @@ def create(
     keyless = [
         label
         for label, upstream in config.upstreams.items()
-        if not upstream.api_key_env and upstream.provider != "local"
+        if not upstream.holds_credentials and upstream.provider != "local"
     ]
     if keyless:
         output.note(f"It is never passed on, so set api_key_env on upstream {', '.join(keyless)} if that needs a key.")

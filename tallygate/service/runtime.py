@@ -9,6 +9,7 @@ from tallygate.evaluators.live.sampler import Sampler
 from tallygate.evaluators.redaction.redactor import Redactor, warn_of_near_names
 from tallygate.proxy.context.windows import Windows
 from tallygate.proxy.refusal import Refusal
+from tallygate.proxy.upstream.aws_signing import check_signing
 from tallygate.proxy.upstream.credentials import read_key
 from tallygate.proxy.upstream.itinerary import check_fallbacks
 from tallygate.proxy.upstream.upstreams import Upstream, Upstreams
@@ -32,6 +33,7 @@ class Runtime:
             is_set = settings.api_key_env and os.environ.get(settings.api_key_env, "").strip()
             key = read_key(name, settings, os.environ) if require_keys or is_set else None
             upstreams.append(Upstream(name, settings, prices.providers[name], key))
+            check_signing(name, settings, upstreams[-1].region)
         check_fallbacks(upstreams)
         evaluation = config.evaluation
         warn_of_near_names(evaluation.redact)
@@ -47,7 +49,7 @@ class Runtime:
 
     @property
     def holds_provider_key(self) -> bool:
-        return any(upstream.api_key_env for upstream in self.config.upstreams.values())
+        return any(upstream.holds_credentials for upstream in self.config.upstreams.values())
 
     def inherit(self, earlier: "Runtime") -> None:
         """Keeps what traffic has taught about each upstream that is still the same server."""

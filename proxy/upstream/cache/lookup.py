@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tallygate.accounting.call import Call
 from tallygate.proxy.exchange import Request
 from tallygate.proxy.heavy_work import off_loop_if_large
+from tallygate.proxy.key_shapes import AWS_SIGNATURE
 from tallygate.proxy.upstream.attempt import Attempt
 from tallygate.proxy.upstream.cache.store import Answer, AnswerStore
 from tallygate.proxy.upstream.upstreams import Upstream
@@ -15,6 +16,7 @@ from tallygate.proxy.upstream.upstreams import Upstream
 # Any other header may be a credential or may change the answer, so it is part of the request's identity.
 _IRRELEVANT_HEADER = re.compile(
     r"x-(tallygate|stainless|forwarded|datadog|b3|envoy)-|x-(client-)?request-id$|x-real-ip$|x-amzn-trace-id$"
+    r"|amz-sdk-|x-amz-date$"
     r"|(traceparent|tracestate|baggage|b3|sentry-trace|user-agent|idempotency-key|cache-control|pragma|forwarded|via"
     r"|host|connection|keep-alive|expect|content-length|transfer-encoding|accept-encoding)$"
 )
@@ -59,10 +61,12 @@ def _is_stateless(request: Request) -> bool:
 def _key_of(request: Request, upstream: Upstream) -> bytes:
     incoming = request.incoming
     headers = [(name.lower(), value) for name, value in incoming.headers.items()]
+    if upstream.has_credentials:  # a caller's signature is new each time, and goes no further
+        headers = [header for header in headers if not header[1].startswith(AWS_SIGNATURE)]
     head = [
         request.caller and request.caller.name,
         sorted(header for header in headers if not _IRRELEVANT_HEADER.match(header[0])),
-        [upstream.name, upstream.settings.base_url, upstream.key],
+        [upstream.name, upstream.settings.base_url, upstream.key, upstream.settings.aws_profile],
         [repr(incoming.route.path), incoming.query],
     ]
     digest = hashlib.sha256(json.dumps(head).encode())

@@ -57,5 +57,5 @@ def refuse_to_serve_strangers(config: Config, running: Config | None = None) -> 
 
 
 def _needs_own_keys(config: Config) -> bool:
-    holds_provider_key = any(upstream.api_key_env for upstream in config.upstreams.values())
+    holds_provider_key = any(upstream.holds_credentials for upstream in config.upstreams.values())
     return holds_provider_key and not is_loopback(config.listen.host) and not config.listen.let_anyone_spend_my_keys

@@ -1,0 +1,1 @@
+"""Amazon Bedrock's runtime: `converse`, `invoke` with each model's own format, and the `other` endpoints."""
