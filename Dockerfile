@@ -1,6 +1,6 @@
 FROM python:3.12-slim AS build
 COPY . /src
-RUN python -m venv /opt/tallygate && /opt/tallygate/bin/pip install --no-cache-dir '/src[postgres]'
+RUN python -m venv /opt/tallygate && /opt/tallygate/bin/pip install --no-cache-dir '/src[postgres,aws]'
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 --user-group --home-dir /data tallygate && install -d -o tallygate -g tallygate /data

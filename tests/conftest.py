@@ -21,13 +21,17 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_SETTINGS_OF_CLIENTS = ("OTEL_", "OPENAI_", "ANTHROPIC_", "LANGCHAIN_", "LANGSMITH_", "GOOGLE_", "OLLAMA_")
+_SETTINGS_OF_CLIENTS = ("OTEL_", "AWS_", "OPENAI_", "ANTHROPIC_", "LANGCHAIN_", "LANGSMITH_", "GOOGLE_", "OLLAMA_")
 # Nothing in the developer's shell may send a test's traffic elsewhere.
 for name in list(os.environ):
     if name.startswith(_SETTINGS_OF_CLIENTS) or name.endswith("_API_KEY"):
         del os.environ[name]
 os.environ |= {
     "TIKTOKEN_CACHE_DIR": vocabulary.unpacked(),
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "BOTO_CONFIG": os.devnull,
     "NO_PROXY": "127.0.0.1,localhost",
     "PYTHONPATH": str(TESTS.parent),
 }
@@ -88,6 +92,7 @@ def _imported_when_used(name, module_name=None):
 
 
 anthropic = _imported_when_used("anthropic")
+boto3 = _imported_when_used("boto3")
 langchain_openai = _imported_when_used("langchain_openai")
 genai = _imported_when_used("genai", "google.genai")
 ollama = _imported_when_used("ollama")

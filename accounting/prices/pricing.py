@@ -97,7 +97,7 @@ class Pricer:
         if names and (call.extra_units or not is_own):
             at_plain_rate = billing_rules.parts_at_plain_rate(self._catalog.real_name(names[0]), call.endpoint)
         lines, left_out = rates.bill(units, at_plain_rate)
-        is_media = call.api == "other" or (call.api in ("realtime", "bedrock") and not call.total_tokens)
+        is_media = call.api == "other" or (call.api == "realtime" and not call.total_tokens)
         if not rates.counts_tokens and not is_media:
             # Only at a media endpoint can a price by the picture or the second stand in for the tokens.
             lines, left_out = None, {unit: units[unit] for unit in ("input", "output") if units.get(unit)} | left_out

@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from typing import Any
 
-from multidict import CIMultiDict
-
 from tallygate.accounting.errors import UserError
 from tallygate.proxy.settings import UpstreamSettings
+from tallygate.proxy.upstream.client import Outgoing
 from tallygate.proxy.upstream.credentials import drop_keys
 
 _SERVICE = "bedrock"
+_SIGNED_HEADERS = ("content-type", "x-amz-", "x-amzn-bedrock-")
 _OF_CALLERS_SIGNATURE = ("x-amz-date", "x-amz-content-sha256", "x-amz-region-set")
 # Threads of their own, so that credentials that are slow to come hold up no other work.
 _THREADS = ThreadPoolExecutor(4, "aws-signing")
@@ -42,16 +42,21 @@ class AwsSigner:
         self._credentials: Any = None
         self._finding = threading.Lock()
 
-    async def sign(self, method: str, url: str, headers: CIMultiDict[str], body: bytes) -> None:
-        """Puts our signature in `headers`, in place of whatever the caller sent. Raises CannotSign."""
+    async def sign(self, outgoing: Outgoing, url: str) -> None:
+        """Puts our signature in its headers, in place of whatever the caller sent. Raises CannotSign."""
+        method, _, _, headers, body = outgoing
         drop_keys(headers)
         for name in _OF_CALLERS_SIGNATURE:
             headers.popall(name, None)
         # Any other header may be changed on the way, by a forward proxy.
-        names = {name.lower() for name in headers if name.lower().startswith(("content-type", "x-amz-", "x-amzn-bedrock-"))}
-        covered = {name: ",".join(headers.getall(name)) for name in names}
+        names = {name.lower() for name in headers}
+        covered = {name: ",".join(headers.getall(name)) for name in names if name.startswith(_SIGNED_HEADERS)}
         loop = asyncio.get_running_loop()
         headers.update(await loop.run_in_executor(_THREADS, self._signed, method, url, covered, body))
+
+    async def check(self) -> None:
+        """Raises CannotSign."""
+        await asyncio.get_running_loop().run_in_executor(_THREADS, self._current_credentials)
 
     def _signed(self, method: str, url: str, headers: dict[str, str], body: bytes) -> dict[str, str]:
         from botocore.auth import SigV4Auth

@@ -42,6 +42,8 @@ async def dial(upstream: Upstream, outgoing: Outgoing, largest_message: int) -> 
     outgoing.headers.update({"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Key": challenge})
     timeouts = upstream.settings.timeouts
     with Watchdog(timeouts.first_byte, timeouts.idle):
+        if upstream.signer:
+            await upstream.signer.sign(outgoing, upstream.client.url_of(outgoing))
         connection = await upstream.client.connect()
         response = await upstream.client.request(connection, outgoing)
         reply_headers = headers.for_client(response.headers)

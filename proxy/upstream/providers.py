@@ -47,6 +47,8 @@ def openai_path_at(base_url: URL) -> str:
         return path
     if base_url.host == "generativelanguage.googleapis.com":
         return "/v1beta/openai"
+    if bedrock := BEDROCK_HOST.fullmatch(base_url.host or ""):
+        return "/v1" if "mantle" in bedrock[0] else "/openai/v1"
     return "/v1" if base_url.port == _OLLAMA_PORT else ""
 
 

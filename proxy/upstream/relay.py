@@ -138,8 +138,7 @@ class Relay:
         prepared = outgoing.build(self._attempt, self._upstream, self._usage_option)
         self._watchdog.deadline = time.monotonic() + self._timeouts.first_byte
         if self._upstream.signer:
-            url = self._upstream.client.url_of(prepared)
-            await self._upstream.signer.sign(prepared.method, url, prepared.headers, prepared.body)
+            await self._upstream.signer.sign(prepared, self._upstream.client.url_of(prepared))
         connection = await self._upstream.client.connect()
         self._may_be_accepted = True
         self._response = await self._upstream.client.request(connection, prepared)

@@ -26,6 +26,7 @@ from tallygate.evaluators.judges.chat_model import ModelError
 from tallygate.evaluators.panel import Seat
 from tallygate.proxy.context import vocabulary
 from tallygate.proxy.refusal import Refusal
+from tallygate.proxy.upstream.aws_signing import CannotSign
 from tallygate.proxy.upstream.client import why_unreachable
 from tallygate.proxy.upstream.credentials import read_key
 from tallygate.proxy.upstream.key_guard import check_held_key
@@ -135,7 +136,11 @@ async def _upstream(upstream: Upstream) -> Finding:
     try:
         has_key = read_key(upstream.name, upstream.settings, os.environ) is not None
         check_held_key(upstream)
+        if upstream.signer:
+            await upstream.signer.check()
         status, body = await upstream.model_list()
+    except CannotSign as error:
+        return Finding(check, "failed", f"there are no AWS credentials ({error})", "provide them as for the AWS CLI")
     except Refusal as refusal:
         cause, _, mend = refusal.message.partition(". ")
         return Finding(check, "failed", cause, mend)
@@ -143,6 +148,8 @@ async def _upstream(upstream: Upstream) -> Finding:
         return _failure(check, error)
     except (aiohttp.ClientError, TimeoutError) as error:
         return _failure(check, UserError(f"{where}: {why_unreachable(error)}"))
+    if upstream.provider == "aws":
+        return Finding(check, "ok", f"{where} answers; provider aws, which has no free call to try a key on")
     if status in (401, 403) and has_key:
         return Finding(check, "failed", f"{where} refuses the key", f"check {upstream.settings.api_key_env}")
     if status not in (200, 401, 403) or (status == 200 and credentials.model_names(body) is None):

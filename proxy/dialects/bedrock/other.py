@@ -51,6 +51,7 @@ class BedrockEmbedding(BedrockApi):
 
 
 class BedrockOther(BedrockApi):
+    name = "other"
     actions = ("invoke", "count-tokens")
     operation = "other"
     generates = False
