@@ -89,7 +89,8 @@ class UpstreamSettings(Settings):
         None, description="Whose table prices apply; `local` is free. Default: known from the host, else none."
     )
     region: Annotated[str, AnyCase] | None = Field(
-        None, description="Where it serves from, for prices and signing. Default: known from OpenAI's and Bedrock's hosts."
+        None,
+        description="Where it serves from, for prices and signing. Default: known from OpenAI's and Bedrock's hosts.",
     )
     currency: Currency | None = Field(None, description="What it bills in. Any but USD turns the price table off.")
     models: Names = Field(["*"], description="Globs of the models that it takes.")

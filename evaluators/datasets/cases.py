@@ -87,7 +87,9 @@ class Case(_Fields):
     reference: str | None = None
     headers: _Pairs = {}
     tags: _Pairs = {}
-    api: Annotated[Literal["chat", "completions", "responses", "messages", "gemini", "ollama", "bedrock"], AnyCase] = "chat"
+    api: Annotated[Literal["chat", "completions", "responses", "messages", "gemini", "ollama", "bedrock"], AnyCase] = (
+        "chat"
+    )
     request: Annotated[dict[str, Any], _MayBeJson] = {}
     original: Annotated[Original, _MayBeJson] | None = None
 

@@ -40,7 +40,9 @@ def case_of(call: Call, transcript: Transcript) -> dict[str, Any]:
             "completion_tokens": call.completion_tokens,
             "latency_ms": call.duration_ms,
             **({"price_incomplete": True} if "price_incomplete" in call.flags else {}),
-            **({"path": call.endpoint.partition(" ")[2]} if call.api in ("gemini", "bedrock") and call.endpoint else {}),
+            **(
+                {"path": call.endpoint.partition(" ")[2]} if call.api in ("gemini", "bedrock") and call.endpoint else {}
+            ),
         },
     }
     return {name: value for name, value in case.items() if value is not None}

@@ -14,8 +14,8 @@ from tallygate.proxy.exchange import Client, Incoming
 from tallygate.proxy.front_door.connections import Connections, Handler
 from tallygate.proxy.front_door.http_client import HttpClient
 from tallygate.proxy.front_door.in_flight import InFlight
-from tallygate.proxy.front_door.socket_client import SocketClient, asks_for_socket
 from tallygate.proxy.front_door.routes import route_of
+from tallygate.proxy.front_door.socket_client import SocketClient, asks_for_socket
 from tallygate.proxy.keep_alive import keep_alive
 from tallygate.proxy.refusal import Refusal, out_of_files
 from tallygate.proxy.settings import Limits

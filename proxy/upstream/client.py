@@ -163,7 +163,9 @@ class UpstreamClient:
             hang_up(connection)
 
     def url_of(self, outgoing: Outgoing) -> str:
-        return self._target(outgoing) if self._names_origin else f"{self._scheme}://{self._host}{self._target(outgoing)}"
+        return (
+            self._target(outgoing) if self._names_origin else f"{self._scheme}://{self._host}{self._target(outgoing)}"
+        )
 
     def _request_line(self, outgoing: Outgoing) -> str:
         return f"{outgoing.method} {self._target(outgoing)} HTTP/1.1"

@@ -9,7 +9,9 @@ from tests.support.replies import Reply
 
 USAGE = {"inputTokens": 1000, "outputTokens": 500, "totalTokens": 1500}
 COUNT_HEADERS = {"x_amzn_bedrock_input_token_count": "1000", "x_amzn_bedrock_output_token_count": "500"}
-METRICS = {"amazon-bedrock-invocationMetrics": {"inputTokenCount": 1000, "outputTokenCount": 500, "firstByteLatency": 9}}
+METRICS = {
+    "amazon-bedrock-invocationMetrics": {"inputTokenCount": 1000, "outputTokenCount": 500, "firstByteLatency": 9}
+}
 
 
 def said(text, role="user"):
@@ -18,7 +20,12 @@ def said(text, role="user"):
 
 def converse_body(*blocks, usage=USAGE, **fields):
     message = {"role": "assistant", "content": list(blocks) or [{"text": "Hello there"}]}
-    return {"output": {"message": message}, "stopReason": "end_turn", "usage": usage, "metrics": {"latencyMs": 9}} | fields
+    return {
+        "output": {"message": message},
+        "stopReason": "end_turn",
+        "usage": usage,
+        "metrics": {"latencyMs": 9},
+    } | fields
 
 
 def frame(kind, payload, message_type="event"):

@@ -56,7 +56,11 @@ def _block(kind: str, value: Any) -> Json:
         case "toolUse":
             return part | {"type": "tool_use", "id": part.get("toolUseId")}
         case "toolResult":
-            return {"type": "tool_result", "tool_use_id": part.get("toolUseId"), "content": _blocks(part.get("content"))}
+            return {
+                "type": "tool_result",
+                "tool_use_id": part.get("toolUseId"),
+                "content": _blocks(part.get("content")),
+            }
     return _UNSEEN
 
 

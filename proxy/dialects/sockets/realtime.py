@@ -14,9 +14,16 @@ from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription."
-_SESSION_EVENTS = ("session.created", "session.updated", "transcription_session.created", "transcription_session.updated")
+_SESSION_EVENTS = (
+    "session.created",
+    "session.updated",
+    "transcription_session.created",
+    "transcription_session.updated",
+)
 _SOUND_DELTAS = ("response.output_audio.delta", "response.audio.delta")
-_FREE_ITEMS = frozenset({"", "message", "reasoning", "function_call", "mcp_call", "mcp_list_tools", "mcp_approval_request"})
+_FREE_ITEMS = frozenset(
+    {"", "message", "reasoning", "function_call", "mcp_call", "mcp_list_tools", "mcp_approval_request"}
+)
 
 
 class Realtime(Dialect):

@@ -216,12 +216,18 @@ def test_bedrocks_errors_reach_boto3_and_the_books(proxy, provider, bedrock):
     assert refused(client.converse, modelId=GLOBAL, **ASK) == (429, "ThrottlingException")
     call = proxy.booked(post(proxy, GLOBAL))
     assert (call.error_code, call.error_message, call.cost) == ("ThrottlingException", "Slow down.", "0")
-    provider.script = frames(*converse_frames()[:2], frame("modelStreamErrorException", {"message": "Oh."}, "exception"))
+    provider.script = frames(
+        *converse_frames()[:2], frame("modelStreamErrorException", {"message": "Oh."}, "exception")
+    )
     streamed = client.converse_stream(modelId=GLOBAL, **ASK)
     with pytest.raises(EventStreamError, match="Oh"):
         list(streamed["stream"])
     call = proxy.booked(call_id(streamed))
-    assert (call.outcome, call.error_code, call.usage_source) == ("upstream_error", "modelStreamErrorException", "estimated")
+    assert (call.outcome, call.error_code, call.usage_source) == (
+        "upstream_error",
+        "modelStreamErrorException",
+        "estimated",
+    )
 
 
 def test_trimming_leaves_a_conversation_that_converse_takes(proxy, provider, bedrock):
@@ -299,7 +305,10 @@ def test_we_sign_after_every_edit_and_our_key_comes_as_the_access_key(launch, pr
 
 def test_a_held_bearer_key_replaces_the_signature_and_missing_credentials_are_named(launch, provider, bedrock):
     common = {"base_url": provider.origin, "provider": "aws", "region": "us-east-1"}
-    upstreams = {"keyed": common | {"api_key_env": "BEDROCK", "models": GLOBAL}, "signed": common | {"sign_with_aws": True}}
+    upstreams = {
+        "keyed": common | {"api_key_env": "BEDROCK", "models": GLOBAL},
+        "signed": common | {"sign_with_aws": True},
+    }
     proxy = launch({"upstreams": upstreams}, {"BEDROCK": "ABSKheld"})
     provider.script = replies.whole(converse_body())
     bedrock(proxy).converse(modelId=GLOBAL, **ASK)
@@ -335,7 +344,11 @@ def test_the_manuals_examples(launch, provider, boto3, monkeypatch):
 
 def test_exported_calls_are_replayed_whole_at_their_own_endpoint(launch, provider):
     proxy = launch({"upstreams": {"main": {"base_url": provider.origin}}, "evaluation": {"capture_rate": 1}})
-    provider.script = [frames(*converse_frames()[:2], *converse_frames()[4:]), chunks(*CLAUDE_EVENTS), chunks({"generation": "Hi"})]
+    provider.script = [
+        frames(*converse_frames()[:2], *converse_frames()[4:]),
+        chunks(*CLAUDE_EVENTS),
+        chunks({"generation": "Hi"}),
+    ]
     post(proxy, MICRO, ASK, "converse-stream")
     post(proxy, GLOBAL, CLAUDES, "invoke-with-response-stream")
     proxy.booked(post(proxy, LLAMA, {"prompt": "Hello"}, "invoke-with-response-stream"))
@@ -371,7 +384,9 @@ def test_recorded_exchanges_arrive_unchanged_and_are_booked_with_their_usage(pro
         cuts = sorted(random.Random(row["id"]).sample(range(1, len(body)), 20))
         pieces = [step for a, b in zip([0, *cuts], [*cuts, None], strict=True) for step in (body[a:b], 0.001)]
         is_stream = "eventstream" in row["content_type"]
-        provider.script = replies.Reply(pieces if is_stream else body, row["status"], {"Content-Type": row["content_type"]})
+        provider.script = replies.Reply(
+            pieces if is_stream else body, row["status"], {"Content-Type": row["content_type"]}
+        )
         reply = proxy.post(row["path"], row["request"])
         assert (provider.last.target, provider.last.body) == (row["path"], json.dumps(row["request"]).encode())
         assert (reply.status_code, reply.content) == (row["status"], body), row["id"]

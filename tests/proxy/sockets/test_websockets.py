@@ -165,7 +165,10 @@ def test_responses_with_the_sdk_interleave_and_are_checked_as_over_http(start, s
     assert (calls[0].api, calls[0].stream, calls[0].flags) == ("responses", True, ())
     assert calls[0].prompt_hash and calls[0].ttft_ms > 0
     kept = proxy.transcript(calls[0].id)
-    assert (kept.answer, kept.request) == ("Hello there", {"model": "gpt-4o", "input": "Hello", "instructions": "Be brief."})
+    assert (kept.answer, kept.request) == (
+        "Hello there",
+        {"model": "gpt-4o", "input": "Hello", "instructions": "Be brief."},
+    )
 
 
 def test_a_response_that_is_cut_short_is_still_booked(start, sockets):
@@ -246,7 +249,9 @@ def test_keys_and_their_models_hold_for_the_whole_connection(start, sockets):
 
 @pytest.mark.sql
 def test_a_cap_refuses_requests_stops_the_providers_own_responses_and_then_the_handshake(start, sockets):
-    proxy = start({"caps": [{"amount": "0.06", "period": "day"}], "assumed_output_tokens": 10, "cap_check": {"wait": 5}})
+    proxy = start(
+        {"caps": [{"amount": "0.06", "period": "day"}], "assumed_output_tokens": 10, "cap_check": {"wait": 5}}
+    )
     with dial(proxy, VOICE) as app:
         far = sockets.next()
         far.say(begun("a"), spoken("a"))
