@@ -1,4 +1,4 @@
-"""The way of every call: its stages, in order, from its arrival to the observers of its end."""
+"""The way of every call: its stages, in order, from its arrival to its reply. `wind_up` has the ways to end it."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -6,26 +6,24 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
-from multidict import CIMultiDict
 
 from tallygate.accounting.call import Call
-from tallygate.accounting.storable import to_json
 from tallygate.proxy.access.admission import Access, check_models
 from tallygate.proxy.allowance import RateLimited
 from tallygate.proxy.booking import Booker, Sampler
 from tallygate.proxy.context.check import ContextBudget
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.exchange import Body, Client, ClientGone, Incoming, Request
-from tallygate.proxy.faults import Guard, log_once
+from tallygate.proxy.faults import Guard
 from tallygate.proxy.front_door import attribution, intake
 from tallygate.proxy.heavy_work import PIECE_BYTES, off_loop
-from tallygate.proxy.limits.rate_limits import Admission, RateLimits
+from tallygate.proxy.limits.rate_limits import RateLimits
 from tallygate.proxy.limits.spend_caps import SpendCaps
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
 from tallygate.proxy.telemetry.spans import Spans
 from tallygate.proxy.upstream import key_guard, routing
-from tallygate.proxy.upstream.attempt import Attempt, Ending, Finished, Fit, How
+from tallygate.proxy.upstream.attempt import Attempt, Ending, Finished, Fit
 from tallygate.proxy.upstream.cache import lookup, recorder
 from tallygate.proxy.upstream.cache.store import AnswerStore
 from tallygate.proxy.upstream.homes import Homes
@@ -34,6 +32,7 @@ from tallygate.proxy.upstream.relay import Relay
 from tallygate.proxy.upstream.resting import Resting
 from tallygate.proxy.upstream.setbacks import setback_in
 from tallygate.proxy.upstream.upstreams import Upstream, Upstreams
+from tallygate.proxy.wind_up import WindUp
 
 
 @dataclass(frozen=True)
@@ -67,22 +66,16 @@ class _Step(NamedTuple):
     wait: float = 0
 
 
-class _Journey:
+class _Journey(WindUp):
     """One request on its way. Each stage returns what it found, and only this class writes it down."""
 
     _chosen: Upstream
     """By the caller, or by routing. Only this one gets the caller's own key."""
-    _relay: Relay | None = None
-    _finished: Finished | None = None
-    _admission: Admission | None = None
     _itinerary: Itinerary | None = None
-    _is_observed = False
 
     def __init__(self, pipeline: Pipeline, incoming: Incoming, client: Client) -> None:
+        super().__init__(Request(incoming), client, pipeline.booker, pipeline.spans, pipeline.observers)
         self._stages = pipeline
-        self._client = client
-        self._request = Request(incoming)
-        self._attempt = Attempt(self._request)
 
     async def run(self, upstream: Upstream | None) -> None:
         try:
@@ -270,74 +263,3 @@ class _Journey:
         self._attempt = Attempt(self._request, previous=self._attempt)
         self._relay = self._finished = None
         self._is_observed = False
-
-    async def _refuse(self, ending: Ending, refusal: Refusal) -> None:
-        """Answers in the provider's place."""
-        if refusal.is_booked:
-            self._begin_span()
-        await self._book(ending)
-        headers = CIMultiDict({"Content-Type": "application/json", **self._attempt.reply_headers, **refusal.headers})
-        headers.update(self._retry_header(ending))
-        self._request.show_allowances(headers)
-        await self._client.send(refusal.status, headers, to_json(self._request.client_dialect.word_error(refusal)))
-
-    async def _own_up(self, fault: Exception) -> None:
-        log_once("a call", fault)
-        refusal = Refusal(500, "proxy_error", "Tallygate met a fault of its own; its log has the details.")
-        ending = self._ending("stopped" if self._relay else "rejected", refusal)
-        if ending.refusal:
-            await self._refuse(ending, refusal)
-        else:
-            await self._book(ending)
-            self._client.break_off()
-
-    def _ending(self, how: How, refusal: Refusal | None = None) -> Ending:
-        if self._relay:
-            return self._relay.ending(how, refusal)
-        ended_after = self._attempt.stopwatch.micros()
-        if refusal:
-            return Ending(
-                how, ended_after, Reply(), refusal.status, refusal.code, refusal, error_message=refusal.message
-            )
-        return Ending(how, ended_after, Reply())
-
-    async def _book(self, ending: Ending) -> None:
-        """The first ending counts: a client that leaves during the last bytes has had its answer."""
-        if self._finished is None:
-            await self._stages.booker.book(self._attempt, ending, self._note_booked)
-
-    def _note_booked(self, finished: Finished) -> None:
-        self._finished = finished
-        if self._admission:
-            with Guard(self._attempt.faults, "rate_limit"):
-                self._admission.settle(finished.call, is_last=not finished.ending.is_retried)
-
-    def _begin_span(self) -> None:
-        if self._attempt.trace is None:
-            with Guard(self._attempt.faults, "telemetry"):
-                self._attempt.trace = self._stages.spans.begin(self._attempt)
-
-    def _cost_header(self) -> dict[str, str]:
-        call = self._finished.call if self._finished else None
-        if call is None or call.currency is None:
-            return {}
-        headers = {"x-tallygate-cost": f"{call.cost} {call.currency}"}
-        if call.left_out:
-            headers["x-tallygate-cost-incomplete"] = "true"
-        return headers
-
-    def _retry_header(self, ending: Ending) -> dict[str, str]:
-        """Or the SDK's three tries would make nine of our three."""
-        return {"x-should-retry": "false"} if self._attempt.number > 1 and ending.how != "answered" else {}
-
-    def _observe(self) -> None:
-        finished = self._finished
-        if finished is None or self._is_observed:
-            return
-        self._is_observed = True
-        if self._request.incoming.on_booked:
-            self._request.incoming.on_booked(finished.call)
-        guard = Guard(self._attempt.faults, "telemetry")
-        for observer in self._stages.observers:
-            with guard:
-                observer(finished)

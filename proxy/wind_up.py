@@ -1,0 +1,106 @@
+"""Winds an attempt up, at whichever stage it ends: books it once, answers if the provider did not, and reports it."""
+
+from collections.abc import Callable, Sequence
+
+from multidict import CIMultiDict
+
+from tallygate.accounting.storable import to_json
+from tallygate.proxy.booking import Booker
+from tallygate.proxy.dialects.reply import Reply
+from tallygate.proxy.exchange import Client, Request
+from tallygate.proxy.faults import Guard, log_once
+from tallygate.proxy.limits.rate_limits import Admission
+from tallygate.proxy.refusal import Refusal
+from tallygate.proxy.telemetry.spans import Spans
+from tallygate.proxy.upstream.attempt import Attempt, Ending, Finished, How
+from tallygate.proxy.upstream.relay import Relay
+
+_Observers = Sequence[Callable[[Finished], None]]
+
+
+class WindUp:
+    """The attempt under way, and the ways to end it. The pipeline's journey adds the stages that lead there."""
+
+    _relay: Relay | None = None
+    _finished: Finished | None = None
+    _admission: Admission | None = None
+    _is_observed = False
+
+    def __init__(self, request: Request, client: Client, booker: Booker, spans: Spans, observers: _Observers) -> None:
+        self._request = request
+        self._attempt = Attempt(request)
+        self._client = client
+        self._booker = booker
+        self._spans = spans
+        self._observers = observers
+
+    async def _refuse(self, ending: Ending, refusal: Refusal) -> None:
+        """Answers in the provider's place."""
+        if refusal.is_booked:
+            self._begin_span()
+        await self._book(ending)
+        headers = CIMultiDict({"Content-Type": "application/json", **self._attempt.reply_headers, **refusal.headers})
+        headers.update(self._retry_header(ending))
+        self._request.show_allowances(headers)
+        await self._client.send(refusal.status, headers, to_json(self._request.client_dialect.word_error(refusal)))
+
+    async def _own_up(self, fault: Exception) -> None:
+        log_once("a call", fault)
+        refusal = Refusal(500, "proxy_error", "Tallygate met a fault of its own; its log has the details.")
+        ending = self._ending("stopped" if self._relay else "rejected", refusal)
+        if ending.refusal:
+            await self._refuse(ending, refusal)
+        else:
+            await self._book(ending)
+            self._client.break_off()
+
+    def _ending(self, how: How, refusal: Refusal | None = None) -> Ending:
+        if self._relay:
+            return self._relay.ending(how, refusal)
+        ended_after = self._attempt.stopwatch.micros()
+        if refusal:
+            return Ending(
+                how, ended_after, Reply(), refusal.status, refusal.code, refusal, error_message=refusal.message
+            )
+        return Ending(how, ended_after, Reply())
+
+    async def _book(self, ending: Ending) -> None:
+        """The first ending counts: a client that leaves during the last bytes has had its answer."""
+        if self._finished is None:
+            await self._booker.book(self._attempt, ending, self._note_booked)
+
+    def _note_booked(self, finished: Finished) -> None:
+        self._finished = finished
+        if self._admission:
+            with Guard(self._attempt.faults, "rate_limit"):
+                self._admission.settle(finished.call, is_last=not finished.ending.is_retried)
+
+    def _begin_span(self) -> None:
+        if self._attempt.trace is None:
+            with Guard(self._attempt.faults, "telemetry"):
+                self._attempt.trace = self._spans.begin(self._attempt)
+
+    def _cost_header(self) -> dict[str, str]:
+        call = self._finished.call if self._finished else None
+        if call is None or call.currency is None:
+            return {}
+        headers = {"x-tallygate-cost": f"{call.cost} {call.currency}"}
+        if call.left_out:
+            headers["x-tallygate-cost-incomplete"] = "true"
+        return headers
+
+    def _retry_header(self, ending: Ending) -> dict[str, str]:
+        """Or the SDK's three tries would make nine of our three."""
+        return {"x-should-retry": "false"} if self._attempt.number > 1 and ending.how != "answered" else {}
+
+    def _observe(self) -> None:
+        finished = self._finished
+        if finished is None or self._is_observed:
+            return
+        self._is_observed = True
+        if self._request.incoming.on_booked:
+            self._request.incoming.on_booked(finished.call)
+        guard = Guard(self._attempt.faults, "telemetry")
+        for observer in self._observers:
+            with guard:
+                observer(finished)
