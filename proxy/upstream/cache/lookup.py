@@ -34,7 +34,10 @@ async def look_up(attempt: Attempt, upstream: Upstream, store: AnswerStore) -> F
     if "no-store" in directives or not _is_stateless(request):
         return None
     key = await off_loop_if_large(len(request.body.raw), lambda: _key_of(request, upstream))
-    answer = None if directives & {"no-cache", "max-age=0"} else await store.find(key)
+    # A hit is never judged.
+    is_to_be_judged = request.incoming.headers.get("x-tallygate-evaluate", "").strip().lower() == "always"
+    wants_new = is_to_be_judged or directives & {"no-cache", "max-age=0"}
+    answer = None if wants_new else await store.find(key)
     if answer:
         who = request.attribution
         store.note_use(key, Call(attempt.id, attempt.started_at, user=who.user, session=who.session))

@@ -222,3 +222,11 @@ def test_the_store_keeps_to_its_size_and_has_the_newest(kept):
         assert size < store.size <= 0.02 * 2**20
     store.configure(None)
     assert store.size == 0
+
+
+def test_a_call_that_asks_to_be_judged_is_not_answered_from_the_cache(launch):
+    proxy = launch({"cache": True, "evaluation": {"evaluators": ["refusal"]}})
+    proxy.chat()
+    reply = proxy.chat(headers={"x-tallygate-evaluate": "always"})
+    assert not is_hit(reply) and "refusal" in proxy.scores(reply)
+    assert is_hit(proxy.chat())
