@@ -47,7 +47,7 @@ def look(site: Site, now: datetime) -> None:
             changed = _changes(site, rules[identity], firing, now)
             for alert in store.record_look(identity, now, changed, webhooks):
                 # The summary may name a user, whom the log could not forget.
-                log.warning("a %s alert is %s; see `tallygate alerts`", alert.kind, alert.state)
+                log.warning("an alert of kind %s is %s; see `tallygate alerts`", alert.kind, alert.state)
         except Exception as fault:
             faults.append(fault)
     if faults:

@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 
 import aiohttp
 
+from tallygate.accounting import timestamps
+from tallygate.accounting.call import Call
 from tallygate.accounting.database import schema
 from tallygate.accounting.database.connect import open_database
 from tallygate.accounting.database.interface import (
@@ -19,7 +21,10 @@ from tallygate.accounting.database.interface import (
 )
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal.writer import segments_of, try_lock
+from tallygate.accounting.reports import figures
 from tallygate.accounting.transcript import Document, Expectations
+from tallygate.alert_settings import AlertSettings
+from tallygate.alerts.webhooks.webhook import check_variables
 from tallygate.config import Config
 from tallygate.evaluators.interface import EvaluationRequest
 from tallygate.evaluators.judges.chat_model import ModelError
@@ -54,7 +59,9 @@ async def examine(config: Config) -> list[Finding]:
     gateway = Gateway(config, require_keys=False)
     findings = [_config(gateway), _database(config), *_journal(config), _vocabulary(), _price_table(gateway)]
     findings += await asyncio.gather(*map(_upstream, gateway.runtime.upstreams.by_name.values()))
+    findings += _fallbacks_under_caps(gateway)
     findings += await _judges(gateway)
+    findings += _alerts(config)
     await gateway.runtime.upstreams.close()
     keys = credentials.keys_set()
     named = [", ".join(name for name in keys if keys[name] is state) or "none" for state in (True, False)]
@@ -153,6 +160,52 @@ async def _upstream(upstream: Upstream) -> Finding:
         mend = "set `provider` (`local` if it is free), or give its models prices"
         return Finding(check, "warning", f"{where} answers, and has no known provider", mend)
     return Finding(check, "ok", f"{where} answers; provider {upstream.provider}")
+
+
+def _fallbacks_under_caps(gateway: Gateway) -> Iterator[Finding]:
+    """A cap refuses a model that it cannot price, which would otherwise first show in the provider's bad hour."""
+    config, prices = gateway.config, gateway.runtime.prices
+    fallbacks = [fallback for upstream in config.upstreams.values() for fallback in upstream.fallback]
+    for name, model in dict.fromkeys((each.upstream, each.model) for each in fallbacks if each.model and config.caps):
+        now = timestamps.from_datetime(datetime.now(UTC))
+        call = Call("", now, upstream=name, provider=prices.providers[name], request_model=model, model=model)
+        if prices.pricer.rates(call, 0) is None:
+            detail = f"{model} at {name} has no price, so a call under a cap cannot fall back to it"
+            yield Finding("fallback", "warning", detail, "give it one under `models` in the config")
+
+
+def _alerts(config: Config) -> Iterator[Finding]:
+    """It posts nothing: that is for `tallygate alerts test`."""
+    alerts = config.alerts
+    if alerts is None:
+        return
+    try:
+        check_variables(alerts)
+    except UserError as error:
+        yield _failure("alerts", UserError(str(error).removeprefix("alerts: ")))
+        return
+    findings = list(_idle_rules(config, alerts))
+    if not alerts.webhooks:
+        findings.append(Finding("alerts", "warning", "nobody is told of an alert", "add one to `alerts.webhooks`"))
+    counts = f"{figures.plural(len(alerts.rules), 'rule')} and {figures.plural(len(alerts.webhooks), 'webhook')}"
+    yield from findings or [
+        Finding("alerts", "ok", f"{counts}; `tallygate alerts test` sends a message to each webhook")
+    ]
+
+
+def _idle_rules(config: Config, alerts: AlertSettings) -> Iterator[Finding]:
+    """Quality rules that no score of this config's can reach."""
+    specs = config.evaluation.evaluators if config.evaluation.judges_answers else []
+    names = [spec.label or spec.name for spec in specs]
+    # A user's own class names its scores itself.
+    if any(":" in name for name in names):
+        return
+    for rule in alerts.rules:
+        is_scored = rule.evaluator in names if rule.evaluator else bool(names)
+        if rule.kind == "quality" and not is_scored:
+            detail = f"the quality rule on {rule.evaluator or 'every evaluator'} has no scores to watch"
+            mend = f"`evaluation` runs {', '.join(names) or 'no evaluator'}; add it there, or check its spelling"
+            yield Finding("alerts", "warning", detail, mend)
 
 
 async def _judges(gateway: Gateway) -> list[Finding]:

@@ -40,3 +40,25 @@ def test_each_fault_comes_with_its_mend(launch, provider, closed_port, tmp_path)
     }
     (project.folder / "notes.txt").write_text("not a database " * 100)
     assert "failed  database: cannot open" in project.run("doctor", "--db", "notes.txt", status=1).stdout
+
+
+def test_alerts_and_fallbacks_that_would_fail_when_they_are_needed(launch, provider):
+    fallbacks = [{"upstream": "main", "model": model} for model in ("gpt-4o-mini", "no-such-model")]
+    rules = [{"kind": "quality", "evaluator": name} for name in ("refusal", "refusals")]
+    config = {
+        "upstreams": {"main": {"base_url": provider.url, "provider": "openai", "fallback": fallbacks}},
+        "caps": [{"amount": 1}],
+        "evaluation": {"evaluators": ["refusal"]},
+        "alerts": {"webhooks": [{"url_env": "ALERT_URL"}], "rules": rules},
+    }
+    project = launch(config, serve=False)
+    assert "ALERT_URL, which is not set" in findings(project, status=1)["alerts"]["detail"]
+    found = project.json("doctor", env={"ALERT_URL": provider.url})
+    assert [each["detail"] for each in found if each["check"] in ("fallback", "alerts")] == [
+        "no-such-model at main has no price, so a call under a cap cannot fall back to it",
+        "the quality rule on refusals has no scores to watch",
+    ]
+    project.configure(project.config | {"alerts": {"rules": rules[:1]}})
+    assert findings(project)["alerts"]["detail"] == "nobody is told of an alert"
+    project.configure(project.config | {"alerts": {"webhooks": [{"url": provider.url}]}})
+    assert findings(project)["alerts"]["status"] == "ok"
