@@ -1,9 +1,9 @@
 """Settings of the request path."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tallygate.accounting.settings import AnyCase, Count, Currency, Names, OneOrMore, PerParty, Seconds, Settings
 
@@ -31,6 +31,14 @@ def _lowered(names: list[str]) -> list[str]:
     return [name.lower() for name in names]
 
 
+def _from_switch(value: Any) -> Any:
+    if value is True:
+        return {}
+    return None if value is False else value
+
+
+Switch = BeforeValidator(_from_switch)
+"""For a section that is off when left out: `true` turns it on with its defaults."""
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 BaseUrl = Annotated[HttpUrl, AfterValidator(_without_credentials)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
@@ -69,6 +77,11 @@ class Fallback(Settings):
     upstream: str = Field(description="Where the call goes next.")
     model: str | None = Field(None, description="The model to ask for there. Default: the same.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"upstream": value} if isinstance(value, str) else value
+
 
 class RestSettings(Settings):
     after: int = Field(5, ge=1, description="Failures in a row after which calls go straight to the fallbacks.")
@@ -97,7 +110,9 @@ class UpstreamSettings(Settings):
     read_model_list: bool = Field(True, description="Learn context windows from its model list.")
     http_proxy: HttpUrl | None = Field(None, description="A forward proxy to reach it through.")
     timeouts: Timeouts = Timeouts()
-    retry: RetrySettings | None = Field(None, description="Send a call again if it was surely not answered.")
+    retry: Annotated[RetrySettings | None, Switch] = Field(
+        None, description="Send a call again if it was surely not answered."
+    )
     fallback: Annotated[list[Fallback], OneOrMore] = Field([], description="Tried in order when this upstream fails.")
     rest: RestSettings = RestSettings()
 

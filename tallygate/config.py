@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 import pydantic
 import yaml
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.settings import Cap, Count, ModelSettings, OneOrMore, Settings
@@ -21,6 +21,7 @@ from tallygate.proxy.settings import (
     Limits,
     ListenSettings,
     RateLimit,
+    Switch,
     UpstreamSettings,
 )
 
@@ -58,7 +59,9 @@ class Config(Settings):
     assumed_output_tokens: Count = Field(
         4096, gt=0, description="For caps and dry runs: the most that a request with no output cap is taken to write."
     )
-    cache: CacheSettings | None = Field(None, description="Answer a repeated request from memory. Off if left out.")
+    cache: Annotated[CacheSettings | None, Switch] = Field(
+        None, description="Answer a repeated request from memory. Off if left out."
+    )
     limits: Limits = Limits()
     evaluation: EvaluationSettings = EvaluationSettings()
     alerts: AlertSettings | None = None
@@ -66,13 +69,6 @@ class Config(Settings):
     _file: Path | None = pydantic.PrivateAttr(None)
     _folder: Path = pydantic.PrivateAttr(default_factory=Path.cwd)
     _overrides: dict[str, Any] = pydantic.PrivateAttr(default_factory=dict)
-
-    @field_validator("cache", mode="before")
-    @classmethod
-    def _from_switch(cls, value: Any) -> Any:
-        if value is True:
-            return {}
-        return None if value is False else value
 
     @model_validator(mode="after")
     def _names_known_upstreams(self) -> Self:

@@ -16,6 +16,7 @@ _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 _SECRET_WORDS = ("key", "url", "database", "proxy", "secret")
 # How alike two names must be, from 0 to 1, for one to pass as a misspelling of the other.
 _MISSPELLING = 0.7
+_MOST_LISTED = 6
 
 _Place = Sequence[str | int]
 """The keys and list positions that lead to a value."""
@@ -32,15 +33,16 @@ def explain(failure: ValidationError, root: type[Settings]) -> str:
 
     # YAML reads {input: 2,5} as two keys.
     if error["type"] in ("extra_forbidden", "invalid_key") and str(place[-1]).isdigit():
-        section = ".".join(map(str, place[:-1]))
-        return f"a comma in {section} splits a number; write 2.5 with a point, and 128000 with none"
+        return f"a comma in {_spelt(place[:-1])} splits a number; write 2.5 with a point, and 128000 with none"
     # YAML reads a colon before a no-break space as part of the text.
     if _NO_BREAK_SPACE in key or (is_misshapen and f":{_NO_BREAK_SPACE}" in str(error["input"])):
         return f"{key} has a no-break space, as text pasted from a web page may; type a plain space"
     if unknown_keys:
         return f"unknown key {key}; {_hint(place, root)}"
     if is_misshapen:
-        return f"{key} must be keys and values; see docs/config.md"
+        # A section whose keys are the user's own names has none to list.
+        keys = f", from {_listed(_keys_at(place, root))}" if error["type"] == "model_type" else ""
+        return f"{key} must be keys and values{keys}; see docs/config.md"
     return _wrong_value(key, error)
 
 
@@ -58,6 +60,10 @@ def _spelt(place: _Place) -> str:
     """Such as `caps[0].amount`."""
     parts = [f"[{part}]" if isinstance(part, int) else f".{part}" for part in place]
     return "".join(parts).lstrip(".")
+
+
+def _listed(keys: Sequence[str]) -> str:
+    return ", ".join(keys[:_MOST_LISTED]) + (" and more" if len(keys) > _MOST_LISTED else "")
 
 
 def _wrong_value(key: str, error: ErrorDetails) -> str:
@@ -81,6 +87,8 @@ def _hint(place: _Place, root: type[Settings]) -> str:
     for path, _ in every_key(root):
         if path.rpartition(".")[2] == name:
             return f"did you mean {path}?"
+    if len(valid) <= _MOST_LISTED:
+        return f"use {_listed(valid)}"
     [nearest] = difflib.get_close_matches(name, valid, n=1, cutoff=0)
     return f"the nearest valid one is {nearest}; see docs/config.md"
 

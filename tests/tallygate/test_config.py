@@ -62,6 +62,12 @@ def test_the_config_reads_the_same_however_it_is_saved(tmp_path, variant):
         ("base_url: x", "did you mean upstreams.NAME.base_url?"),
         ("models: {m: {context_window: 128k}}", "no unit"),
         ("evaluation: {sample_rate: 5}", "less than or equal to 1"),
+        ("upstreams: {a: {retry: 3}}", "retry must be keys and values, from attempts, backoff, max_wait;"),
+        ("upstreams: {a: 3}", "upstreams.a must be keys and values, from base_url,"),
+        ("models: {m: {price: [3]}}", "price[0] must be keys and values, from currency,"),
+        ("cache: 3600", "cache must be keys and values, from ttl, max_mb;"),
+        ("rate_limits: [{rpm: 60}]", "rate_limits[0].rpm; use per, only, requests, tokens"),
+        ("rate_limits: [{tokens: 200,000}]", "a comma in rate_limits[0] splits"),
         ("- a list", "keys and values"),
         ("# 价格".encode("gbk"), "save the file as UTF-8"),
     ],
@@ -70,6 +76,20 @@ def test_a_wrong_config_names_the_file_the_cause_and_the_mend(tmp_path, content,
     with pytest.raises(UserError) as raised:
         loaded(tmp_path, content)
     assert words in str(raised.value) and "config.yaml" in str(raised.value) and "\n" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("short", "whole"),
+    [
+        ("retry: true", "retry: {attempts: 3}"),
+        ("retry: false", "retry: null"),
+        ("fallback: spare", "fallback: [{upstream: spare}]"),
+        ("fallback: [spare]", "fallback: [{upstream: spare}]"),
+    ],
+)
+def test_retries_and_fallbacks_have_short_forms(tmp_path, short, whole):
+    first, second = (loaded(tmp_path, f"upstreams: {{main: {{{keys}}}, spare: {{}}}}") for keys in (short, whole))
+    assert first.model_dump() == second.model_dump()
 
 
 def test_a_key_pasted_into_the_config_is_not_repeated(tmp_path):
