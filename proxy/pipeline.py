@@ -249,7 +249,7 @@ class _Journey(WindUp):
     async def _step_after(self, step: _Step, ending: Ending, relay: Relay, itinerary: Itinerary) -> _Step | None:
         if ending.how == "rejected":  # by a limit of our own, which says nothing of the upstream
             return None
-        setback = setback_in(ending, relay.upstream_headers)
+        setback = setback_in(self._attempt, ending, relay.upstream_headers)
         itinerary.note(step.stop, setback)
         if setback is None or relay.has_started:
             return None

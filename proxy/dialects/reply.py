@@ -15,6 +15,7 @@ _KEPT_CHARACTERS = 2_000_000
 _KEPT_TOOL_CALLS = 4096
 _KEPT_FIELDS = 32
 _KEPT_IDS = 10_000
+_TROUBLE_CODES = re.compile(r"408|429|5\d\d|api_error|.*(overloaded|server_error|rate_limit|unavailable).*", re.I)
 _QUOTA_CODES = re.compile(r"insufficient_quota|billing_(not_active|error)|credit_balance_exhausted|spend_limit_")
 _BEARS_ON_THE_BILL = re.compile(r"(?i:usage|billed|billing|residency|(^|_)(geo|region|tier)$)|(Geo|Region|Tier)$")
 
@@ -144,6 +145,11 @@ class Reply:
         self.error_code = self.error_code or label(code) or "error"
         self.error_message = self.error_message or _message_in(error)
         self.is_out_of_quota = self.is_out_of_quota or _says_out_of_quota(error)
+
+    @property
+    def is_providers_trouble(self) -> bool:
+        """Its error is one that usually comes with a 429 or a 5xx, and so is not the request's fault."""
+        return self.is_out_of_quota or bool(_TROUBLE_CODES.fullmatch(self.error_code or ""))
 
     def tool_calls(self) -> tuple[ToolCall, ...]:
         return tuple(ToolCall(name, "".join(parts), call_id) for name, call_id, parts in self.tools.values())

@@ -73,7 +73,7 @@ class Attempt:
     is_borrowed = False
     """It goes to an upstream that the caller did not choose, and so carries none of the caller's keys."""
     is_counted = False
-    """Its reply says how many attempts there were."""
+    """Its request may have several attempts, and the reply says how many there were."""
 
     def __init__(self, request: Request, previous: "Attempt | None" = None) -> None:
         self.request = request

@@ -44,6 +44,13 @@ def read_ids(attempt: Attempt, reply: Reply, data: bytes) -> None:
         attempt.request.dialect.read_ids(wire_json.parse_reply(data) or {}, reply)
 
 
+def opens_with_failure(attempt: Attempt, first: bytes, event_bytes: int) -> bool:
+    """Whether a stream's first bytes are none at all, or tell of the provider's trouble in place of an answer."""
+    reply = Reply()
+    StreamMeter(attempt, reply, event_bytes, hides_usage=False).feed(first)
+    return not first or (reply.is_providers_trouble and not reply.has_output)
+
+
 def _words_of_page(data: bytes) -> str | None:
     """An error from a load balancer is plain text, or a page whose title says it all."""
     text = data[:_PAGE_BYTES].decode(errors="replace")

@@ -21,7 +21,7 @@ from tallygate.proxy.upstream import headers, outgoing
 from tallygate.proxy.upstream.attempt import Attempt, Ending, How
 from tallygate.proxy.upstream.client import Response, hang_up
 from tallygate.proxy.upstream.failures import UPSTREAM_FAILURES, explain
-from tallygate.proxy.upstream.meter import StreamMeter, meter_whole, read_ids
+from tallygate.proxy.upstream.meter import StreamMeter, meter_whole, opens_with_failure, read_ids
 from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.proxy.upstream.watchdog import Watchdog
 
@@ -44,7 +44,7 @@ class Relay:
     _got_usage_after_hang_up = False
     _model_list = b""
     _held = b""
-    _then: Literal["send_whole", "send_unread", "end", "relay_rest", "break_off"] = "end"
+    _then: Literal["send_whole", "send_unread", "send_failed_stream", "end", "relay_rest", "break_off"] = "end"
 
     def __init__(self, attempt: Attempt, upstream: Upstream, client: Client, limits: Limits) -> None:
         self._attempt = attempt
@@ -72,6 +72,9 @@ class Relay:
             return
         if response and self._then == "send_unread":
             await self._start(response.status, self._unread_headers(response))
+        if response and self._meter and self._then == "send_failed_stream":
+            await self._start(response.status, self._reply_headers(response))
+            self._then = "end" if self._meter.ended_properly and self._held else "break_off"
         if self._held:
             await client.write(self._held)
         if response and self._meter and self._then == "relay_rest":
@@ -236,6 +239,14 @@ class Relay:
     async def _take_stream(self, response: Response, first: bytes = b"") -> None:
         hides_usage = self._usage_option is not None
         self._meter = meter = StreamMeter(self._attempt, self._reply, self._limits.event_bytes, hides_usage)
+        if self._attempt.is_counted:
+            # Once the head has gone to the client no other attempt can follow, so it waits for the first bytes.
+            first = first or await response.content.readany()
+            if opens_with_failure(self._attempt, first, self._limits.event_bytes):
+                self._held = meter.feed(first) + meter.flush()
+                self._reply.error_code = self._reply.error_code or "incomplete_stream"
+                self._then = "send_failed_stream"
+                return
         await self._start(response.status, self._reply_headers(response))
         try:
             await self._pump(response, meter, first)

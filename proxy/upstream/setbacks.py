@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tallygate.proxy.upstream.attempt import Ending
+from tallygate.proxy.dialects.reply import Reply
+from tallygate.proxy.upstream.attempt import Attempt, Ending
 from tallygate.proxy.upstream.retry_after import seconds_to_wait
 
 # Beside 5xx, the statuses that the providers' own SDKs retry.
 _WORTH_RETRYING = (408, 409, 429)
+# From a fallback, these are about the key or the model that the config gave it, which the caller did not choose.
+_NOT_SET_UP = (401, 403, 404)
 
 
 class Setback(NamedTuple):
@@ -21,14 +24,29 @@ class Setback(NamedTuple):
     """Seconds, if the provider named them."""
 
 
-def setback_in(ending: Ending, reply_headers: Mapping[str, str]) -> Setback | None:
+def _setback_behind_200(reply: Reply) -> Setback | None:
+    """A provider that has sent its status can tell of a failure only in the body."""
+    if reply.error_code == "incomplete_stream":
+        return Setback(may_retry=False)
+    if not reply.is_providers_trouble:
+        return None
+    is_about_key = reply.is_out_of_quota or reply.error_code == "429" or "rate_limit" in (reply.error_code or "")
+    return Setback(may_retry=not (reply.has_output or reply.is_out_of_quota), is_about_key=is_about_key)
+
+
+def setback_in(attempt: Attempt, ending: Ending, reply_headers: Mapping[str, str]) -> Setback | None:
     """None for an answer, and for an error that any upstream would give."""
     if ending.how in ("cut", "silent"):
         # What was sent may be running, and be billed. Sending it there again could pay for it twice.
         return Setback(may_retry=not ending.may_be_accepted, wait=seconds_to_wait(reply_headers))
+    # A call that names no model may be a look at an earlier one, whose error it only reports.
+    if ending.how == "answered" and attempt.model:
+        return _setback_behind_200(ending.reply)
     if ending.how != "refused" or ending.status is None:
         return None
     if ending.reply.is_out_of_quota or ending.status == 402:
+        return Setback(may_retry=False, is_about_key=True)
+    if attempt.is_fallback and ending.status in _NOT_SET_UP:
         return Setback(may_retry=False, is_about_key=True)
     advice = reply_headers.get("x-should-retry", "").lower()
     if advice != "true" and ending.status < 500 and ending.status not in _WORTH_RETRYING:
