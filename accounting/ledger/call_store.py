@@ -43,6 +43,12 @@ class CallStore:
         calls = self._fetch(f"{_SELECT} WHERE id >= ? AND id < ? LIMIT 2", [prefix, prefix + _AFTER_ANY_ID])
         return calls[0] if len(calls) == 1 else None
 
+    def attempts_of(self, call: Call) -> list[Call]:
+        """All those of its request, in order. The first one's id is the request's."""
+        first = self.get(call.request_id or call.id)
+        later = self.matching("attempt > 1 AND request_id = ?", [call.request_id or call.id])
+        return ([first] if first else []) + sorted(later, key=lambda each: each.attempt or 0)
+
     def matching(self, condition: str, params: Params = ()) -> list[Call]:
         """The calls for which an SQL condition holds, in no order and all in memory."""
         return self._fetch(f"{_SELECT} WHERE {condition}", params)

@@ -1,9 +1,10 @@
 """Figures as people read them. JSON and CSV carry the exact ones."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+_NOTED_FLAGS = {"cache_hit": "cached", "fallback": "fallback", "retried": "retried"}
 UNKNOWN = "-"
 _FEWEST_DECIMALS = 2
 _SIGNIFICANT_DIGITS = 4
@@ -73,6 +74,13 @@ def cost_of(row: Mapping[str, Any]) -> str:
     more = "+" if row["unpriced_calls"] else ""
     partly = "*" if row.get("incomplete_calls") else ""
     return f"{about}{amount(row['cost'])}{more}{partly} {row['currency'] or ''}".strip()
+
+
+def note_on_call(kind: str, flags: Sequence[str]) -> str | None:
+    """What sets a call apart in a list. Unmarked, it would look like one more request that an app paid for."""
+    words = [] if kind == "app" else [kind]
+    words += [word for flag, word in _NOTED_FLAGS.items() if flag in flags]
+    return ", ".join(words) or None
 
 
 def cost_of_call(call: Mapping[str, Any]) -> str:

@@ -106,14 +106,11 @@ def _follow(calls: Iterable[Call], form: str, zone: tzinfo) -> None:
 
 def _row(call: Call, zone: tzinfo) -> list[str]:
     about = "~" if call.usage_source == "estimated" else ""
-    # Unmarked, Tallygate's own calls would look like repeats of the app's.
-    kind = "" if call.kind == "app" else f" ({call.kind})"
-    if "cache_hit" in call.flags:
-        kind = " (cached)"
+    note = figures.note_on_call(call.kind, call.flags)
     return [
         call.id[:_SHORT_ID_LENGTH],
         f"{datetime.fromisoformat(call.started_at).astimezone(zone):%m-%d %H:%M}",
-        (call.model or call.endpoint or "") + kind,
+        (call.model or call.endpoint or "") + (f" ({note})" if note else ""),
         call.outcome,
         about + figures.count(call.prompt_tokens),
         about + figures.count(call.completion_tokens),

@@ -40,6 +40,7 @@ def page(visit: Visit, call_id: str) -> Page:
         "cost": figures.cost_of_call(record),
         "basis": cost_basis(call),
         "lines": _lines(call),
+        "attempts": _attempts(visit, store.attempts_of(call)),
         "facts": _facts(visit, record),
         "transcript": transcript,
         "request": material.request if material else None,
@@ -91,6 +92,18 @@ def _lines(call: Call) -> Table:
         Column(call.currency or "Amount", lambda line: line["amount"]),
     ]
     return Table("cost", ("unit", "quantity", "rate", "per", "amount", "currency"), records, columns, shown)
+
+
+def _attempts(visit: Visit, calls: Sequence[Call]) -> Table:
+    columns = [
+        Column("Attempt", lambda call: Cell(str(call["attempt"]), visit.address.to(f"/ui/calls/{call['id']}")), "word"),
+        Column("Sent to", lambda call: Cell(call["upstream"] or "", note=call["request_model"]), "name"),
+        Column("Outcome", lambda call: badge(call["outcome"])._replace(note=call["error_code"]), "word"),
+        Column("Took", lambda call: figures.milliseconds(call["duration_ms"]), is_minor=True),
+        Column("Cost", figures.cost_of_call),
+    ]
+    fields = ("attempt", "id", "upstream", "request_model", "outcome", "error_code", "duration_ms", "cost", "currency")
+    return Table("attempts", fields, [call_rows.to_record(call) for call in calls], columns)
 
 
 def _facts(visit: Visit, record: Record) -> list[tuple[str, Cell]]:

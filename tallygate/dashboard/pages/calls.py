@@ -76,8 +76,7 @@ def _columns(visit: Visit, verdicts: dict[str, set[str]]) -> list[Column]:
         return Cell(visit.clock(call["started_at"], "%b %d %H:%M:%S"), visit.address.to(f"/ui/calls/{call['id']}"))
 
     def model(call: Record) -> Cell:
-        kind = None if call["kind"] == "app" else call["kind"]
-        return Cell(call["model"] or call["endpoint"] or "", note=kind)
+        return Cell(call["model"] or call["endpoint"] or "", note=figures.note_on_call(call["kind"], call["flags"]))
 
     def who(call: Record) -> str:
         tags = [f"{name}={value}" for name, value in call["tags"].items()]

@@ -60,6 +60,20 @@ def test_each_attempt_is_a_row_and_the_sdk_is_told_not_to_start_over(start, prov
     assert "retries" in proxy.run("report", "latency").stdout
 
 
+@pytest.mark.sql
+def test_listings_and_pages_tell_attempts_from_requests(start, provider):
+    proxy = start(to_spare(retry=None), cache=True)
+    provider.script = [replies.error(503), replies.chat()]
+    failed, mended = attempts(proxy, proxy.chat())
+    proxy.chat()
+    proxy.booked(proxy.chat())
+    for listing in (proxy.run("calls").stdout, proxy.http.get("/ui/calls").text):
+        assert all(word in listing for word in ("retried", "fallback", "cached"))
+    assert "After retries, <b>0.0%</b> of requests failed" in proxy.http.get("/ui").text
+    for call, other in ((failed, mended), (mended, failed)):
+        assert f'href="/ui/calls/{other.id}' in proxy.http.get(f"/ui/calls/{call.id}").text
+
+
 def test_what_is_retried_and_what_falls_back(start, provider, second_provider):
     proxy = start(to_spare(timeouts={"first_byte": 0.3}))
     spent = replies.whole({"error": {"type": "insufficient_quota", "code": "credit_balance_exhausted"}}, 429)
@@ -96,6 +110,44 @@ def test_a_stream_is_retried_only_before_its_first_byte(start, provider, second_
             list(stream)
     assert [call.outcome for call in proxy.calls(2)] == ["upstream_error"] * 2
     assert (len(provider.requests), second_provider.requests) == (2, [])
+
+
+def test_a_failure_behind_a_200_is_mended_while_the_app_has_had_nothing(start, provider, second_provider):
+    proxy = start(to_spare(timeouts={"first_byte": 0.3}))
+    overloaded = replies.event({"type": "error", "error": {"type": "overloaded_error"}}, named=True)
+    for path in ("/v1/chat/completions", "/v1/messages"):
+        for failure, at_main in [
+            (replies.stream(0.02, replies.CUT), 1),
+            (replies.stream(2), 1),
+            (replies.stream(), 1),
+            (replies.stream(0.02, overloaded), 3),
+            (replies.whole({"type": "error", "error": {"code": 502}}), 3),
+        ]:
+            provider.reset()
+            provider.script = failure
+            reply = proxy.post(path, {"model": "gpt-4o", "messages": HELLO, "stream": True})
+            assert (len(provider.requests), reply.headers["x-tallygate-fallback"]) == (at_main, "spare"), failure
+            assert "Hello" in reply.text and "error" not in reply.text
+            assert [call.outcome == "ok" for call in attempts(proxy, reply)] == [False] * at_main + [True]
+
+    provider.script = second_provider.script = replies.stream(overloaded)
+    reply = proxy.post("/v1/messages", {"model": "gpt-4o", "messages": HELLO, "stream": True})
+    assert (reply.content, reply.headers["x-tallygate-attempts"]) == (overloaded, "4")
+    assert proxy.booked(reply).error_code == "overloaded_error"
+
+    provider.script = replies.stream(replies.event({"error": {"code": "content_filter"}}))
+    assert proxy.chat(stream=True).headers["x-tallygate-attempts"] == "1"
+    provider.script = replies.whole(replies.response_body("", "failed", error={"code": "server_error"}))
+    assert proxy.http.get("/v1/responses/resp_1").headers["x-tallygate-attempts"] == "1"
+
+
+def test_a_fallback_with_a_wrong_key_or_model_does_not_end_the_search(start, provider, second_provider):
+    fallbacks = [{"upstream": "spare", "model": "retired"}, {"upstream": "spare"}]
+    proxy = start({"fallback": fallbacks, "retry": None}, {"retry": QUICK})
+    provider.script = replies.error(503)
+    for status in (401, 403, 404):
+        second_provider.script = [replies.error(status), replies.chat()]
+        assert [call.status for call in attempts(proxy, proxy.chat())] == [503, status, 200]
 
 
 @pytest.mark.parametrize(("spare", "authorization"), [({}, "Bearer sk-spare"), ({"api_key_env": None}, None)])
