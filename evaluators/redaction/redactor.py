@@ -97,6 +97,11 @@ def warn_of_near_names(entries: Sequence[re.Pattern[str]]) -> None:
     known = {name: name for name in PRESETS} | _OTHER_NAMES
     for entry in entries:
         word = entry.pattern
+        if "\b" in word:
+            log.warning(
+                "evaluation.redact: in double quotes, \\b is a backspace; put %s in single quotes",
+                word.replace("\b", "\\b"),
+            )
         if re.fullmatch(r"[\w -]+", word) and not _presets_named(word):
             for near in difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.75):
                 log.warning("evaluation.redact: %r blanks only that word; the preset is called %s", word, known[near])

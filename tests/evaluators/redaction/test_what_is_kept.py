@@ -90,3 +90,7 @@ def test_a_run_is_judged_as_it_was_and_stored_redacted(proxy):
 
 def test_a_misspelt_preset_is_pointed_out(proxy):
     assert "'emails' blanks only that word; the preset is called email" in proxy.log
+
+
+def test_a_pattern_that_double_quotes_have_spoilt_is_pointed_out(launch):
+    assert r"put \bORD in single quotes" in launch({"evaluation": {"redact": ["\bORD"]}}).log
