@@ -1,4 +1,4 @@
-"""The overview's lower panels: latency, errors and caps."""
+"""The overview's panels on how things stand: alerts, latency, errors and caps."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -9,6 +9,7 @@ from tallygate.accounting.ledger import cap_store, rollups
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures, latency_report, model_names
+from tallygate.alerts.store import AlertStore
 from tallygate.dashboard import scope
 from tallygate.dashboard.scope import Scope
 from tallygate.dashboard.tables import Cell, Column, Table
@@ -38,6 +39,7 @@ def panels(visit: Visit, selection: Selection) -> dict[str, Any]:
         "error_total": _error_record({name: sum(row[name] for row in by_model.values()) for name in _COUNTS}),
         "failures_filtered_out": model_names.failures_filtered_out(visit.database, of_apps),
         "caps": caps(visit),
+        "alerts": AlertStore(visit.database).firing() if visit.config.alerts else [],
     }
 
 

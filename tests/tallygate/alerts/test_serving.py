@@ -184,3 +184,11 @@ def test_without_the_config_nothing_of_it_is_imported(launch):
         process.terminate()
         process.wait()
     assert "tallygate.alert_settings" in log.read_text() and "tallygate.alerts" not in log.read_text()
+
+
+def test_the_overview_shows_what_is_firing_as_text(launch, receiver):
+    proxy = launch({"caps": [{"amount": 0.01, "per": "user", "warn_at": 0.7}], "alerts": receiver.alerts("cap")})
+    proxy.chat(user="<i>bob", max_tokens=10)
+    receiver.messages(1)
+    page = proxy.http.get("/ui").text
+    assert "75% used by user" in page and "<i>bob" not in page
