@@ -104,7 +104,7 @@ class _Session:
         self._parting: asyncio.Future[_Parting] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> None:
-        """The server cancels this when the client's connection is lost, or its grace is over. The turns must be booked."""
+        """The server cancels this when the client is lost, or the grace is over. The turns must still be booked."""
         living = asyncio.create_task(self._live())
         while not living.done():
             try:

@@ -115,7 +115,7 @@ class Invoke(BedrockApi):
             own.read_event(body, reply)
         else:
             own.read_reply(body, reply)
-        # A model's name for itself lacks the profile, which bears on the price, and it knows nothing of Bedrock's tiers.
+        # A model's name for itself lacks the profile, which bears on the price. Nor does it know Bedrock's tiers.
         reply.model = fallback_model(reply.native_usage or {})
         reply.service_tier = tier if special_tier(tier) else reply.service_tier
         if action := body.get("amazon-bedrock-guardrailAction"):

@@ -1,4 +1,4 @@
-"""OpenAI Realtime. The provider holds the conversation, and may start a response by itself when the user falls silent."""
+"""OpenAI Realtime. The provider holds the conversation, and may start a response when the user falls silent."""
 
 import secrets
 from urllib.parse import parse_qsl

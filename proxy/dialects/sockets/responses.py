@@ -30,6 +30,8 @@ class ResponsesChannel(Channel):
                 return None  # it is about an upload
             # Only the refusal of a request has a status. Any other error is part of a running response.
             refuses = response_id is None or event.get("status")
+            if not refuses:
+                self._running.pop(lane, None)  # no closing event need follow
             return Notice("fails", response_id, self.dialect, answers=Head(stream_id=lane) if refuses else None)
         return Notice("goes_on", response_id, self.dialect)
 

@@ -95,6 +95,8 @@ def test_converse_whole_and_streamed_with_boto3(proxy, provider, bedrock):
 
 
 CACHED = {"cacheReadInputTokens": 1000, "cacheWriteInputTokens": 1000, "totalTokens": 3500}
+FOR_AN_HOUR = {"cacheDetails": [{"ttl": "1h", "inputTokens": 1000}]}
+USUAL = {"serviceTier": {"type": "default"}, "performanceConfig": {"latency": "standard"}}
 GUARDED = {"guardrail": {"outputAssessments": {"g": [{"invocationMetrics": {"usage": {"topicPolicyUnits": 2}}}]}}}
 GROUNDING = {"toolUse": {"type": "server_tool_use", "name": "nova_grounding", "toolUseId": "t", "input": {}}}
 ROUTED = {"promptRouter": {"invokedModelId": f"{ARN}:inference-profile/{REGIONAL}"}}
@@ -110,11 +112,11 @@ ROUTED = {"promptRouter": {"invokedModelId": f"{ARN}:inference-profile/{REGIONAL
         (f"{ARN}:custom-model/amazon.nova-micro-v1:0:128k/abc", converse_body(), "0.000105", {"tier:custom": 1}),
         (f"{ARN}:default-prompt-router/x", converse_body(trace=ROUTED), "0.01155", {"prompt_router": 1}),
         (GLOBAL, converse_body(usage=USAGE | CACHED), "0.01455", None),
-        (GLOBAL, converse_body(usage=USAGE | CACHED | {"cacheDetails": [{"ttl": "1h", "inputTokens": 1000}]}), "0.0168", None),
-        (GLOBAL, converse_body(usage=USAGE | {"serverToolUsage": {"looks": 2}}), "0.0105", {"serverToolUsage.looks": 2}),
+        (GLOBAL, converse_body(usage=USAGE | CACHED | FOR_AN_HOUR), "0.0168", None),
+        (GLOBAL, converse_body(usage=USAGE | {"serverToolUsage": {"x": 2}}), "0.0105", {"serverToolUsage.x": 2}),
         (GLOBAL, converse_body(usage=USAGE | {"totalTokens": 1600}), "0.0105", {"unexplained.totalTokens": 100}),
         (GLOBAL, converse_body(trace=GUARDED), "0.0105", {"guardrail.topicPolicyUnits": 2}),
-        (GLOBAL, converse_body(serviceTier={"type": "default"}, performanceConfig={"latency": "standard"}), "0.0105", None),
+        (GLOBAL, converse_body(**USUAL), "0.0105", None),
         (GLOBAL, converse_body(serviceTier={"type": "reserved"}), "0.0105", {"tier:reserved": 1}),
         (GLOBAL, converse_body(performanceConfig={"latency": "optimized"}), "0.0105", {"tier:latency-optimized": 1}),
         (MICRO, converse_body(GROUNDING), "0.000105", {"server_tool_use.nova_grounding": 1}),
@@ -279,7 +281,7 @@ def test_we_sign_after_every_edit_and_our_key_comes_as_the_access_key(launch, pr
     proxy = launch(config, HELD, serve="later")
     key = proxy.run("keys", "create", "app", "--models", f"{GLOBAL},{MICRO}").stdout.strip()
     client = bedrock(proxy.start(), key)
-    provider.script = replies.whole(CLAUDE_SAYS)
+    provider.script = replies.whole(CLAUDE_SAYS | {"stop_reason": "end_turn"})
     body = json.dumps(CLAUDES | {"tallygate": {"user": "ann"}})
     answers = [client.invoke_model(modelId=f"{ARN}:inference-profile/{GLOBAL}", body=body) for _ in range(2)]
     [seen] = provider.requests
@@ -397,4 +399,4 @@ def test_recorded_exchanges_arrive_unchanged_and_are_booked_with_their_usage(pro
         if row["expected"]:
             assert {name: getattr(call, name) or 0 for name in row["expected"]} == row["expected"], row["id"]
             assert call.usage_source == "reported", row["id"]
-        print("SEEN", call.model if call.cost is None else "", call.left_out, call.usage_source, bool(row["expected"]))
+        assert all(name.startswith(("server_tool_use.", "tier:latency")) for name in call.left_out or ()), row["id"]
