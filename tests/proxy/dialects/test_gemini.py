@@ -1,6 +1,7 @@
 """Gemini's own API, through the real `google-genai` package where it can send what is tested."""
 
 import base64
+import io
 import json
 from decimal import Decimal
 
@@ -244,3 +245,15 @@ def test_a_blocked_prompt_is_a_refusal(proxy, provider):
         "0.002",
         True,
     )
+
+
+def test_an_upload_comes_through_the_proxy_and_is_free(proxy, provider, client):
+    before = len(proxy.calls())
+    target = "/upload/v1beta/files?upload_id=u"
+    provider.script = [
+        replies.whole({}, x_goog_upload_url=provider.origin + target),
+        replies.whole({"file": {"name": "files/f"}}, x_goog_upload_status="final"),
+    ]
+    assert client.files.upload(file=io.BytesIO(b"\x89PNG"), config={"mime_type": "image/png"}).name == "files/f"
+    assert (provider.last.target, provider.last.body) == (target, b"\x89PNG")
+    assert [(call.outcome, call.cost) for call in proxy.calls(before + 2)[before:]] == [("ok", "0")] * 2

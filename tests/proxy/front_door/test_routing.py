@@ -68,7 +68,7 @@ def test_our_key_replaces_the_callers_in_the_header_that_the_api_expects(proxy, 
 
 
 def test_an_unknown_path_shows_a_working_base_url(proxy, provider):
-    reply = proxy.http.get("/api/tags")
+    reply = proxy.http.get("/api/nothing")
     assert reply.status_code == 404 and proxy.url in reply.json()["error"]["message"]
     assert provider.requests == []
 
