@@ -125,6 +125,8 @@ class Turn(Journey):
             await super()._read()
         finally:
             request.body = replace(request.body, streams=True)
+        if request.attribution.session is None:
+            request.attribution = replace(request.attribution, session=self._channel.session_id)
         if not self._channel.requests_are_whole:
             request.body = replace(request.body, model=request.incoming.route.path.model)
 

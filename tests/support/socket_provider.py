@@ -67,7 +67,7 @@ def _first(socket, offered):
 
 def session(model="gpt-realtime", transcriber=None):
     audio = {"input": {"transcription": {"model": transcriber} if transcriber else None}}
-    return {"type": "session.created", "event_id": "e", "session": {"type": "realtime", "model": model, "audio": audio}}
+    return {"type": "session.created", "session": {"id": "sess_1", "type": "realtime", "model": model, "audio": audio}}
 
 
 def begun(response_id, **fields):

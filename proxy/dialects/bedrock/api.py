@@ -7,12 +7,13 @@ from urllib.parse import quote, unquote
 from tallygate.accounting.call import Usage
 from tallygate.accounting.storable import label
 from tallygate.proxy.dialects.base import Dialect
+from tallygate.proxy.dialects.claude_code import without_billing_line
 from tallygate.proxy.dialects.framing.event_stream import EventStream
 from tallygate.proxy.dialects.paths import PathFacts
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.bedrock import bedrock_usage, guardrail_units
 from tallygate.proxy.refusal import Refusal
-from tallygate.proxy.wire_json import Json, as_count, as_text
+from tallygate.proxy.wire_json import Json, as_count, as_objects, as_text
 
 OPENING = r"(?:/+v1)?/*"
 _ACTION_OF_MODEL = re.compile(rf"{OPENING}(?P<rest>/model/(?P<model>.+)/(?P<action>[a-z-]+))")
@@ -33,6 +34,10 @@ _ERROR_TYPES = {
     500: "InternalServerException",
     504: "ModelTimeoutException",
 }
+_TROUBLES_IN_A_STREAM = frozenset({
+    "throttlingException", "internalServerException", "serviceUnavailableException", "modelStreamErrorException",
+    "modelTimeoutException",
+})  # fmt: skip
 _OUT_OF_QUOTA = "ServiceQuotaExceededException"
 
 
@@ -70,6 +75,13 @@ class BedrockApi(Dialect):
     def asks_for_stream(self, body: Json) -> bool:
         return False
 
+    def asks_for_cache(self, raw: bytes) -> bool:
+        return b'"cachePoint"' in raw or b'"cache_control"' in raw
+
+    def system_text(self, body: Json) -> str:
+        texts = (as_text(block.get("text")) for block in as_objects(body.get("system")))
+        return "\n".join(filter(None, map(without_billing_line, texts))) or self.system_opening(body)
+
     def read_headers(self, headers: Mapping[str, str], reply: Reply) -> None:
         reply.error_code = label(headers.get("x-amzn-errortype", "").partition(":")[0])
         reply.service_tier = label(headers.get("x-amzn-bedrock-service-tier"))
@@ -81,6 +93,7 @@ class BedrockApi(Dialect):
     def read_error(self, body: Json | None, reply: Reply) -> None:
         reply.error_code = reply.error_code or label(as_text((body or {}).get("__type")).rpartition("#")[2])
         super().read_error(body, reply)
+        reply.is_providers_trouble |= reply.error_code in _TROUBLES_IN_A_STREAM
         if reply.error_code == _OUT_OF_QUOTA or "per day" in (reply.error_message or ""):
             reply.is_out_of_quota = True
 

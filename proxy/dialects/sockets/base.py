@@ -56,6 +56,8 @@ class Channel:
 
     model: str | None = None
     """The connection's, if it has one."""
+    session_id: str | None = None
+    """The provider's name for the conversation, if the connection is one."""
 
     def __init__(self, query: str) -> None:
         pass

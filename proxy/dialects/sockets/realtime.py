@@ -143,6 +143,7 @@ class RealtimeChannel(Channel):
         return {"type": "error", "event_id": f"event_{secrets.token_hex(10)}", "error": error}
 
     def _read_session(self, session: Json) -> None:
+        self.session_id = label(session.get("id")) or self.session_id
         self._serving_model = label(session.get("model")) or self._serving_model
         self.model = self.model or self._serving_model
         transcriber = _transcriber_in(session)

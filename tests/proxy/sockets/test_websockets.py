@@ -102,6 +102,7 @@ def test_a_voice_session_with_the_sdk_books_each_response_and_transcription(star
         "j": ("whisper-1", "ok", "0.001", None),  # 10 seconds at 0.36 an hour
     }
     assert {(call.api, call.user, call.usage_source) for call in calls.values()} == {("realtime", "ann", "reported")}
+    assert calls["i"].session == calls["b"].session == "sess_1"
     assert calls["a"].ttft_ms > 0 and calls["a"].tool_names == ("look",) and calls["a"].flags == ()
     proxy.stop()
     assert len(proxy.calls()) == 5
