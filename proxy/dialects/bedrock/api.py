@@ -34,10 +34,6 @@ _ERROR_TYPES = {
     500: "InternalServerException",
     504: "ModelTimeoutException",
 }
-_TROUBLES_IN_A_STREAM = frozenset({
-    "throttlingException", "internalServerException", "serviceUnavailableException", "modelStreamErrorException",
-    "modelTimeoutException",
-})  # fmt: skip
 _OUT_OF_QUOTA = "ServiceQuotaExceededException"
 
 
@@ -93,7 +89,6 @@ class BedrockApi(Dialect):
     def read_error(self, body: Json | None, reply: Reply) -> None:
         reply.error_code = reply.error_code or label(as_text((body or {}).get("__type")).rpartition("#")[2])
         super().read_error(body, reply)
-        reply.is_providers_trouble |= reply.error_code in _TROUBLES_IN_A_STREAM
         if reply.error_code == _OUT_OF_QUOTA or "per day" in (reply.error_message or ""):
             reply.is_out_of_quota = True
 
