@@ -247,7 +247,7 @@ def test_a_blocked_prompt_is_a_refusal(proxy, provider):
     )
 
 
-def test_an_upload_comes_through_the_proxy_and_is_free(proxy, provider, client):
+def test_an_upload_begins_here_and_its_bytes_go_round_with_no_key(proxy, provider, client):
     before = len(proxy.calls())
     target = "/upload/v1beta/files?upload_id=u"
     provider.script = [
@@ -256,4 +256,6 @@ def test_an_upload_comes_through_the_proxy_and_is_free(proxy, provider, client):
     ]
     assert client.files.upload(file=io.BytesIO(b"\x89PNG"), config={"mime_type": "image/png"}).name == "files/f"
     assert (provider.last.target, provider.last.body) == (target, b"\x89PNG")
-    assert [(call.outcome, call.cost) for call in proxy.calls(before + 2)[before:]] == [("ok", "0")] * 2
+    assert "x-goog-api-key" not in provider.last.headers
+    begun = proxy.calls(before + 1)[-1]
+    assert (begun.endpoint, begun.outcome, begun.cost) == ("POST /upload/v1beta/files", "ok", "0")
