@@ -15,7 +15,11 @@ _KEPT_CHARACTERS = 2_000_000
 _KEPT_TOOL_CALLS = 4096
 _KEPT_FIELDS = 32
 _KEPT_IDS = 10_000
-_TROUBLE_CODES = re.compile(r"408|429|5\d\d|api_error|.*(overloaded|server_error|rate_limit|unavailable).*", re.I)
+_TROUBLE_CODES = re.compile(
+    r"408|429|5\d\d|api_error|resource_exhausted|internal|deadline_exceeded"
+    r"|.*(overloaded|server_error|rate_limit|unavailable).*",
+    re.I,
+)
 _QUOTA_CODES = re.compile(r"insufficient_quota|billing_(not_active|error)|credit_balance_exhausted|spend_limit_")
 _BEARS_ON_THE_BILL = re.compile(r"(?i:usage|billed|billing|residency|(^|_)(geo|region|tier)$)|(Geo|Region|Tier)$")
 

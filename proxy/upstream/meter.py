@@ -50,7 +50,9 @@ def read_ids(attempt: Attempt, reply: Reply, data: bytes) -> None:
 def opens_with_failure(attempt: Attempt, first: bytes, event_bytes: int) -> bool:
     """Whether a stream's first bytes are none at all, or tell of the provider's trouble in place of an answer."""
     reply = Reply()
-    StreamMeter(attempt, reply, event_bytes, hides_usage=False).feed(first)
+    meter = StreamMeter(attempt, reply, event_bytes, hides_usage=False)
+    meter.feed(first)
+    meter.flush()  # no blank line follows Google's error
     return not first or (reply.is_providers_trouble and not reply.has_output)
 
 

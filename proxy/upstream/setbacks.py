@@ -30,8 +30,9 @@ def _setback_behind_200(reply: Reply) -> Setback | None:
         return Setback(may_retry=False)
     if not reply.is_providers_trouble:
         return None
-    is_about_key = reply.is_out_of_quota or reply.error_code == "429" or "rate_limit" in (reply.error_code or "")
-    return Setback(may_retry=not (reply.has_output or reply.is_out_of_quota), is_about_key=is_about_key)
+    is_limited = reply.error_code in ("429", "RESOURCE_EXHAUSTED") or "rate_limit" in (reply.error_code or "")
+    may_retry = not (reply.has_output or reply.is_out_of_quota)
+    return Setback(may_retry, is_about_key=is_limited or reply.is_out_of_quota, wait=reply.retry_after)
 
 
 def setback_in(attempt: Attempt, ending: Ending, reply_headers: Mapping[str, str]) -> Setback | None:

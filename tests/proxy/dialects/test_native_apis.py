@@ -153,6 +153,9 @@ def test_a_fallback_gets_its_model_in_the_path_and_none_of_the_callers_keys(laun
     for body in (CONTENTS | {"cachedContent": "cachedContents/c"}, with_file):
         assert proxy.post(FLASH, body).status_code == 429
     assert len(second_provider.requests) == 1
+    provider.script = replies.stream(provider.script.body + b"\n")
+    reply = proxy.post(FLASH.replace("generate", "streamGenerate") + "?alt=sse", CONTENTS)
+    assert (reply.headers["x-tallygate-fallback"], reply.headers["x-tallygate-attempts"]) == ("spare", "2")
 
 
 def test_exported_calls_are_replayed_whole_in_their_own_api(launch, provider):
