@@ -15,8 +15,9 @@ import uvloop
 from tallygate.accounting.database.connect import open_database
 from tallygate.accounting.journal.writer import Journal
 from tallygate.config import Config
+from tallygate.proxy.exchange import Incoming
 from tallygate.proxy.front_door.server import Server
-from tallygate.proxy.sockets.session import relay_socket
+from tallygate.proxy.front_door.socket_client import SocketClient
 from tallygate.service.gateway import Gateway
 from tallygate.service.serving.crew import Crew, Workers
 from tallygate.service.serving.editions import Edition, refuse_to_serve_strangers
@@ -125,6 +126,12 @@ async def _serve_as_worker(plan: Plan, listener: socket.socket, crew: Workers) -
             await stopping.wait()
 
 
+async def _relay_socket(gateway: Gateway, incoming: Incoming, client: SocketClient) -> None:
+    from tallygate.proxy.sockets.session import relay_socket  # most proxies never need it
+
+    await relay_socket(lambda: gateway.pipeline, incoming, client)
+
+
 @asynccontextmanager
 async def proxy_running(
     plan: Plan, listener: socket.socket, crew: Crew = _ALONE, role: Role = PROXY
@@ -133,7 +140,7 @@ async def proxy_running(
     serving = Serving(reloader)
     async with gateway, upkeep(gateway), reloader.running(), watching(gateway, address_of(listener), crew.number == 0):
         server = Server(gateway.handle, lambda: gateway.config.limits)
-        server.handle_socket = partial(relay_socket, lambda: gateway.pipeline)
+        server.handle_socket = partial(_relay_socket, gateway)
         reloader.calls_under_way = server.under_way
         routes = OwnRoutes(gateway, server, crew, reloader)
         collect_garbage_rarely()
