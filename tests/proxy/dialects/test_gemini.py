@@ -165,7 +165,7 @@ def test_a_search_is_billed_by_the_prompt_or_by_the_distinct_query(proxy, provid
     [
         (gemini_body(usage=GEMINI_USAGE | {"dreamTokenCount": 7}), {"dreamTokenCount": 7}),
         (gemini_body(usage=GEMINI_USAGE | {"totalTokenCount": 1507}), {"unexplained.totalTokenCount": 7}),
-        (gemini_body(usage=GEMINI_USAGE | {"promptTokensDetails": by_modality(SMELL=7)}), {"promptTokensDetails.SMELL": 7}),
+        (gemini_body(usage=GEMINI_USAGE | {"promptTokensDetails": by_modality(X=7)}), {"promptTokensDetails.X": 7}),
         (gemini_body(usage=GEMINI_USAGE | {"candidatesTokensDetails": by_modality(AUDIO=7)}), {"output_audio": 7}),
         (gemini_body(usage=GEMINI_USAGE | {"trafficType": "ON_DEMAND_FLEX"}), {"tier:flex": 1}),
         (gemini_body(usage=GEMINI_USAGE | {"serviceTier": "priority"}), {"tier:priority": 1}),
@@ -258,4 +258,4 @@ def test_an_upload_begins_here_and_its_bytes_go_round_with_no_key(proxy, provide
     assert (provider.last.target, provider.last.body) == (target, b"\x89PNG")
     assert "x-goog-api-key" not in provider.last.headers
     begun = proxy.calls(before + 1)[-1]
-    assert (begun.endpoint, begun.outcome, begun.cost) == ("POST /upload/v1beta/files", "ok", "0")
+    assert (begun.endpoint, begun.outcome, begun.cost) == ("POST /upload/v1/files", "ok", "0")

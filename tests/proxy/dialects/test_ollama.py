@@ -79,7 +79,7 @@ def test_an_error_in_a_stream_and_one_of_ours(ollama, provider, client):
     provider.script = lines(ollama_body("Hi", done_reason=None), {"error": "the runner stopped"})
     with pytest.raises(ollama.ResponseError, match="the runner stopped"):
         list(client.chat("llama3", HELLO, stream=True))
-    with pytest.raises(ollama.ResponseError, match="^The maximum context length of small is 200"):
+    with pytest.raises(ollama.ResponseError, match=r"^The maximum context length of small is 200"):
         client.generate("small", "word " * 500)
     failed, refused = client.booked(2)
     assert (failed.outcome, failed.usage_source) == ("upstream_error", "estimated")
