@@ -17,6 +17,7 @@ _KEPT_FIELDS = 32
 _KEPT_IDS = 10_000
 _TROUBLE_CODES = re.compile(
     r"408|429|5\d\d|api_error|resource_exhausted|internal|deadline_exceeded"
+    r"|(throttling|internalServer|modelStreamError|modelTimeout)Exception"
     r"|.*(overloaded|server_error|rate_limit|unavailable).*",
     re.I,
 )

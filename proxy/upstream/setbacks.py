@@ -30,7 +30,8 @@ def _setback_behind_200(reply: Reply) -> Setback | None:
         return Setback(may_retry=False)
     if not reply.is_providers_trouble:
         return None
-    is_limited = reply.error_code in ("429", "RESOURCE_EXHAUSTED") or "rate_limit" in (reply.error_code or "")
+    code = reply.error_code or ""
+    is_limited = code in ("429", "RESOURCE_EXHAUSTED", "throttlingException") or "rate_limit" in code
     may_retry = not (reply.has_output or reply.is_out_of_quota)
     return Setback(may_retry, is_about_key=is_limited or reply.is_out_of_quota, wait=reply.retry_after)
 
