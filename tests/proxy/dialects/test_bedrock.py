@@ -324,7 +324,10 @@ def test_a_held_bearer_key_replaces_the_signature_and_missing_credentials_are_na
 
 def test_a_stream_that_opens_with_throttling_is_tried_again(launch, provider, bedrock):
     proxy = launch({"upstreams": {"main": {"base_url": provider.origin, "retry": {"backoff": 0}}}})
-    provider.script = [frames(frame("throttlingException", {"message": "Wait."}, "exception")), frames(*converse_frames())]
+    provider.script = [
+        frames(frame("throttlingException", {"message": "Wait."}, "exception")),
+        frames(*converse_frames()),
+    ]
     assert len(list(bedrock(proxy).converse_stream(modelId=GLOBAL, **ASK)["stream"])) == len(converse_events())
     assert [call.error_code for call in proxy.calls(2)] == ["throttlingException", None]
 
