@@ -9,6 +9,7 @@ from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.reports import figures
 from tallygate.alert_settings import Rule
 from tallygate.alerts.causes import Suspects
+from tallygate.alerts.rules import covered_outage
 from tallygate.alerts.rules.reading import Reading, Scene, View, in_words
 from tallygate.evaluators.scores.statistics import wilson
 
@@ -30,6 +31,13 @@ def is_too_high(failed: int, requests: int, above: float, was_firing: bool) -> b
 
 
 def read(rule: Rule, scene: Scene) -> Iterator[Reading]:
+    of_requests = list(_read_requests(rule, scene))
+    yield from of_requests
+    # Where the apps see the errors too, one message is enough.
+    yield from covered_outage.read(scene, rule.span, may_start=not any(each.is_firing for each in of_requests))
+
+
+def _read_requests(rule: Rule, scene: Scene) -> Iterator[Reading]:
     was_firing = scene.firing_since(_SUBJECT) is not None
     timeouts = [upstream.timeouts for upstream in scene.config.upstreams.values()]
     longest_wait = timedelta(seconds=max(each.connect + each.first_byte + each.idle for each in timeouts))

@@ -192,3 +192,16 @@ def test_the_overview_shows_what_is_firing_as_text(launch, receiver):
     receiver.messages(1)
     page = proxy.http.get("/ui").text
     assert "75% used by user" in page and "<i>bob" not in page
+
+
+def test_an_outage_that_a_fallback_covers_is_told_and_its_end_too(launch, provider, second_provider, receiver):
+    main = {"base_url": provider.url, "fallback": ["spare"], "rest": {"after": 3, "seconds": 0.3}}
+    upstreams = {"main": main, "spare": {"base_url": second_provider.url}}
+    proxy = launch({"upstreams": upstreams, "alerts": receiver.alerts("error_rate")})
+    second_provider.reset()
+    provider.script = lambda seen: replies.error(503)
+    assert [proxy.chat().status_code for _ in range(3)] == [200] * 3
+    assert "Upstream main failed 3 attempts in a row" in receiver.messages(1)[0]["summary"]
+    provider.reset()
+    eventually(lambda: "x-tallygate-fallback" not in proxy.chat().headers)
+    assert receiver.states(2) == [("error_rate", "firing"), ("error_rate", "resolved")]

@@ -113,6 +113,7 @@ def test_reloads_a_bad_config_a_dead_upstream_a_killed_worker_and_a_locked_datab
             primary.script = lambda seen: replies.error(503)
             let_calls_pass()
             primary.close()
+            receiver.messages(2)
             let_calls_pass()
 
             victim = psutil.Process(proxy.process.pid).children()[0]
@@ -123,16 +124,17 @@ def test_reloads_a_bad_config_a_dead_upstream_a_killed_worker_and_a_locked_datab
             let_calls_pass()
 
             with proxy.database.transaction(wait=10):
-                receiver.messages(2)
+                receiver.messages(3)
                 let_calls_pass()
-            receiver.messages(3)
+            receiver.messages(4)
             let_calls_pass()
 
         failed = [each for each in asked if each.error]
         assert [each for each in failed if each.ended < killed_from or each.began > killed_until] == []
         assert len(failed) <= 4, "each of the four callers had one call open at most"
         proxy.stop()
-        assert receiver.states() == [("cap", "firing"), ("health", "firing"), ("health", "resolved")]
+        fired = [(kind, "firing") for kind in ("cap", "error_rate", "health")]
+        assert receiver.states() == [*fired, ("health", "resolved")]
 
     calls = proxy.calls()
     assert max(Counter((call.request_id, call.attempt) for call in calls).values()) == 1
