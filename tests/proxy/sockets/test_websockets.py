@@ -256,7 +256,7 @@ def test_a_cap_refuses_requests_stops_the_providers_own_responses_and_then_the_h
     with dial(proxy, VOICE) as app:
         far = sockets.next()
         far.say(begun("a"), spoken("a"))
-        hear(app, "response.done")
+        proxy.calls(1)
         app.send(json.dumps({"type": "response.create"}))
         assert hear(app, "error")["error"]["code"] == "insufficient_quota"
         far.say(begun("b"))
