@@ -59,7 +59,6 @@ class SpendCaps:
         picos = await self._upper_cost(call, attempt, [cap for cap, _ in accounts])
         if picos is None:
             return True
-        picos = max(picos, attempt.least_hold)
         claim = Claim(call.id, picos, accounts)
         standings = await self.reserver.reserve(claim, self.settings.wait)
         if standings and _only_holds_are_in_the_way(standings, picos):
@@ -128,7 +127,7 @@ class SpendCaps:
             if cap.currency != currency:
                 raise _cannot_cap(f"{model} is priced in {currency}; price it in {cap.currency}, as the cap is")
         # Never nothing, so that a full cap stops it.
-        return max(1, money.to_picos(amount))
+        return max(1, attempt.least_hold, money.to_picos(amount))
 
     def _warn_if_near(self, standing: Standing, account: Account, picos: int) -> None:
         cap, warned = standing.cap, self.events.warned
