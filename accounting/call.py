@@ -11,6 +11,9 @@ Kind = Literal["app", "judge", "eval"]
 Outcome = Literal["ok", "upstream_error", "timeout", "client_abort", "rejected", "interrupted", "pending"]
 UsageSource = Literal["reported", "estimated", "none"]
 
+# The flag of a call whose task is going round in circles.
+LOOP = "loop"
+
 
 class Usage(Struct, omit_defaults=True, gc=False):
     """Token counts in the normal form: the prompt includes the cache, and the completion includes reasoning."""
@@ -112,6 +115,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     request_id: str | None = None
     """The id of its request's first attempt."""
     attempt: int = 1
+    task: str | None = None
+    """The agent run or conversation that it is part of. In the ledger, null stands for the call's own request."""
 
     def flag(self, name: str) -> None:
         if name not in self.flags:

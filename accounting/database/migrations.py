@@ -126,6 +126,11 @@ ALTER TABLE calls ADD COLUMN attempt {int} DEFAULT 1;
 CREATE INDEX calls_later_attempts ON calls (request_id) WHERE attempt > 1
 """
 
+_TASK_COLUMN = """
+ALTER TABLE calls ADD COLUMN task {text};
+CREATE INDEX calls_by_task ON calls (task) WHERE task IS NOT NULL
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -137,6 +142,7 @@ MIGRATIONS = {
     "rollups_by_request_model": rollup_migration.BY_REQUEST_MODEL,
     "homes": _HOMES,
     "attempts": _ATTEMPTS,
+    "task_column": _TASK_COLUMN,
 }
 
 
