@@ -117,6 +117,10 @@ class Call(Struct, omit_defaults=True, gc=False):
     attempt: int = 1
     task: str | None = None
     """The agent run or conversation that it is part of. In the ledger, null stands for the call's own request."""
+    prompt_version: str | None = None
+    """A hash of the whole system prompt."""
+    prompt_shape: str | None = None
+    """A packed `Shape`, if the call was examined."""
 
     def flag(self, name: str) -> None:
         if name not in self.flags:

@@ -15,6 +15,12 @@ from tallygate.proxy.heavy_work import off_loop_to_the_end
 from tallygate.proxy.metering import Metered
 from tallygate.proxy.upstream.attempt import Attempt, Ending, Finished
 from tallygate.proxy.upstream.homes import ids_shown
+from tallygate.accounting.shape import pack
+from tallygate.proxy.shapes.choosing import Chooser
+from tallygate.proxy.shapes.examining import examine
+
+# Examining this much takes about a millisecond.
+_EXAMINED_INLINE_BYTES = 256 << 10
 
 
 class Sampler(Protocol):
@@ -32,7 +38,9 @@ class Booker:
         budget: ContextBudget,
         sampler: Sampler | None,
         redact: Callable[[str], str],
+        chooser: Chooser,
     ) -> None:
+        self._chooser = chooser
         self._redact = redact
         self._journal = journal
         self._pricer = pricer
@@ -49,13 +57,17 @@ class Booker:
         metered = Metered(ending.may_be_accepted)
         with Guard(attempt.faults, "metering"):
             metered = metering.reported(attempt, ending)
-        if metered.needs_estimate or attempt.sampling.keeps_text:
-            size = len(attempt.request.body.raw) + ending.reply.characters
-            await off_loop_to_the_end(size, lambda: on_booked(self._write(attempt, ending, metered)))
+        weight = 0
+        if metered.is_billable:
+            with Guard(attempt.faults, "examining"):
+                weight = self._chooser.weight_of(attempt)
+        size = len(attempt.request.body.raw) + ending.reply.characters
+        if metered.needs_estimate or attempt.sampling.keeps_text or (weight and size > _EXAMINED_INLINE_BYTES):
+            await off_loop_to_the_end(size, lambda: on_booked(self._write(attempt, ending, metered, weight)))
         else:
-            on_booked(self._write(attempt, ending, metered))
+            on_booked(self._write(attempt, ending, metered, weight))
 
-    def _write(self, attempt: Attempt, ending: Ending, metered: Metered) -> Finished:
+    def _write(self, attempt: Attempt, ending: Ending, metered: Metered, weight: int) -> Finished:
         faults = attempt.faults
         if metered.needs_estimate:
             with Guard(faults, "metering"):
@@ -66,6 +78,11 @@ class Booker:
                 call.error_message = kept_message(attempt, ending, self._redact)
         with Guard(faults, "pricing"):
             self._pricer.price(call)
+        toolset = None
+        if weight:
+            with Guard(faults, "examining"):
+                shape, toolset = examine(attempt, call, weight)
+                call.prompt_shape = pack(shape)
         transcript = None
         is_readable_answer = call.outcome == "ok" and call.billable and not ending.reply.unread_because
         if self._sampler and attempt.sampling.keeps_text and is_readable_answer:
@@ -78,5 +95,5 @@ class Booker:
                 if result := closing.late_result(attempt, ending, metered):
                     result.error_message = kept_message(attempt, ending, self._redact)
                     self._journal.settled(result)
-                self._journal.ended(call, transcript, ids_shown(attempt, ending))
+                self._journal.ended(call, transcript, ids_shown(attempt, ending), toolset)
         return Finished(attempt, ending, call)

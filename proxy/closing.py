@@ -49,6 +49,7 @@ def open_call(attempt: Attempt) -> Call:
         key=request.caller.name if request.caller else None,
         tags=request.tags,
         prompt_hash=body.prompt_hash,
+        prompt_version=body.prompt_version,
         trace_id=trace.trace_id if trace else None,
         span_id=trace.span_id if trace else None,
         parent_call_id=incoming.parent.id if incoming.parent else None,

@@ -98,6 +98,7 @@ class Body(Struct, frozen=True, gc=False):
     streams: bool = False
     prompt_hash: str | None = None
     flags: tuple[str, ...] = ()
+    prompt_version: str | None = None
 
 
 class Request:

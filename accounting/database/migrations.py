@@ -131,6 +131,17 @@ ALTER TABLE calls ADD COLUMN task {text};
 CREATE INDEX calls_by_task ON calls (task) WHERE task IS NOT NULL
 """
 
+_SHAPES = """
+ALTER TABLE calls ADD COLUMN prompt_version {text};
+ALTER TABLE calls ADD COLUMN prompt_shape {text};
+CREATE INDEX calls_examined ON calls (started_at) WHERE prompt_shape IS NOT NULL;
+CREATE INDEX calls_wasteful ON calls (started_at) WHERE (
+    finish_reason IN ('length', 'max_tokens', 'max_output_tokens', 'MAX_TOKENS', 'model_context_window_exceeded')
+    OR outcome IN ('client_abort', 'timeout') OR CAST(flags AS TEXT) LIKE '%"loop"%'
+);
+CREATE TABLE _toolsets (id {text} PRIMARY KEY, sizes {json} NOT NULL)
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -143,6 +154,7 @@ MIGRATIONS = {
     "homes": _HOMES,
     "attempts": _ATTEMPTS,
     "task_column": _TASK_COLUMN,
+    "shapes": _SHAPES,
 }
 
 

@@ -11,6 +11,7 @@ from tallygate.accounting.journal.writer import Entry
 from tallygate.accounting.ledger import call_rows, cap_store, rollups
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.home_store import HomeStore
+from tallygate.accounting.ledger.toolset_store import ToolsetStore
 from tallygate.accounting.prices.pricing import Pricer
 from tallygate.accounting.storable import to_json
 from tallygate.accounting.transcript import Transcript
@@ -57,6 +58,7 @@ class Ledger:
             self._insert(calls)
             self._store_text([(entry.call, entry.transcript) for entry in ended.values() if entry.transcript])
             HomeStore(self.database).add(ended.values())
+            ToolsetStore(self.database).add(ended.values())
             if results:
                 self._store_results(results)
             pending = [call for call in calls if call.outcome == "pending"]

@@ -31,6 +31,7 @@ _OTHER_TABLES = (
     "_jobs",
     "_settlements",
     "_homes",
+    "_toolsets",
     "_cap_holds",
 )
 _TotalsByCurrency = defaultdict[str | None, Counter[str]]

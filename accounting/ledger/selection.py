@@ -20,6 +20,7 @@ COLUMN_OF = {
     "session": "session",
     "trace": "trace_id",
     "prompt": "prompt_hash",
+    "prompt_version": "prompt_version",
     "key": "key",
     "kind": "kind",
     "api": "api",

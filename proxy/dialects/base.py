@@ -8,7 +8,7 @@ from tallygate.proxy.dialects.framing.base import Framing
 from tallygate.proxy.dialects.framing.sse import ServerSentEvents
 from tallygate.proxy.dialects.held_ids import DEEPEST_IN_A_PROMPT, ids_named_in
 from tallygate.proxy.dialects.paths import PathFacts, openai_style, with_deployment
-from tallygate.proxy.dialects.prompt import Prompt
+from tallygate.proxy.dialects.prompt import Prompt, first_words
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.fields import KnownFields, read_fields
 from tallygate.proxy.dialects.usage.openai import openai_usage
@@ -108,6 +108,18 @@ class Dialect:
 
     def system_opening(self, body: Json) -> str:
         return ""
+
+    def system_text(self, body: Json) -> str:
+        """The whole system prompt, where it can be more than its opening text."""
+        return self.system_opening(body)
+
+    def first_words(self, body: Json) -> str:
+        """What the user said first, found without reading the whole prompt."""
+        return first_words(body.get(self.prompt_field or ""))
+
+    def asks_for_cache(self, raw: bytes) -> bool:
+        """Whether a request marks a prefix for the provider's cache. Routers take Anthropic's mark in any API."""
+        return b'"cache_control"' in raw
 
     def server_trims(self, body: Json) -> bool:
         """Whether the request asks the provider to shorten a prompt that is too long."""

@@ -10,7 +10,7 @@ from tallygate.accounting.storable import label
 from tallygate.proxy.dialects import stream_options
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.paths import PathFacts
-from tallygate.proxy.dialects.prompt import Prompt, system_opening, tool_call
+from tallygate.proxy.dialects.prompt import Prompt, system_opening, system_texts, tool_call
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.openai import KNOWN_FIELDS
 from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text
@@ -82,6 +82,9 @@ class Chat(Dialect):
 
     def system_opening(self, body: Json) -> str:
         return system_opening(body.get("messages"))
+
+    def system_text(self, body: Json) -> str:
+        return "\n".join(system_texts(body.get("messages")))
 
     def server_trims(self, body: Json) -> bool:
         return bool(body.get("transforms") or body.get("truncate_prompt_tokens"))  # OpenRouter, vLLM

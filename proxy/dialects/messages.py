@@ -9,7 +9,7 @@ from tallygate.accounting.prices.billing_rules import REFUSED_BEFORE_OUTPUT
 from tallygate.accounting.storable import label
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.held_ids import ids_named_in
-from tallygate.proxy.dialects.prompt import Prompt, opening_text, tool_call
+from tallygate.proxy.dialects.prompt import Prompt, opening_text, tool_call, whole_text
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.anthropic import BILLED_REFUSALS, anthropic_usage, fallback_model
 from tallygate.proxy.refusal import Refusal
@@ -60,6 +60,9 @@ class Messages(Dialect):
 
     def system_opening(self, body: Json) -> str:
         return opening_text(body.get("system"))
+
+    def system_text(self, body: Json) -> str:
+        return whole_text(body.get("system"))
 
     def server_trims(self, body: Json) -> bool:
         return bool(body.get("context_management"))

@@ -47,6 +47,8 @@ class Prompt:
     """Texts, or the lengths of token lists, that each have a window to themselves."""
     has_unseen_parts: bool = False
     """Audio, files, or history that the server holds: the true prompt is longer than any count of ours."""
+    has_held_history: bool = False
+    """Earlier turns that the server holds are among the unseen parts."""
     length: int = 0
     """Of the request's own list."""
     starts_at: int = 0
@@ -155,6 +157,34 @@ def opening_text(content: Any) -> str:
         return without_billing_line(content)
     texts = (without_billing_line(as_text(part.get("text"))) for part in as_objects(content))
     return next(filter(None, texts), "")
+
+
+def whole_text(content: Any) -> str:
+    """All the text of a system prompt's content that the model sees."""
+    if type(content) is str:
+        return without_billing_line(content)
+    texts = (without_billing_line(as_text(part.get("text"))) for part in as_objects(content))
+    return "\n".join(filter(None, texts))
+
+
+def system_texts(items: Any) -> list[str]:
+    """Of the system messages that open a list."""
+    texts = []
+    for item in items if type(items) is list else ():
+        if type(item) is not dict or item.get("role") not in ("system", "developer"):
+            break
+        texts.append(whole_text(item.get("content")))
+    return texts
+
+
+def first_words(items: Any) -> str:
+    """Of the first item that is no system message."""
+    for item in items if type(items) is list else [items]:
+        if type(item) is not dict:
+            return as_text(item)
+        if item.get("role") not in ("system", "developer"):
+            return opening_text(item.get("content"))
+    return ""
 
 
 def system_opening(items: Any) -> str:

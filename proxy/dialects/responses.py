@@ -9,7 +9,7 @@ from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.held_ids import ids_named_in
 from tallygate.proxy.dialects.other import Other
 from tallygate.proxy.dialects.paths import PathFacts, openai_style
-from tallygate.proxy.dialects.prompt import Link, Prompt, opening_text, system_opening, tool_call
+from tallygate.proxy.dialects.prompt import Link, Prompt, opening_text, system_opening, system_texts, tool_call, whole_text
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage import hosted_tools
 from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text
@@ -38,12 +38,16 @@ class Responses(Dialect):
     def system_opening(self, body: Json) -> str:
         return opening_text(body.get("instructions")) or system_opening(body.get("input"))
 
+    def system_text(self, body: Json) -> str:
+        return "\n".join(filter(None, [whole_text(body.get("instructions")), *system_texts(body.get("input"))]))
+
     def server_trims(self, body: Json) -> bool:
         return body.get("truncation") == "auto" or bool(body.get("context_management"))
 
     def read_prompt(self, body: Json) -> Prompt:
         held_by_server = ("previous_response_id", "conversation", "prompt")
         prompt = Prompt(has_unseen_parts=any(body.get(name) for name in held_by_server))
+        prompt.has_held_history = bool(body.get("previous_response_id") or body.get("conversation"))
         items = body.get("input")
         if type(items) is str:
             prompt.add("user", items)

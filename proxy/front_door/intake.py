@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import zlib
 from functools import lru_cache
 
 import msgspec
@@ -35,6 +36,7 @@ def read_body(incoming: Incoming, raw: bytes, limits: Limits) -> Body:
         streams=path.streams or dialect.asks_for_stream(json),
         prompt_hash=_hash(opening) if opening else None,
         flags=("unknown_tallygate_field",) if has_unknown_field else (),
+        prompt_version=_version(dialect.system_text(json)) if opening else None,
     )
 
 
@@ -61,6 +63,11 @@ def _model_in_form(raw: bytes) -> str | None:
 @lru_cache(maxsize=256)
 def _hash(opening: str) -> str:
     return hashlib.sha256(opening.encode(errors="replace")).hexdigest()[:12]
+
+
+def _version(system_text: str) -> str:
+    """A checksum, as it is taken of every call and SHA-256 can be ten times as slow."""
+    return zlib.crc32(system_text.encode(errors="replace")).to_bytes(4).hex()
 
 
 def _parse(raw: bytes, depth: int) -> wire_json.Json | None:

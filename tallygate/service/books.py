@@ -22,6 +22,7 @@ from tallygate.proxy.access.strangers import Strangers
 from tallygate.proxy.context.vocabulary import Vocabularies
 from tallygate.proxy.limits.reserver import Reserver
 from tallygate.proxy.limits.spend_caps import CapEvents
+from tallygate.proxy.shapes.choosing import Chooser
 from tallygate.proxy.telemetry.exporting import Telemetry
 from tallygate.proxy.telemetry.metrics import CallMetrics, Metric, Point
 from tallygate.proxy.upstream.homes import Homes
@@ -52,6 +53,7 @@ class Books:
         self.keys = KeyRing(KeyStore(self.database))
         self.homes = Homes(HomeStore(self.database).home_of)
         self.resting = Resting()
+        self.chooser = Chooser()
         self.vocabularies = Vocabularies(config.context.download_vocabulary)
         self.metric_sources += [self.call_metrics.collect, self._losses, self._cap_metrics, self._resting_metrics]
         self._counted_scopes: set[str] = set()
