@@ -33,6 +33,9 @@ _OTHER_TABLES = (
     "_homes",
     "_toolsets",
     "_cap_holds",
+    "_alerts",
+    "_alert_turns",
+    "_alert_messages",
 )
 _TotalsByCurrency = defaultdict[str | None, Counter[str]]
 

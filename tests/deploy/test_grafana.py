@@ -67,5 +67,5 @@ def make_every_kind_of_call(proxy, provider):
 def test_every_metric_and_label_exists(proxy, provider):
     assert not_on(proxy.http.get("/metrics").text)
     make_every_kind_of_call(proxy, provider)
-    eventually(lambda: proxy.metric("tallygate_scores_total"))
+    eventually(lambda: proxy.metric("tallygate_scores_total") and proxy.metric("tallygate_cap_used_ratio"))
     assert not_on(proxy.http.get("/metrics").text) == []

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import socket
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ from tallygate.service.serving.reloading import Plan, Reloader
 from tallygate.service.serving.roles import PROXY, Role, worker_role
 from tallygate.service.serving.signals import Stopping, hold_hangups, on_hangup, stop_signal
 from tallygate.service.serving.upkeep import expire_text, upkeep
+from tallygate.service.serving.watching import check_alerts, watching
 from tallygate.service.serving.workers import HANDED_OVER, Parent
 
 # After a hand-over clients go on calling, and a busy connection brings its next call within this time.
@@ -50,15 +52,22 @@ def serve(config: Config, *, take_over: bool = False) -> None:
     gateway = Gateway(config)
     plan = Plan(Edition(config), gateway, PROXY.seat(gateway))
     refuse_to_serve_strangers(config)
+    check_alerts(config)
     gateway.runtime.prices.warn_of_unknown_aliases(config)
     with closing(Port(config, take_over=take_over)) as port:
         if config.listen.workers == 1:
             uvloop.run(_serve_alone(plan, port))
+            _fail_if_calls_were_dropped(gateway)
         else:
             # Whatever is wrong is said once, and not by each worker.
             open_database(config.database_location).close()
             Journal(config.journal_path).close()
-            Parent(plan, port, lambda plan, crew: uvloop.run(_serve_as_worker(plan, port.listener, crew))).run()
+            Parent(plan, port, partial(_work, port)).run()
+
+
+def _work(port: Port, plan: Plan, crew: Workers) -> None:
+    uvloop.run(_serve_as_worker(plan, port.listener, crew))
+    _fail_if_calls_were_dropped(plan.gateway)
 
 
 def judge_only(config: Config, concurrency: Callable[[Config], int]) -> None:
@@ -121,8 +130,8 @@ async def proxy_running(
 ) -> AsyncIterator[Serving]:
     gateway, reloader = plan.gateway, Reloader(plan, role)
     serving = Serving(reloader)
-    async with gateway, upkeep(gateway), reloader.running():
-        server = Server(gateway.handle)
+    async with gateway, upkeep(gateway), reloader.running(), watching(gateway, address_of(listener), crew.number == 0):
+        server = Server(gateway.handle, lambda: gateway.config.limits)
         reloader.calls_under_way = server.under_way
         routes = OwnRoutes(gateway, server, crew, reloader)
         collect_garbage_rarely()
@@ -135,6 +144,11 @@ async def proxy_running(
                 log.info("stopping; %d open calls have %g s to finish", server.open_calls, grace)
             await server.stop(grace, _SECONDS_TO_LINGER if serving.is_handed_over else 0)
             await routes.close()
+
+
+def _fail_if_calls_were_dropped(gateway: Gateway) -> None:
+    if gateway.books.bookkeeper.dropped:
+        sys.exit(1)
 
 
 def _announce(gateway: Gateway, listener: socket.socket) -> None:

@@ -15,6 +15,7 @@ from tallygate.service.gateway import Gateway
 from tallygate.service.serving.editions import Edition, refuse_to_serve_strangers
 from tallygate.service.serving.roles import Role
 from tallygate.service.serving.upkeep import upkeep_of_runtime
+from tallygate.service.serving.watching import check_alerts
 
 _SECONDS_BETWEEN_TRIES = 1
 _WAITS_FOR_DATABASE = "a new kind of cap needs the database, which is not available; trying again"
@@ -78,6 +79,7 @@ class Reloader:
         edition = self.edition.read_again()
         if self._role.takes_calls:
             refuse_to_serve_strangers(edition.config, self.edition.config)
+            check_alerts(edition.config)
         return edition
 
     async def _reload(self, edition: Edition) -> None:

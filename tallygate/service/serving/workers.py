@@ -24,6 +24,7 @@ from tallygate.service.serving.port import SECONDS_BETWEEN_LOOKS, Port
 from tallygate.service.serving.reloading import Plan
 from tallygate.service.serving.roles import PROXY
 from tallygate.service.serving.signals import release_hangups
+from tallygate.service.serving.watching import check_alerts
 
 HANDED_OVER = signal.SIGUSR1
 """Tells a worker to stop because another proxy now has the port."""
@@ -83,6 +84,7 @@ class Parent:
         try:
             edition = running.read_again()
             refuse_to_serve_strangers(edition.config, running.config)
+            check_alerts(edition.config)
             gateway = Gateway(edition.config)
             self._plan = Plan(edition, gateway, PROXY.seat(gateway))
             gateway.runtime.prices.warn_of_unknown_aliases(edition.config)
@@ -128,3 +130,6 @@ class Parent:
                 os.kill(child.process.pid, how)
         for child in self._children.values():
             child.process.join()
+        # Such a worker dropped calls, or could not stop in time.
+        if any(child.process.exitcode == 1 for child in self._children.values()):
+            sys.exit(1)
