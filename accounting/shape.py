@@ -1,6 +1,7 @@
 """The shape of a prompt: the sizes of its parts and hashes of its pieces, with none of its text."""
 
 import base64
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -47,6 +48,18 @@ class Toolset(NamedTuple):
     id: int
     sizes: dict[str, int]
     """By name."""
+
+
+def whole_tokens(estimates: Sequence[float], total: int) -> dict[str, int]:
+    """Each of `PARTS`, in the proportions of the estimates, rounded so that they add up to the total."""
+    estimated_total = sum(estimates)
+    parts = {}
+    so_far, given = 0.0, 0
+    for name, estimate in zip(PARTS, estimates, strict=True):
+        so_far += estimate
+        parts[name] = round(total * so_far / estimated_total) - given
+        given += parts[name]
+    return parts
 
 
 _encode = msgspec.msgpack.Encoder().encode

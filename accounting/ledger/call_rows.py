@@ -9,6 +9,7 @@ import msgspec
 from tallygate.accounting import money
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database, Row, quoted
+from tallygate.accounting.shape import unpack, whole_tokens
 
 FIELDS = Call.__struct_fields__
 SELECT_FIELDS = quoted(FIELDS)
@@ -86,4 +87,8 @@ def from_row(row: Row) -> Call:
 def to_record(call: Call) -> dict[str, Any]:
     """The call as plain data, with every field present."""
     record: dict[str, Any] = msgspec.to_builtins(msgspec.structs.asdict(call))
+    if call.prompt_shape:  # its hashes would tell a reader nothing
+        total = call.prompt_tokens
+        parts = whole_tokens(unpack(call.prompt_shape).tokens(total), total) if total else None
+        record["prompt_shape"] = parts and {"estimated_tokens": parts}
     return record

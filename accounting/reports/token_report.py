@@ -10,7 +10,7 @@ from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Grouping, GroupKey, Selection, by_names
 from tallygate.accounting.ledger.thinning import thinned
 from tallygate.accounting.record import Record, Report
-from tallygate.accounting.shape import PARTS, unpack
+from tallygate.accounting.shape import PARTS, unpack, whole_tokens
 
 FIELDS = ("calls", "examined_calls", "prompt_tokens", *PARTS, "estimated")
 _MOST_CALLS_READ = 20_000
@@ -38,18 +38,6 @@ def token_report(database: Database, selection: Selection, by: Sequence[str]) ->
     ]
     total = {name: sum(row[name] for row in rows) for name in FIELDS} | {"estimated": True}
     return Report(rows, [total] if rows else [])
-
-
-def whole_tokens(estimates: Sequence[float], total: int) -> dict[str, int]:
-    """Each of `PARTS`, in the proportions of the estimates, rounded so that they add up to the total."""
-    estimated_total = sum(estimates)
-    parts = {}
-    so_far, given = 0.0, 0
-    for name, estimate in zip(PARTS, estimates, strict=True):
-        so_far += estimate
-        parts[name] = round(total * so_far / estimated_total) - given
-        given += parts[name]
-    return parts
 
 
 def _examined(database: Database, selection: Selection, by: Sequence[str]) -> dict[GroupKey, _Examined]:

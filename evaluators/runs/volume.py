@@ -26,13 +26,20 @@ class Volume(NamedTuple):
     filters: dict[str, list[str]]
 
 
+def models_and_tags(attempts: Sequence[Attempt]) -> tuple[list[str], dict[str, str]]:
+    """The models that answered, and the tags that all the cases share."""
+    models = sorted({attempt.answer.model for attempt in attempts if attempt.answer and attempt.answer.model})
+    if not models:
+        return [], {}
+    return models, dict(sorted(set.intersection(*(set(attempt.tags.items()) for attempt in attempts))))
+
+
 def volume_behind(database: Database, baseline: Sequence[Attempt]) -> Volume | None:
     """The apps' calls to the baseline's models that have the tags which all the cases share. None if unknown."""
-    models = sorted({attempt.answer.model for attempt in baseline if attempt.answer and attempt.answer.model})
+    models, tags = models_and_tags(baseline)
     if not models:
         return None
-    shared_tags = set.intersection(*(set(attempt.tags.items()) for attempt in baseline))
-    filters = {"model": models} | {f"tag:{name}": [value] for name, value in sorted(shared_tags)}
+    filters = {"model": models} | {f"tag:{name}": [value] for name, value in tags.items()}
     now = datetime.now(UTC)
     week = Selection(since=now - timedelta(days=_DAYS_LOOKED_AT), filters=filters | {"kind": ["app"]})
     priced = [total for total in cost_report(database, week, []).totals if total["currency"]]

@@ -49,6 +49,12 @@ class Address:
         address = Address(self.path, (*kept, ("where", f"{dimension}={value or ''}")))
         return address.to(path, **changes) if path else address.link(**changes)
 
+    def with_filters(self, conditions: Sequence[str]) -> "Address":
+        """In place of any others on the same dimensions."""
+        replaced = tuple(f"{condition.partition('=')[0]}=" for condition in conditions)
+        kept = [(name, text) for name, text in self.pairs if name != "where" or not text.startswith(replaced)]
+        return Address(self.path, (*kept, *(("where", condition) for condition in conditions)))
+
     def without_filter(self, condition: str) -> str:
         """From the top of the list, since more calls match without it."""
         kept = [pair for pair in self.but("before") if pair != ("where", condition)]

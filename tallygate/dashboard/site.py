@@ -23,13 +23,14 @@ from tallygate.accounting.reports.spreadsheet import write_csv
 from tallygate.config import Config
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.messages import Ask, Reply
-from tallygate.dashboard.pages import call, calls, health, overview, quality, review, runs
+from tallygate.dashboard.pages import call, calls, health, overview, quality, review, runs, savings
 from tallygate.dashboard.tables import Table
 from tallygate.dashboard.visit import PERIODS, NotFound, Page, Visit
 
 _log = logging.getLogger(__name__)
 _PAGES: dict[str, Callable[[Visit], Page]] = {
     "/ui": overview.page,
+    "/ui/savings": savings.page,
     "/ui/quality": quality.page,
     "/ui/calls": calls.page,
     "/ui/review": review.page,

@@ -6,19 +6,19 @@ from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.ledger.selection_text import parse_dimensions
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_selection
-from tallygate.cli.report import context, cost, latency, quality
+from tallygate.cli.report import context, cost, latency, quality, savings, tokens
 from tallygate.config import Config
 
 
 @click.command("report")
 @click.argument(
-    "kind", type=click.Choice(["cost", "latency", "quality", "context"], case_sensitive=False), default="cost"
+    "kind", type=click.Choice(["cost", "latency", "quality", "context", "tokens", "savings"], case_sensitive=False), default="cost"
 )
 @click.option(
     "--by",
     multiple=True,
     metavar="A,B",
-    help="model, request_model, upstream, day, hour, month, user, session, trace, prompt, key, tag:NAME and more.",
+    help="model, request_model, upstream, day, hour, month, user, session, trace, prompt, prompt_version, key, tag:NAME and more.",
 )
 @click.option("--exact", is_flag=True, help="Latency: read every call, however many.")
 @click.option("--fail-under", type=click.FloatRange(0, 1), metavar="RATE", help="Quality: exit 1 under this pass rate.")
@@ -34,15 +34,19 @@ def command(
     fail_under: float | None,
     form: str,
 ) -> int:
-    """Report on cost (the default), latency, the quality of answers, or the use of context windows.
+    """Report on cost (the default), latency, quality, context windows, what tokens were spent on, or savings.
 
     \b
     tallygate report --by day,model --since 7d --tz Asia/Shanghai
     tallygate report latency --where tag:team=search
     tallygate report quality --since 1h --fail-under 0.9
+    tallygate report tokens --by tag:feature
+    tallygate report savings --since 7d
     """
     if fail_under is not None and kind != "quality":
         raise UserError("--fail-under gates `tallygate report quality` only")
+    if by and kind == "savings":
+        raise UserError("`tallygate report savings` finds its own groups, and takes no --by; narrow it with --where")
     database = existing_ledger(config)
     dimensions = parse_dimensions(by)
     if kind == "quality":
@@ -50,6 +54,10 @@ def command(
     dimensions = dimensions or ["model"]
     if kind == "cost":
         cost.show(config, database, selection, dimensions, form)
+    elif kind == "tokens":
+        tokens.show(database, selection, dimensions, form)
+    elif kind == "savings":
+        savings.show(config, database, selection, form)
     elif kind == "latency":
         latency.show(database, selection, dimensions, form, exact)
     else:

@@ -1,0 +1,73 @@
+"""Where money can be saved, and what prompt tokens are spent on."""
+
+from functools import partial
+
+from tallygate.accounting.ledger.selection import check_dimension
+from tallygate.accounting.prices.catalog import Catalog
+from tallygate.accounting.prices.price_table import PriceTable
+from tallygate.accounting.prices.pricing import Pricer
+from tallygate.accounting.record import Record
+from tallygate.accounting.reports import figures, token_report
+from tallygate.accounting.reports.savings.report import FIELDS, savings_report
+from tallygate.accounting.shape import PARTS
+from tallygate.config import Config
+from tallygate.dashboard import scope
+from tallygate.dashboard.tables import Cell, Column, Table
+from tallygate.dashboard.visit import Page, Visit
+from tallygate.evaluators.runs.swaps import proven_swaps
+
+_MOST_SHOWN = 20
+_TITLES = {
+    "uncached_prefix": "A repeated prefix is not cached",
+    "unread_cache_write": "Cache writes are never read",
+    "duplicate_request": "Identical requests",
+    "unused_tools": "Tools that are never used",
+    "loop": "Agents in a loop",
+    "wasted_output": "Output that was cut off or abandoned",
+    "cheaper_model": "A cheaper model did as well",
+}
+
+
+def page(visit: Visit) -> Page:
+    database = visit.database
+    dimensions = [*visit.tag_dimensions, "model", "prompt", "prompt_version", "key", "user"]
+    by = check_dimension(visit.address.get("by") or dimensions[0])
+    shown = scope.for_sums(visit, visit.selection, ["model"])
+    report = savings_report(database, shown.selection, _pricer(visit.config), proven_swaps(database))
+    tokens_shown = scope.for_sums(visit, visit.selection, [by])
+    values = {
+        "report": report,
+        "titles": _TITLES,
+        "savings": Table("savings", FIELDS, report.rows, most_shown=_MOST_SHOWN),
+        "calls_link": partial(_calls_link, visit),
+        "scope": shown,
+        "by": by,
+        "dimensions": list(dict.fromkeys([*dimensions, by])),
+        "tokens": _tokens(visit, tokens_shown, by),
+        "tokens_scope": tokens_shown,
+    }
+    return Page("savings.html", values)
+
+
+def _pricer(config: Config) -> Pricer:
+    currencies = {name: upstream.currency for name, upstream in config.upstreams.items() if upstream.currency}
+    return Pricer(Catalog(config.models), PriceTable(config.path(config.price_table)), currencies)
+
+
+def _calls_link(visit: Visit, row: Record) -> str:
+    return visit.address.with_filters(row["filters"]).to("/ui/calls")
+
+
+def _tokens(visit: Visit, shown: scope.Scope, by: str) -> Table:
+    def share(part: str, row: Record) -> str:
+        return figures.rough_share(row[part], row["prompt_tokens"])
+
+    report = token_report.token_report(visit.database, shown.selection, [by])
+    columns = [
+        Column(by, lambda row: Cell(row[by] or "(none)"), "name"),
+        Column("Prompt tokens", lambda row: figures.count(row["prompt_tokens"])),
+    ]
+    for part in PARTS:
+        if any(total[part] for total in report.totals):
+            columns.append(Column(part.replace("_", " ").capitalize(), partial(share, part)))
+    return Table("tokens", (by, *token_report.FIELDS), report.rows, columns, _MOST_SHOWN)
