@@ -25,7 +25,7 @@ class Shape(Struct, array_like=True, omit_defaults=True, gc=False):
     """If the prompt is longer than `sizes` say, the place in `PARTS` of the rest."""
     toolset: int | None = None
     opening: list[list[tuple[int, int]]] = []
-    """The tools, and each message before the model's first, in pieces: a size and a hash. Empty for a short prompt."""
+    """The tools whole, then each message before the model's first in pieces: a size and a hash. Empty if short."""
     marks: list[tuple[int, int]] = []
     """Places after the opening at which another request may end or part from this one: how far on, and a hash."""
     asks_for_cache: bool = False

@@ -45,7 +45,9 @@ def _add_pieces(shape: Shape, prompt: Prompt, tools: bytes, contents: list[bytes
         roles = roles[:1] if roles[:1] == ["system"] else []
         contents = contents[: len(roles)]
     length = pieces.opening_length(roles)
-    shape.opening = [pieces.pieces_of(content) for content in (tools, *contents[:length]) if content]
+    shape.opening = [pieces.pieces_of(content) for content in contents[:length]]
+    if tools:
+        shape.opening.insert(0, [(len(tools), crc32(tools))])
     shape.marks = pieces.marks_of(roles[length:], contents[length:])
 
 

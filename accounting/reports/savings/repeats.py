@@ -101,6 +101,8 @@ def _pieces_of(shape: Shape) -> _Pieces:
     pieces.prefixes += accumulate(pieces.names, lambda prefix, name: hash((prefix, name)), initial=0)
     whole_opening, last_of_opening = pieces.prefixes[-1], tuple(pieces.names[-1:])
     del pieces.prefixes[0]
+    if shape.toolset is not None and pieces.names:
+        pieces.names[0] = ("tools in any order", shape.toolset)
     pieces.opening_length = len(pieces.names)
     reached = 0
     for mark in shape.marks:
