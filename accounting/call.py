@@ -116,7 +116,12 @@ class Call(Struct, omit_defaults=True, gc=False):
     """The id of its request's first attempt."""
     attempt: int = 1
     task: str | None = None
-    """The agent run or conversation that it is part of. In the ledger, null stands for the call's own request."""
+    """The agent run or conversation that it is part of. In the ledger, null stands for the call's own id."""
+
+    @property
+    def request(self) -> str:
+        """The id of its request, also on a call of format 1."""
+        return self.request_id or self.id
 
     def flag(self, name: str) -> None:
         if name not in self.flags:
@@ -155,3 +160,8 @@ os.register_at_fork(after_in_child=_entropy.seed)
 def new_id(epoch_micros: int) -> str:
     """An id that sorts by time."""
     return (epoch_micros << 64 | _entropy.getrandbits(64)).to_bytes(15).hex()
+
+
+def start_of_id(call_id: str) -> int:
+    """In microseconds since the epoch."""
+    return int(call_id, 16) >> 64

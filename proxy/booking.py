@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
-from tallygate.accounting.call import Call
+from tallygate.accounting.call import LOOP, Call
 from tallygate.accounting.journal.writer import Journal
 from tallygate.accounting.prices.pricing import Pricer
 from tallygate.accounting.transcript import Sampling, Transcript
@@ -13,6 +13,7 @@ from tallygate.proxy.error_words import kept_message
 from tallygate.proxy.faults import Guard
 from tallygate.proxy.heavy_work import off_loop_to_the_end
 from tallygate.proxy.metering import Metered
+from tallygate.proxy.tasks.reading import ClueReader, has_clues
 from tallygate.proxy.upstream.attempt import Attempt, Ending, Finished
 from tallygate.proxy.upstream.homes import ids_shown
 
@@ -71,6 +72,13 @@ class Booker:
         if self._sampler and attempt.sampling.keeps_text and is_readable_answer:
             with Guard(faults, "sampling"):
                 transcript = self._sampler.redact(closing.transcript_of(attempt, ending))
+        clues = None
+        if has_clues(attempt.request):
+            with Guard(faults, "task"):
+                reader = ClueReader(attempt.request)
+                clues = reader.clues(ending.reply)
+                if reader.shows_loop():
+                    call.flag(LOOP)
         for flag in faults:
             call.flag(flag)
         if ending.refusal is None or ending.refusal.is_booked:
@@ -78,5 +86,5 @@ class Booker:
                 if result := closing.late_result(attempt, ending, metered):
                     result.error_message = kept_message(attempt, ending, self._redact)
                     self._journal.settled(result)
-                self._journal.ended(call, transcript, ids_shown(attempt, ending))
+                self._journal.ended(call, transcript, ids_shown(attempt, ending), clues)
         return Finished(attempt, ending, call)

@@ -9,6 +9,7 @@ from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call, Outcome
 from tallygate.accounting.transcript import Transcript
 from tallygate.proxy.metering import Metered
+from tallygate.proxy.tasks.reading import task_named_for
 from tallygate.proxy.upstream.attempt import Attempt, Ending, How
 
 _OUTCOMES: dict[How, Outcome] = {
@@ -58,6 +59,7 @@ def open_call(attempt: Attempt) -> Call:
         terms=(*(upstream.terms if upstream else ()), *request.dialect.terms_of(body.json or {})),
         request_id=attempt.request_id,
         attempt=attempt.number,
+        task=task_named_for(attempt),
     )
 
 

@@ -85,6 +85,10 @@ class Database(ABC):
         """A condition for membership in a list of any length, and its parameters."""
 
     @abstractmethod
+    def one_of_numbers(self, column: str, values: Sequence[int]) -> tuple[str, Params]:
+        """As `one_of`, for a column of integers."""
+
+    @abstractmethod
     def erase_deleted(self) -> None:
         """Clears deleted text from the database's own log, as far as a client can."""
 

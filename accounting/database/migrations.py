@@ -131,6 +131,27 @@ ALTER TABLE calls ADD COLUMN task {text};
 CREATE INDEX calls_by_task ON calls (task) WHERE task IS NOT NULL
 """
 
+_TASKS = """
+CREATE TABLE _task_links (
+    n {serial}, request_id {text} NOT NULL UNIQUE, ended_at {text}, reply {int}, context {int}, reply_by_id {int},
+    setting {int}, quotes_itself {int}, task {text}, is_named {int}, parent {text}, fit {int}, followers {int},
+    is_taken {int}, tools {text}
+);
+CREATE INDEX _task_links_by_reply ON _task_links (reply);
+CREATE INDEX _task_links_by_reply_id ON _task_links (reply_by_id) WHERE reply_by_id IS NOT NULL;
+CREATE INDEX _task_links_by_parent ON _task_links (parent) WHERE parent IS NOT NULL;
+CREATE TABLE _task_waits (n {serial}, request_id {text} NOT NULL, reply {int} NOT NULL, context {int} NOT NULL);
+CREATE INDEX _task_waits_by_reply ON _task_waits (reply, request_id);
+CREATE TABLE _tasks (
+    task {text} PRIMARY KEY, calls {int}, cost_micros {int}, cost_picos {int}, unpriced_calls {int}, loop_calls {int},
+    first_call {text}, started_at {text}, last_started_at {text}, currency {text}, last_currency {text}
+) {clustered};
+CREATE TABLE _dearest (stretch {text} PRIMARY KEY, worth {real} NOT NULL) {clustered};
+INSERT INTO _dearest
+SELECT substr(started_at, 1, 15), COALESCE(MAX(cost_micros + cost_picos / CAST(1000000 AS DOUBLE PRECISION)), 0)
+FROM calls GROUP BY 1
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -143,6 +164,7 @@ MIGRATIONS = {
     "homes": _HOMES,
     "attempts": _ATTEMPTS,
     "task_column": _TASK_COLUMN,
+    "tasks": _TASKS,
 }
 
 

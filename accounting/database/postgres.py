@@ -128,6 +128,9 @@ class Postgres(Database):
     def json_field(self, column: str, field: str) -> tuple[str, Params]:
         return f"(CAST({column} AS JSON) ->> CAST(? AS TEXT))", [field]
 
+    def one_of_numbers(self, column: str, values: Sequence[int]) -> tuple[str, Params]:
+        return f"{column} = ANY(CAST(? AS BIGINT[]))", [list(values)]
+
     def one_of(self, column: str, values: Sequence[str]) -> tuple[str, Params]:
         return f"{column} = ANY(CAST(? AS TEXT[]))", [list(values)]
 

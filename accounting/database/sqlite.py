@@ -136,6 +136,9 @@ class SQLite(Database):
     def one_of(self, column: str, values: Sequence[str]) -> tuple[str, Params]:
         return f"{column} IN (SELECT value FROM json_each(?))", [msgspec.json.encode(values).decode()]
 
+    def one_of_numbers(self, column: str, values: Sequence[int]) -> tuple[str, Params]:
+        return f"{column} IN (SELECT value FROM json_each(?))", [msgspec.json.encode(values).decode()]
+
     def _run(self, sql: str, params: Params) -> sqlite3.Cursor:
         return _when_unlocked(self._connection(), _with_strict_names(sql), params)
 

@@ -13,6 +13,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tallygate.accounting.call import Call
+from tallygate.accounting.clues import Clues
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.storable import to_json
 from tallygate.accounting.transcript import Transcript
@@ -34,6 +35,7 @@ class Entry(Struct, omit_defaults=True, gc=False):
     transcript: Transcript | None = None
     held_ids: tuple[str, ...] = ()
     """Of the files, batches and so on that the reply showed its upstream to hold."""
+    clues: Clues | None = None
 
 
 def segments_of(lock_path: Path) -> list[Path]:
@@ -90,8 +92,8 @@ class Journal:
     def began(self, call: Call) -> None:
         self._append(Entry(VERSION, "began", call))
 
-    def ended(self, call: Call, transcript: Transcript | None = None, held_ids: tuple[str, ...] = ()) -> None:
-        self._append(Entry(VERSION, "ended", call, transcript, held_ids))
+    def ended(self, call: Call, transcript: Transcript | None = None, held_ids: tuple[str, ...] = (), clues: Clues | None = None) -> None:
+        self._append(Entry(VERSION, "ended", call, transcript, held_ids, clues))
 
     def settled(self, result: Call) -> None:
         self._append(Entry(VERSION, "settled", result))

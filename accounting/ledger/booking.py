@@ -8,11 +8,12 @@ from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.journal.writer import Entry
-from tallygate.accounting.ledger import call_rows, cap_store, rollups
+from tallygate.accounting.ledger import call_rows, cap_store, rollups, task_booking
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.home_store import HomeStore
 from tallygate.accounting.prices.pricing import Pricer
 from tallygate.accounting.storable import to_json
+from tallygate.accounting.tasks import summaries
 from tallygate.accounting.transcript import Transcript
 
 _SETTLEMENT_KEPT_SECONDS = 7 * 86400
@@ -54,7 +55,8 @@ class Ledger:
             for call_id in CallStore(self.database).already_booked(list(ended)):
                 del ended[call_id]
             calls = [entry.call for entry in ended.values()]
-            self._insert(calls)
+            tasks = task_booking.assign(self.database, ended.values())
+            self._insert(calls, tasks)
             self._store_text([(entry.call, entry.transcript) for entry in ended.values() if entry.transcript])
             HomeStore(self.database).add(ended.values())
             if results:
@@ -67,15 +69,20 @@ class Ledger:
         """Puts new versions of booked calls in place of the old. Call it inside a transaction."""
         is_changed, params = self.database.one_of("id", [call.id for call in changed])
         taken_out = rollups.apply(self.database, is_changed, params, sign=-1)
-        updates = ", ".join(f'"{name}" = excluded."{name}"' for name in call_rows.COLUMNS if name != "id")
+        # The caller's copy of a call may be from before it joined its task.
+        columns = [name for name in call_rows.COLUMNS if name not in ("id", "task")]
+        updates = ", ".join(f'"{name}" = excluded."{name}"' for name in columns)
         self._write(changed, f"ON CONFLICT (id) DO UPDATE SET {updates}")
+        summaries.sum_again(self.database, task_booking.tasks_where(self.database, is_changed, params))
+        summaries.raise_bounds(self.database, is_changed, params)
         put_in = rollups.apply(self.database, is_changed, params)
         cap_store.charge(self.database, taken_out + put_in)
         cap_store.release(self.database, changed)
 
-    def _insert(self, calls: Sequence[Call]) -> None:
+    def _insert(self, calls: Sequence[Call], tasks: set[str]) -> None:
         last = call_rows.last_seq(self.database)
         self._write(calls)
+        summaries.add_booked(self.database, last, tasks)
         spends = rollups.apply(self.database, "seq > ?", [last])
         cap_store.charge(self.database, spends)
         cap_store.release(self.database, calls)

@@ -47,6 +47,8 @@ def to_columns(calls: Sequence[Call]) -> Columns:
     for name, values in zip(FIELDS, zip(*rows, strict=True), strict=False):
         if values.count(None) < len(values):
             columns[name] = values
+    if "task" in columns:
+        columns["task"] = [None if call.task == call.id else call.task for call in calls]
     for name in columns.keys() & _JSON_FIELDS:
         columns[name] = _as_json(columns[name])
     for name in columns.keys() & _BOOLEAN_FIELDS:
@@ -80,6 +82,7 @@ def from_row(row: Row) -> Call:
     for name in _MONEY_FIELDS:
         if isinstance(values[name], Decimal):  # as it is from PostgreSQL
             values[name] = money.spell(values[name])
+    values["task"] = values["task"] or values["id"]
     return msgspec.convert(values, Call, strict=False)
 
 

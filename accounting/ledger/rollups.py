@@ -19,6 +19,7 @@ from tallygate.accounting.ledger.selection import (
     GroupKey,
     Selection,
 )
+from tallygate.accounting.tasks import summaries
 
 TOKEN_SUMS = (
     "prompt_tokens",
@@ -191,6 +192,7 @@ def rebuild(database: Database) -> None:
             database.execute(f"DELETE FROM {rollup.table}")
         for after in range(0, call_rows.last_seq(database), _REBUILT_AT_ONCE):
             apply(database, "seq > ? AND seq <= ?", [after, after + _REBUILT_AT_ONCE])
+        summaries.rebuild(database)
 
 
 def can_answer(dimensions: Sequence[str], selection: Selection) -> bool:

@@ -79,6 +79,14 @@ class Dialect:
         """Whether a request needs something that only its own provider holds, such as a file or an earlier reply."""
         return bool(ids_named_in(body, depth=DEEPEST_IN_A_PROMPT))
 
+    def reply_followed(self, body: Json) -> str | None:
+        """The id of the stored reply that a request carries on from."""
+        return None
+
+    def conversation_of(self, body: Json) -> str | None:
+        """The id of the stored conversation that a request adds to."""
+        return None
+
     def read_ids(self, body: Json, reply: Reply) -> None:
         """For a path that `shows_ids`."""
 

@@ -35,6 +35,13 @@ class Responses(Dialect):
         window = label(as_object(body.get("background_options")).get("completion_window"))
         return (f"completion_window:{window.lower()}",) if window else ()
 
+    def reply_followed(self, body: Json) -> str | None:
+        return label(body.get("previous_response_id"))
+
+    def conversation_of(self, body: Json) -> str | None:
+        conversation = body.get("conversation")
+        return label(conversation) or label(as_object(conversation).get("id"))
+
     def system_opening(self, body: Json) -> str:
         return opening_text(body.get("instructions")) or system_opening(body.get("input"))
 

@@ -1,0 +1,58 @@
+"""Keeps the calls' tasks, and the tasks' sums, in step with the calls. All of it runs in the ledger's transaction."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from tallygate.accounting.call import LOOP, Call
+from tallygate.accounting.database.interface import Database, Params
+from tallygate.accounting.journal.writer import Entry
+from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.selection import Sql
+from tallygate.accounting.storable import to_json
+from tallygate.accounting.tasks import joining, summaries
+from tallygate.accounting.tasks.joining import Move
+from tallygate.accounting.tasks.names import named_task
+
+
+def assign(database: Database, entries: Collection[Entry]) -> set[str]:
+    """Gives calls their tasks before they are written, and moves the earlier calls that now prove to belong there.
+
+    Returns the tasks that any call has joined.
+    """
+    calls = [entry.call for entry in entries]
+    for call in calls:
+        if call.session and call.task is None:
+            call.task = named_task(call.session, call.key, call.user)
+    moves = joining.join(database, [(entry.call, entry.clues) for entry in entries if entry.clues])
+    for call in calls:
+        if call.attempt > 1 and call.task is None:
+            call.task = call.request
+    if moves:
+        _move(database, moves)
+    return {call.task for call in calls if call.task and call.task != call.id} | {move.task for move in moves}
+
+
+def tasks_where(database: Database, condition: str, params: Params) -> set[str]:
+    return {task for (task,) in database.query(f"SELECT task FROM calls WHERE {condition}", params) if task}
+
+
+def _move(database: Database, moves: Sequence[Move]) -> None:
+    left = tasks_where(database, *_of_requests(database, [move.request_id for move in moves]))
+    by_task = defaultdict(list)
+    for move in moves:
+        by_task[move.task].append(move.request_id)
+    for task, request_ids in by_task.items():
+        is_moved, params = _of_requests(database, request_ids)
+        database.execute(f"UPDATE calls SET task = ? WHERE {is_moved}", [task, *params])
+    if looping := [move.request_id for move in moves if move.is_loop]:
+        for call in CallStore(database).matching(*_of_requests(database, looping)):
+            call.flag(LOOP)
+            database.execute("UPDATE calls SET flags = ? WHERE id = ?", [to_json(call.flags).decode(), call.id])
+    summaries.sum_again(database, left | by_task.keys())
+
+
+def _of_requests(database: Database, request_ids: Sequence[str]) -> Sql:
+    is_request, params = database.one_of("request_id", request_ids)
+    later = database.query(f"SELECT id FROM calls WHERE attempt > 1 AND {is_request}", params)
+    is_among, params = database.one_of("id", [*request_ids, *(call_id for (call_id,) in later)])
+    return is_among, list(params)

@@ -1,0 +1,114 @@
+"""The links of the latest requests. Both tables keep only their newest rows, so they stay small."""
+
+from collections.abc import Collection, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from tallygate.accounting.clues import Link
+from tallygate.accounting.database.interface import Database, Params, Row, quoted
+from tallygate.accounting.tasks.loops import Round
+
+REQUESTS_KEPT = 200_000
+_WAITS_KEPT = 50_000
+# Rows are dropped in bulk, so that each page of an index is written once for many of them.
+_DROPPED_AT_ONCE = 10_000
+# Of a reply that the model gives again and again, only the newest are looked at.
+_MOST_ALIKE = 1000
+_decode_tools = msgspec.json.Decoder(tuple[tuple[int, ...], tuple[int, ...], list[list[tuple[int, int]]]]).decode
+
+
+class Node(Struct, gc=False):
+    """A request, with all of its attempts, in the tree of its conversation."""
+
+    request_id: str
+    ended_at: str
+    reply: int | None
+    context: int
+    reply_by_id: int | None
+    setting: int
+    quotes_itself: int = 0
+    """Its reply repeats one in its own history, as it may where that is a worked example."""
+    task: str | None = None
+    """None while it is the first of its task."""
+    is_named: int = 0
+    parent: str | None = None
+    fit: int = 0
+    """How well the parent fits, as a `joining.Fit`."""
+    followers: int = 0
+    is_taken: int = 0
+    """One of the followers fits perfectly."""
+    tools: str | None = None
+    """JSON: the calls that it asked for, the results that it got, and the rounds that led to it."""
+
+    def read_tools(self) -> tuple[tuple[int, ...], tuple[int, ...], Sequence[Round]]:
+        return _decode_tools(self.tools) if self.tools else ((), (), [])
+
+    def write_tools(self, asked: Sequence[int], got: Sequence[int], rounds: Sequence[Round]) -> None:
+        self.tools = msgspec.json.encode((asked, got, rounds)).decode() if asked or got else None
+
+
+_FIELDS = Node.__struct_fields__
+_SELECT = f"SELECT {quoted(_FIELDS)} FROM _task_links"
+_OVERWRITE = "ON CONFLICT (request_id) DO UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in _FIELDS[1:])
+
+
+class LinkStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def of_requests(self, request_ids: Collection[str]) -> list[Node]:
+        return self._nodes_by("request_id", request_ids)
+
+    def followers_of(self, request_ids: Collection[str]) -> list[Node]:
+        return self._nodes_by("parent", request_ids)
+
+    def offering(self, replies: Collection[int]) -> list[Node]:
+        rows = [row for column in ("reply", "reply_by_id") for row in self._newest(_SELECT, column, replies)]
+        return [Node(*row) for row in rows]
+
+    def waiting_for(self, replies: Collection[int], since_id: str) -> list[tuple[str, Link]]:
+        """The requests that quoted these replies, and found no call that fits perfectly."""
+        select = "SELECT request_id, reply, context FROM _task_waits"
+        rows = self._newest(select, "reply", replies, "request_id >= ? AND", [since_id])
+        return [(request_id, Link(reply, context)) for request_id, reply, context in rows]
+
+    def write(self, nodes: Sequence[Node]) -> None:
+        rows = list(map(msgspec.structs.astuple, nodes))
+        self._database.insert("_task_links", _FIELDS, rows, _OVERWRITE)
+        self._keep_newest("_task_links", REQUESTS_KEPT)
+
+    def add_waits(self, waits: Sequence[tuple[str, Link]]) -> None:
+        if waits:
+            rows = [(request_id, link.reply, link.context) for request_id, link in waits]
+            self._database.insert("_task_waits", ("request_id", "reply", "context"), rows)
+            self._keep_newest("_task_waits", _WAITS_KEPT)
+
+    def drop(self, request_ids: Sequence[str]) -> None:
+        is_among, params = self._database.one_of("request_id", request_ids)
+        for table in ("_task_links", "_task_waits"):
+            self._database.execute(f"DELETE FROM {table} WHERE {is_among}", params)
+
+    def _nodes_by(self, column: str, values: Collection[str]) -> list[Node]:
+        if not values:
+            return []
+        is_among, params = self._database.one_of(column, list(values))
+        return [Node(*row) for row in self._database.query(f"{_SELECT} WHERE {is_among}", params)]
+
+    def _newest(self, select: str, column: str, hashes: Collection[int], also: str = "", params: Params = ()) -> list[Row]:
+        """At most `_MOST_ALIKE` rows for each hash. One query nearly always gets them all."""
+        if not hashes:
+            return []
+        is_among, among_params = self._database.one_of_numbers(column, list(hashes))
+        order = "ORDER BY n DESC" if len(hashes) == 1 else ""
+        sql = f"{select} WHERE {also} {is_among} {order} LIMIT {_MOST_ALIKE}"
+        rows = self._database.query(sql, [*params, *among_params])
+        if len(rows) < _MOST_ALIKE or len(hashes) == 1:
+            return rows
+        listed = list(hashes)
+        halves = listed[: len(listed) // 2], listed[len(listed) // 2 :]
+        return [row for half in halves for row in self._newest(select, column, half, also, params)]
+
+    def _keep_newest(self, table: str, kept: int) -> None:
+        last_dropped = f"SELECT (MAX(n) - {kept}) / {_DROPPED_AT_ONCE} * {_DROPPED_AT_ONCE} FROM {table}"
+        self._database.execute(f"DELETE FROM {table} WHERE n <= ({last_dropped})")

@@ -1,0 +1,105 @@
+"""The sums by which the dearest tasks are found without reading every call. Change them with the calls.
+
+A call that is alone in its task has no `task` in the ledger and no row in `_tasks`. For those, `_dearest` has an upper
+bound on one call's cost in each ten minutes, which says where to look.
+"""
+
+from collections.abc import Collection, Sequence
+
+from tallygate.accounting import money
+from tallygate.accounting.database.interface import Database, Params
+
+STRETCH_LENGTH = len("2026-06-01T08:2")
+WORTH = "(cost_micros + cost_picos / CAST(1000000 AS DOUBLE PRECISION))"
+"""Good for ordering, and for no sum."""
+
+_SUMS = {
+    "calls": "COUNT(*)",
+    "cost_micros": "COALESCE(SUM(cost_micros), 0)",
+    "cost_picos": "COALESCE(SUM(cost_picos), 0)",
+    "unpriced_calls": "COUNT(*) - COUNT(cost)",
+    "loop_calls": """COUNT(CASE WHEN CAST(flags AS TEXT) LIKE '%"loop"%' THEN 1 END)""",
+}
+_LEAST = {"first_call": "id", "started_at": "started_at", "currency": "currency"}
+_GREATEST = {"last_started_at": "started_at", "last_currency": "currency"}
+_COLUMNS = ", ".join([*_SUMS, *_LEAST, *_GREATEST])
+_VALUES = ", ".join(
+    [*_SUMS.values(), *(f"MIN({of})" for of in _LEAST.values()), *(f"MAX({of})" for of in _GREATEST.values())]
+)
+_MERGED = ", ".join(
+    [
+        *(f"{name} = _tasks.{name} + excluded.{name}" for name in _SUMS),
+        *(
+            f"{name} = CASE WHEN _tasks.{name} IS NULL OR excluded.{name} {outdoes} _tasks.{name} "
+            f"THEN excluded.{name} ELSE _tasks.{name} END"
+            for names, outdoes in ((_LEAST, "<"), (_GREATEST, ">"))
+            for name in names
+        ),
+    ]
+)
+
+
+def add_booked(database: Database, after_seq: int, tasks: Collection[str]) -> None:
+    """For the calls that were just booked, which are of these tasks or alone."""
+    raise_bounds(database, "seq > ?", [after_seq])
+    if not tasks:
+        return
+    # Appending nothing keeps the database off the index of tasks, all of which it would read.
+    _add(database, "seq > ? AND task || '' IS NOT NULL", [after_seq])
+    is_first, params = _is_first_and_alone(database, tasks)
+    _add(database, is_first, params, task="id")
+    database.execute(f"UPDATE calls SET task = id WHERE {is_first}", params)
+
+
+def sum_again(database: Database, tasks: Collection[str]) -> None:
+    """For tasks whose calls have changed."""
+    if not tasks:
+        return
+    is_among, params = database.one_of("task", list(tasks))
+    in_use = [task for (task,) in database.query(f"SELECT DISTINCT task FROM calls WHERE {is_among}", params)]
+    is_first, first_params = _is_first_and_alone(database, in_use)
+    database.execute(f"UPDATE calls SET task = id WHERE {is_first}", first_params)
+    database.execute(f"DELETE FROM _tasks WHERE {is_among}", params)
+    _add(database, is_among, params)
+
+
+def raise_bounds(database: Database, where: str, params: Params) -> None:
+    database.execute(
+        f"INSERT INTO _dearest SELECT substr(started_at, 1, {STRETCH_LENGTH}), COALESCE(MAX({WORTH}), 0) "
+        f"FROM calls WHERE {where} AND task IS NULL GROUP BY 1 "
+        "ON CONFLICT (stretch) DO UPDATE SET worth = excluded.worth WHERE excluded.worth > _dearest.worth",
+        params,
+    )
+
+
+def rebuild(database: Database) -> None:
+    for table in ("_tasks", "_dearest"):
+        database.execute(f"DELETE FROM {table}")
+    _add(database, "task IS NOT NULL", [])
+    raise_bounds(database, "1 = 1", [])
+
+
+def spent(database: Database, task: str, currency: str, since: str) -> int:
+    """In picos, by the calls that started at `since` or later, which may be the start of a timestamp."""
+    sql = "SELECT cost_micros, cost_picos FROM _tasks WHERE task = ? AND started_at >= ? AND currency = ? AND last_currency = ?"
+    rows: Sequence[Sequence[int | None]] = database.query(sql, [task, since, currency, currency])
+    if not rows:
+        sql = (
+            "SELECT SUM(cost_micros), SUM(cost_picos) FROM calls "
+            "WHERE (task = ? OR id = ?) AND started_at || '' >= ? AND currency = ?"
+        )
+        rows = database.query(sql, [task, task, since, currency])
+    return money.join(*rows[0])
+
+
+def _is_first_and_alone(database: Database, tasks: Collection[str]) -> tuple[str, Params]:
+    is_first, params = database.one_of("id", list(tasks))
+    return f"{is_first} AND task IS NULL", params
+
+
+def _add(database: Database, where: str, params: Params, task: str = "task") -> None:
+    database.execute(
+        f"INSERT INTO _tasks (task, {_COLUMNS}) SELECT {task} || '', {_VALUES} FROM calls WHERE {where} GROUP BY 1 "
+        f"ON CONFLICT (task) DO UPDATE SET {_MERGED}",
+        params,
+    )

@@ -1,0 +1,138 @@
+"""Turns a request and its reply into the clues by which the ledger finds its task."""
+
+from collections.abc import Sequence
+
+from tallygate.accounting.clues import Clues, Link
+from tallygate.accounting.tasks import loops
+from tallygate.accounting.tasks.names import named_task
+from tallygate.accounting.transcript import ToolCall
+from tallygate.proxy.dialects.reply import Reply
+from tallygate.proxy.exchange import Request
+from tallygate.proxy.tasks import hashes
+from tallygate.proxy.tasks.history import MANY_ITEMS, History
+from tallygate.proxy.upstream.attempt import Attempt
+
+# A shorter answer, such as "Done.", is given in many conversations, and names a call only with what led up to it.
+_DISTINCT_CHARACTERS = 60
+# OpenAI's and Anthropic's SDKs count their own retries here.
+_RETRY_HEADER = "x-stainless-retry-count"
+_LINES_TRIED = 12
+_END_OF_TEXT = 400
+
+
+def task_named_for(attempt: Attempt) -> str | None:
+    """By its session, the caller's trace, or a conversation that the provider keeps, in that order."""
+    request = attempt.request
+    name = request.attribution.session or _callers_trace(attempt) or request.dialect.conversation_of(request.body.json or {})
+    if not name:
+        return None
+    return named_task(name, request.caller.name if request.caller else None, request.attribution.user)
+
+
+def _callers_trace(attempt: Attempt) -> str | None:
+    """A span of ours has a trace whether or not the caller had one."""
+    trace_id = attempt.trace.trace_id if attempt.trace else None
+    return trace_id if trace_id and trace_id in attempt.request.incoming.headers.get("traceparent", "") else None
+
+
+def has_clues(request: Request) -> bool:
+    return request.incoming.kind == "app" and request.dialect.generates and request.body.json is not None
+
+
+class ClueReader:
+    """For one request. Every hash has the key and the user in it, so that no link crosses from one to another."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._body = request.body.json or {}
+        self._owner = f"{request.caller.name if request.caller else ''}\0{request.attribution.user or ''}"
+        self._history = History(request)
+        if not self._history.reaches_far_enough:
+            self._history = History(request, MANY_ITEMS)
+
+    def clues(self, reply: Reply | None = None) -> Clues:
+        """With no reply, only what the request itself shows."""
+        request, exchanges = self._request, self._history.exchanges
+        clues = Clues(self._follows(), setting=hashes.checksum(f"{request.body.prompt_hash}{request.tags}"))
+        if clues.follows:
+            clues.got = hashes.of_results(exchanges[-1].inputs)
+        if reply is None:
+            return clues
+        if reply.has_output:
+            tool_calls = reply.tool_calls() if reply.tools else ()
+            clues.offers = self._offer("".join(reply.answer), tool_calls)
+            clues.asked = hashes.of_calls(tool_calls) if tool_calls else ()
+        elif not self._history.prompt.inputs:
+            clues.offers = self._unanswered()
+        if request.dialect.stores_replies and self._body.get("store") is not False:
+            name = request.dialect.conversation_of(self._body) or reply.response_id
+            clues.offers_by_id = self._by_id(name).reply if name else None
+        return clues
+
+    def shows_loop(self) -> bool:
+        """In the request's own history. The ledger also follows the steps that a request no longer shows."""
+        history = self._history
+        if not history.repeats_a_tool_call():
+            return False
+        if not history.is_whole:
+            history = History(self._request, MANY_ITEMS)
+        return loops.is_loop(history.rounds())
+
+    def _follows(self) -> tuple[Link, ...]:
+        dialect, history = self._request.dialect, self._history
+        if held := dialect.reply_followed(self._body) or dialect.conversation_of(self._body):
+            return (self._by_id(held),)
+        if history.prompt.inputs:
+            return self._line_ends()
+        links = []
+        if history.prompt.unread_links:  # such as the call of a shell or a computer
+            links.append(self._by_id(history.prompt.unread_links[-1].call_id))
+        # An answer at the very end is one that the app has begun, or one of the model's that is to go on.
+        for back, exchange in enumerate(history.exchanges[:-3:-1]):
+            if exchange.answer:
+                links += self._links(exchange.text, exchange.tool_calls, history.context(back))
+        if not links and self._request.incoming.headers.get(_RETRY_HEADER, "0") != "0":
+            links.append(self._unanswered())
+        return tuple(dict.fromkeys(links))
+
+    def _offer(self, answer: str, tool_calls: Sequence[ToolCall]) -> Link:
+        history = self._history
+        if history.prompt.inputs:
+            return self._text_up_to(f"{history.prompt.inputs[0]}"[-_END_OF_TEXT:] + answer)
+        if tool_calls and hashes.looks_random(tool_calls[-1].id):
+            return self._by_id(tool_calls[-1].id, history.context(0))
+        return self._by_content(history.exchanges[-1].text + answer, tool_calls, history.context(0))
+
+    def _links(self, text: str, tool_calls: Sequence[ToolCall], context: int) -> list[Link]:
+        """An id that looks random may be the framework's own, where the provider gave none."""
+        by_content = self._by_content(text, tool_calls, context)
+        if tool_calls and hashes.looks_random(tool_calls[-1].id):
+            return [self._by_id(tool_calls[-1].id, context), by_content]
+        return [by_content]
+
+    def _by_id(self, name: str, context: int = 0) -> Link:
+        return Link(hashes.digest(self._owner, "id", name), context)
+
+    def _by_content(self, text: str, tool_calls: Sequence[ToolCall], context: int) -> Link:
+        if tool_calls:  # frameworks often drop the words beside them
+            return Link(hashes.digest(self._owner, "tool", f"{context} {hashes.of_call(tool_calls[-1])}"), context)
+        gist = hashes.gist(text)
+        return Link(hashes.digest(self._owner, gist, "" if len(gist) >= _DISTINCT_CHARACTERS else str(context)), context)
+
+    def _unanswered(self) -> Link:
+        """It joins a failed opening with the SDK's next try."""
+        return Link(hashes.digest(self._owner, "unanswered", str(self._history.context(0))))
+
+    def _line_ends(self) -> tuple[Link, ...]:
+        """A plain prompt has no turns, so the reply that it carries on from may end at any of its last lines."""
+        text = str(self._history.prompt.inputs[0])
+        links: list[Link] = []
+        end = len(text)
+        while end > 0 and len(links) < _LINES_TRIED:
+            links.append(self._text_up_to(text[max(0, end - _END_OF_TEXT) : end]))
+            end = text.rfind("\n", 0, end)
+        return tuple(dict.fromkeys(links))
+
+    def _text_up_to(self, text: str) -> Link:
+        """Half as many characters are left of any stretch that is not mostly white space."""
+        return Link(hashes.digest(self._owner, "text", hashes.squeezed(text[-_END_OF_TEXT:])[-_END_OF_TEXT // 2 :]))
