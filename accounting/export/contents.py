@@ -57,7 +57,7 @@ class Contents:
     def rows(self, table: schema.Table) -> Generator[list[Any], None, None]:
         """Values in the order of the table's columns. Text that was not asked for is never read, and is null."""
         withheld = set() if self._with_text else _TEXT_COLUMNS.get(table.name, set())
-        columns = ", ".join("NULL" if name in withheld else f'"{name}"' for name in table.columns)
+        columns = ", ".join("NULL" if name in withheld else _value(table.name, name) for name in table.columns)
         conversions = self._conversions(table)
         where, params = self._where(table.name)
         sql = f"SELECT {columns} FROM {table.name} WHERE {where}"
@@ -123,6 +123,11 @@ class Contents:
             is_selected += f" AND {is_named}"
             params += names
         return f"(({is_selected}) OR {made_a_call})", [*params, *call_params]
+
+
+def _value(table: str, column: str) -> str:
+    """The ledger spares the task of a call that is alone in it. A snapshot is for browsing, and spells it out."""
+    return "COALESCE(task, id)" if (table, column) == ("calls", "task") else f'"{column}"'
 
 
 def _exact_text(amount: Any) -> str:

@@ -58,6 +58,9 @@ class CallStore:
         """By the amount alone, whatever its currency. Unpriced calls come last."""
         return self._listed(selection, only, "cost_micros DESC NULLS LAST, cost_picos DESC", limit)
 
+    def slowest(self, selection: Selection, limit: int | None, only: Only = _EVERY) -> Iterator[Call]:
+        return self._listed(selection, only, "duration_ms DESC NULLS LAST", limit)
+
     def in_batches(self, selection: Selection, size: int) -> Iterator[list[Call]]:
         """In the order of booking, with no read left open between batches."""
         where, params = selection.where(self._database)

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from typing import Any
 
+import msgspec
+
 from tallygate.accounting import timestamps
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.storable import clean
 
 # The dimensions that are columns of `calls`. The others are the periods, and `tag:NAME`.
 COLUMN_OF = {
@@ -27,7 +30,14 @@ COLUMN_OF = {
     "run": "run_id",
     "currency": "currency",
     "usage_source": "usage_source",
+    "task": "task",
+    "tool": "tool_names",
+    "status": "status",
+    "error_code": "error_code",
 }
+_EXPRESSIONS = {"task": "COALESCE(task, id)", "tool": "CAST(tool_names AS TEXT)", "status": "CAST(status AS TEXT)"}
+# A call that asked for several tools is in one group, which has all their names.
+_BETWEEN_TOOLS = " + "
 PERIOD_FORMATS = {"hour": "%Y-%m-%dT%H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
 # How much of a timestamp names its day, its hour and its minute.
 _DAY_LENGTH = len("2026-06-01")
@@ -62,7 +72,7 @@ def expression(database: Database, dimension: str) -> Sql:
     if dimension.startswith(_TAG):
         sql, params = database.json_field("tags", dimension.removeprefix(_TAG))
         return sql, list(params)
-    return f'"{COLUMN_OF[dimension]}"', []
+    return _EXPRESSIONS.get(dimension, f'"{COLUMN_OF[dimension]}"'), []
 
 
 @dataclass(frozen=True)
@@ -94,6 +104,12 @@ class Selection:
 
 
 def _matching(database: Database, dimension: str, wanted: Sequence[str]) -> Sql:
+    if dimension == "tool":
+        return _asking_for(wanted)
+    if dimension == "task":
+        is_member, members = database.one_of("task", wanted)
+        is_first, firsts = database.one_of("id", wanted)
+        return f"({is_member} OR {is_first} AND task || '' IS NULL)", [*members, *firsts]
     value, value_params = expression(database, dimension)
     # An empty value selects the calls that have none.
     is_wanted, params = database.one_of(f"COALESCE({value}, '')", wanted)
@@ -101,6 +117,18 @@ def _matching(database: Database, dimension: str, wanted: Sequence[str]) -> Sql:
         was_asked_for, asked_params = database.one_of("NULLIF(request_model, '')", wanted)
         return f"({is_wanted} OR {was_asked_for})", [*params, *asked_params]
     return is_wanted, [*value_params, *params]
+
+
+def _asking_for(wanted: Sequence[str]) -> Sql:
+    """Calls that asked for a tool, whichever others they asked for too."""
+    names = _EXPRESSIONS["tool"]
+    alternatives, params = [], []
+    for group in wanted:
+        tools = group.split(_BETWEEN_TOOLS) if group else []
+        # LIKE would take `_` for any character, and in SQLite ignore the case.
+        alternatives.append(" AND ".join([f"replace({names}, ?, '') <> {names}"] * len(tools)) or "tool_calls = 0")
+        params += [msgspec.json.encode(clean(tool)).decode() for tool in tools]
+    return f"({' OR '.join(alternatives)})", params
 
 
 class Grouping:
@@ -120,6 +148,8 @@ class Grouping:
         for dimension, value in zip(self.by, values, strict=False):
             if dimension in PERIOD_FORMATS:
                 names.append(self._period(dimension, value))
+            elif dimension == "tool":
+                names.append(_BETWEEN_TOOLS.join(sorted(set(msgspec.json.decode(value)))) or None)
             else:
                 names.append(value or None)
         return tuple(names)

@@ -33,7 +33,7 @@ _MEDIAN = 50
 _IS_RETRIED = "outcome <> 'ok' AND CAST(flags AS TEXT) LIKE '%retried%'"
 # Conditions that keep one call in so many. Characters 24 to 26 of a start time are the last digits of its
 # microseconds, which are as good as random. The condition on the 26th has an index.
-_SAMPLES = {
+SAMPLES = {
     1: "",
     10: " AND substr(started_at, 26, 1) = '0'",
     100: " AND substr(started_at, 26, 1) = '0' AND substr(started_at, 25, 1) = '0'",
@@ -109,7 +109,7 @@ def latency_report(
     database: Database, selection: Selection, by: Sequence[str], most_calls: int | None = MOST_CALLS
 ) -> Report:
     """Over more than `most_calls`, every figure comes from a sample, and `one_call_in` says how thin a one."""
-    one_in = _thinning(database, selection, most_calls) if most_calls else 1
+    one_in = thinning(database, selection, most_calls) if most_calls else 1
     grouping = Grouping(database, with_requested(by), selection.zone)
     as_booked: dict[GroupKey, _Timings] = defaultdict(_Timings)
     for values, timings in _read(database, selection, grouping, one_in).items():
@@ -127,7 +127,7 @@ def _read(database: Database, selection: Selection, grouping: Grouping, one_in: 
     """By the raw values of the grouping's columns, so that a group is named once and not for every call."""
     where, params = selection.where(database)
     columns = ", ".join([*grouping.columns, "outcome", "ttft_ms", "duration_ms", "completion_tokens", _IS_RETRIED])
-    sql = f"SELECT {columns} FROM calls WHERE {where}{_SAMPLES[one_in]} AND outcome <> 'rejected' AND model IS NOT NULL"
+    sql = f"SELECT {columns} FROM calls WHERE {where}{SAMPLES[one_in]} AND outcome <> 'rejected' AND model IS NOT NULL"
     dimensions = len(grouping.columns)
     timings: dict[Row, _Timings] = defaultdict(_Timings)
     for row in database.stream(sql, [*grouping.params, *params]):
@@ -135,7 +135,7 @@ def _read(database: Database, selection: Selection, grouping: Grouping, one_in: 
     return timings
 
 
-def _thinning(database: Database, selection: Selection, most_calls: int) -> int:
+def thinning(database: Database, selection: Selection, most_calls: int) -> int:
     """The densest sample that has no more than `most_calls`, or else the thinnest."""
     if rollups.can_answer([], selection):
         calls = rollups.count_calls(database, selection)
@@ -144,10 +144,10 @@ def _thinning(database: Database, selection: Selection, most_calls: int) -> int:
         calls = rollups.count_calls(database, replace(selection, filters={}))
         if calls > most_calls:
             where, params = selection.where(database)
-            sql = f"SELECT COUNT(*) FROM calls WHERE {where}{_SAMPLES[_COUNTED_SAMPLE]}"
+            sql = f"SELECT COUNT(*) FROM calls WHERE {where}{SAMPLES[_COUNTED_SAMPLE]}"
             [(sampled,)] = database.query(sql, params)
             calls = sampled * _COUNTED_SAMPLE
-    for one_in in _SAMPLES:
+    for one_in in SAMPLES:
         if calls <= most_calls * one_in:
             return one_in
-    return max(_SAMPLES)
+    return max(SAMPLES)

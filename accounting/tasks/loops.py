@@ -21,16 +21,17 @@ def is_loop(rounds: Sequence[Round]) -> bool:
         return False
     for step in rounds[-1]:
         places = [place for place, steps in enumerate(rounds) if step in steps]
-        if len(places) >= REPEATS and not _shows_change(rounds[places[-REPEATS] :]):
+        if len(places) >= REPEATS and not _shows_change(rounds, since=places[-REPEATS]):
             return True
     return False
 
 
-def _shows_change(rounds: Sequence[Round]) -> bool:
-    """Whether a call that was made before has given a new result. An agent that waits between two looks is no loop."""
+def _shows_change(rounds: Sequence[Round], since: int) -> bool:
+    """Whether one of the latest calls polls for something that changes. To wait between two looks at it is no loop."""
     results: dict[int, list[int]] = {}
     for steps in rounds:
         for call, result in steps:
             results.setdefault(call, []).append(result)
-    # A result that only flips back and forth is a cycle.
-    return any(len(seen) > 1 and seen[-1] not in seen[:-1] for seen in results.values())
+    polled = [results[call] for steps in rounds[since:] for call, _ in steps]
+    # A result that has stopped changing, or only flips back and forth, is no progress.
+    return any(len(set(seen)) > 1 and seen.count(seen[-1]) < REPEATS for seen in polled)

@@ -79,17 +79,27 @@ def rebuild(database: Database) -> None:
     raise_bounds(database, "1 = 1", [])
 
 
-def spent(database: Database, task: str, currency: str, since: str) -> int:
-    """In picos, by the calls that started at `since` or later, which may be the start of a timestamp."""
-    sql = "SELECT cost_micros, cost_picos FROM _tasks WHERE task = ? AND started_at >= ? AND currency = ? AND last_currency = ?"
-    rows: Sequence[Sequence[int | None]] = database.query(sql, [task, since, currency, currency])
-    if not rows:
-        sql = (
-            "SELECT SUM(cost_micros), SUM(cost_picos) FROM calls "
-            "WHERE (task = ? OR id = ?) AND started_at || '' >= ? AND currency = ?"
-        )
-        rows = database.query(sql, [task, task, since, currency])
-    return money.join(*rows[0])
+def spent(database: Database, task: str, currency: str, period: str) -> int:
+    """In picos. `period` is how the timestamps of the present period begin, and is empty for all time."""
+    of_summary = spent_by_each(database, "task = ?", [task], currency, period)
+    return of_summary[task] if of_summary else _spent_by_calls(database, task, currency, period)
+
+
+def spent_by_each(database: Database, where: str, params: Params, currency: str, period: str) -> dict[str, int]:
+    """For the summaries that match."""
+    is_whole = "started_at >= ? AND currency = ? AND last_currency = ?"
+    sql = f"SELECT task, cost_micros, cost_picos, {is_whole} FROM _tasks WHERE {where}"
+    return {
+        task: money.join(micros, picos) if has_it_all else _spent_by_calls(database, task, currency, period)
+        for task, micros, picos, has_it_all in database.query(sql, [period, currency, currency, *params])
+    }
+
+
+def _spent_by_calls(database: Database, task: str, currency: str, period: str) -> int:
+    is_counted = "(task = ? OR id = ?) AND started_at || '' >= ? AND currency = ?"
+    sql = f"SELECT SUM(cost_micros), SUM(cost_picos) FROM calls WHERE {is_counted}"
+    [(micros, picos)] = database.query(sql, [task, task, period, currency])
+    return money.join(micros, picos)
 
 
 def _is_first_and_alone(database: Database, tasks: Collection[str]) -> tuple[str, Params]:

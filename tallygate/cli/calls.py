@@ -31,7 +31,7 @@ _SHORT_ID_LENGTH = 16
 
 @click.command("calls")
 @click.argument("call_id", metavar="[ID]", required=False)
-@click.option("--sort", type=click.Choice(["time", "cost"]), default="time", help="The newest or the dearest first.")
+@click.option("--sort", type=click.Choice(["time", "cost", "duration"]), default="time", help="The newest, the dearest or the slowest first.")
 @click.option("--flag", metavar="NAME", help="Only calls with this flag, such as prompt_truncated.")
 @click.option("--near-window", is_flag=True, help="Only calls that filled 90% of their window or more.")
 @click.option("--follow", "-f", is_flag=True, help="Then print calls as they are booked. JSON: one object a line.")
@@ -63,7 +63,7 @@ def command(
     elif follow:
         _follow(store.follow(selection, only, backlog=limit), form, selection.zone)
     else:
-        in_order = store.dearest if sort == "cost" else store.newest
+        in_order = {"time": store.newest, "cost": store.dearest, "duration": store.slowest}[sort]
         with output.limited(lambda most: in_order(selection, most, only), limit) as calls:
             _list(calls, form, selection.zone)
 

@@ -5,22 +5,25 @@ import click
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.ledger.selection_text import parse_dimensions
+from tallygate.accounting.reports.ordering import Ordering
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_selection
-from tallygate.cli.report import context, cost, latency, quality
+from tallygate.cli.report import context, cost, latency, quality, tasks
 from tallygate.config import Config
 
 
 @click.command("report")
 @click.argument(
-    "kind", type=click.Choice(["cost", "latency", "quality", "context"], case_sensitive=False), default="cost"
+    "kind", type=click.Choice(["cost", "tasks", "latency", "quality", "context"], case_sensitive=False), default="cost"
 )
 @click.option(
     "--by",
     multiple=True,
     metavar="A,B",
-    help="model, request_model, upstream, day, hour, month, user, session, trace, prompt, key, tag:NAME and more.",
+    help="model, request_model, upstream, day, hour, month, user, session, task, tool, status, error_code, tag:NAME and more.",
 )
-@click.option("--exact", is_flag=True, help="Latency: read every call, however many.")
+@click.option("--sort", metavar="FIELD", help="The greatest first: cost, calls, tokens or any field of the CSV. Or name.")
+@click.option("--limit", type=click.IntRange(0, 10**15), default=0, help="Only the first so many rows. Default: all.")
+@click.option("--exact", is_flag=True, help="Latency and tasks: read every call, however many.")
 @click.option("--fail-under", type=click.FloatRange(0, 1), metavar="RATE", help="Quality: exit 1 under this pass rate.")
 @with_selection
 @with_format
@@ -30,14 +33,18 @@ def command(
     selection: Selection,
     kind: str,
     by: tuple[str, ...],
+    sort: str | None,
+    limit: int,
     exact: bool,
     fail_under: float | None,
     form: str,
 ) -> int:
-    """Report on cost (the default), latency, the quality of answers, or the use of context windows.
+    """Report on cost (the default), the cost per task, latency, the quality of answers, or the use of context windows.
 
     \b
     tallygate report --by day,model --since 7d --tz Asia/Shanghai
+    tallygate report --by tool --sort cost --limit 10
+    tallygate report tasks --by tag:team
     tallygate report latency --where tag:team=search
     tallygate report quality --since 1h --fail-under 0.9
     """
@@ -45,13 +52,16 @@ def command(
         raise UserError("--fail-under gates `tallygate report quality` only")
     database = existing_ledger(config)
     dimensions = parse_dimensions(by)
+    ordering = Ordering(sort, limit)
     if kind == "quality":
-        return quality.show(database, selection, dimensions, form, fail_under)
+        return quality.show(database, selection, dimensions, form, fail_under, ordering)
     dimensions = dimensions or ["model"]
     if kind == "cost":
-        cost.show(config, database, selection, dimensions, form)
+        cost.show(config, database, selection, dimensions, form, ordering)
+    elif kind == "tasks":
+        tasks.show(database, selection, dimensions, form, exact, ordering)
     elif kind == "latency":
-        latency.show(database, selection, dimensions, form, exact)
+        latency.show(database, selection, dimensions, form, exact, ordering)
     else:
-        context.show(database, selection, dimensions, form)
+        context.show(database, selection, dimensions, form, ordering)
     return 0

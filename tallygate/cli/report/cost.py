@@ -8,12 +8,13 @@ from tallygate.accounting.prices.catalog import Catalog
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures, mends
 from tallygate.accounting.reports.cost_report import FIELDS, cost_report, unpriced_models
+from tallygate.accounting.reports.ordering import AS_IT_COMES, Ordering
 from tallygate.cli import output
 from tallygate.cli.report.table import Columns, print_report
 from tallygate.config import Config
 
 
-def show(config: Config, database: Database, selection: Selection, by: Sequence[str], form: str) -> None:
+def show(config: Config, database: Database, selection: Selection, by: Sequence[str], form: str, ordering: Ordering = AS_IT_COMES) -> None:
     report = cost_report(database, selection, by)
     columns: Columns = {
         "calls": lambda row: f"{row['calls']:,}",
@@ -24,7 +25,7 @@ def show(config: Config, database: Database, selection: Selection, by: Sequence[
         columns["cached"] = lambda row: figures.share(row["cache_hit_rate"])
         columns["saved"] = lambda row: f"{figures.amount(row['cache_savings'])} {row['currency'] or ''}".strip()
     columns["cost"] = figures.cost_of
-    print_report(report, form, by, FIELDS, columns, dispensable=("saved", "output", "cached", "prompt"))
+    print_report(report, form, by, FIELDS, columns, dispensable=("saved", "output", "cached", "prompt"), ordering=ordering)
     if form == "table":
         for total in report.totals:
             _explain_total(total)

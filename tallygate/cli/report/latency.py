@@ -8,11 +8,12 @@ from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.accounting.reports.latency_report import FIELDS, MOST_CALLS, PERCENTILES, latency_report
 from tallygate.accounting.reports.model_names import failures_filtered_out
+from tallygate.accounting.reports.ordering import AS_IT_COMES, Ordering
 from tallygate.cli import output
 from tallygate.cli.report.table import print_report
 
 
-def show(database: Database, selection: Selection, by: Sequence[str], form: str, exact: bool) -> None:
+def show(database: Database, selection: Selection, by: Sequence[str], form: str, exact: bool, ordering: Ordering = AS_IT_COMES) -> None:
     # A file travels without the note that says that it is a sample.
     report = latency_report(database, selection, by, most_calls=None if exact or form == "csv" else MOST_CALLS)
     columns = {
@@ -25,7 +26,7 @@ def show(database: Database, selection: Selection, by: Sequence[str], form: str,
         columns["errors after\nretries"] = lambda row: (
             f"{figures.share(row['request_error_rate'])}\nn={row['requests']:,}"
         )
-    print_report(report, form, by, FIELDS, columns)
+    print_report(report, form, by, FIELDS, columns, ordering=ordering)
     one_in = report.totals[0]["one_call_in"] if report.totals else 1
     if one_in > 1:
         output.note(f"These figures are from a sample of one call in {one_in}; pass --exact to read them all.")

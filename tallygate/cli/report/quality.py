@@ -6,6 +6,7 @@ from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record, Report
 from tallygate.accounting.reports import figures
+from tallygate.accounting.reports.ordering import AS_IT_COMES, Ordering
 from tallygate.cli import output
 from tallygate.cli.report.table import Columns, print_report
 from tallygate.evaluators.scores.quality_report import FEWEST_LABELS, FIELDS, gate_failures, quality_report
@@ -19,7 +20,7 @@ _LEFT_OUT = {
 }
 
 
-def show(database: Database, selection: Selection, by: Sequence[str], form: str, threshold: float | None) -> int:
+def show(database: Database, selection: Selection, by: Sequence[str], form: str, threshold: float | None, ordering: Ordering = AS_IT_COMES) -> int:
     """Returns the exit status."""
     report = quality_report(database, selection, by)
     columns: Columns = {
@@ -38,7 +39,7 @@ def show(database: Database, selection: Selection, by: Sequence[str], form: str,
     evaluators = [total["evaluator"] for total in report.totals]
     has_several_versions = len(set(evaluators)) < len(evaluators)
     names = ["evaluator", "evaluator_version", *by] if has_several_versions else ["evaluator", *by]
-    print_report(report, form, names, FIELDS, columns, dispensable=["failed"], when_empty=NO_SCORES)
+    print_report(report, form, names, FIELDS, columns, dispensable=["failed"], when_empty=NO_SCORES, ordering=ordering)
     if form == "table" and report.rows:
         _explain(report.totals)
     if threshold is None:

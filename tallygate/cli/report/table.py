@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from tallygate.accounting.record import Record, Report
+from tallygate.accounting.reports.ordering import AS_IT_COMES, Ordering
 from tallygate.cli import output
 
 NO_CALLS = "No calls match. Point an app's base URL at the proxy, or widen --since and --where."
@@ -21,8 +22,11 @@ def print_report(
     columns: Columns,
     dispensable: Sequence[str] = (),
     when_empty: str = NO_CALLS,
+    ordering: Ordering = AS_IT_COMES,
 ) -> None:
     """JSON has the whole report, CSV its `fields`, and a table its `columns`."""
+    every_row = len(report.rows)
+    report = ordering.apply(report, by, fields)
     if form == "json":
         output.print_json(report)
     elif form == "csv":
@@ -31,6 +35,8 @@ def print_report(
         output.note(when_empty)
     else:
         _print_table(report, by, columns, dispensable)
+    if len(report.rows) < every_row:
+        output.note(f"These are the first {len(report.rows):,} rows. The total is that of all rows.")
 
 
 def _print_table(report: Report, by: Sequence[str], columns: Columns, dispensable: Sequence[str]) -> None:
