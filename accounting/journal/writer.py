@@ -13,6 +13,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tallygate.accounting.call import Call
+from tallygate.accounting.clues import Clues
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.file_identity import identity
 from tallygate.accounting.incidents import Incidents
@@ -39,6 +40,7 @@ class Entry(Struct, omit_defaults=True, gc=False):
     transcript: Transcript | None = None
     held_ids: tuple[str, ...] = ()
     """Of the files, batches and so on that the reply showed its upstream to hold."""
+    clues: Clues | None = None
     toolset: Toolset | None = None
 
 
@@ -96,8 +98,8 @@ class Journal:
     def began(self, call: Call) -> None:
         self._append(Entry(VERSION, "began", call))
 
-    def ended(self, call: Call, transcript: Transcript | None = None, held_ids: tuple[str, ...] = (), toolset: Toolset | None = None) -> None:
-        self._append(Entry(VERSION, "ended", call, transcript, held_ids, toolset))
+    def ended(self, call: Call, transcript: Transcript | None = None, held_ids: tuple[str, ...] = (), clues: Clues | None = None, toolset: Toolset | None = None) -> None:
+        self._append(Entry(VERSION, "ended", call, transcript, held_ids, clues, toolset))
 
     def settled(self, result: Call) -> None:
         self._append(Entry(VERSION, "settled", result))
