@@ -38,6 +38,7 @@ PAGES = {
     "calls, with a filter that nothing matches": "/ui/calls?where=tag:team=none",
     "calls that were sampled": "/ui/calls?only=sampled",
     "review": "/ui/review",
+    "savings": "/ui/savings",
     "runs": "/ui/runs",
     "one run of 500 cases": "/ui/runs/run-a",
     "two runs": "/ui/runs/compare?baseline=run-a&candidate=run-b",

@@ -9,8 +9,8 @@ from tallygate.accounting.record import Record, Report
 
 # Short names, each with the fields that it stands for in one report or another.
 _SHORT_NAMES = {
-    "cost": ("cost_p50",),
-    "tokens": ("total_tokens",),
+    "cost": ("cost_p50", "amount"),
+    "tokens": ("total_tokens", "prompt_tokens"),
     "duration": ("duration_p50_ms",),
     "errors": ("failed_calls",),
     "calls": ("n",),
@@ -36,7 +36,7 @@ class Ordering(NamedTuple):
         if field is None:
             raise UserError(f"this report cannot be sorted by {self.sort}; use name, {', '.join(fields)}")
         known = [row for row in rows if row[field] is not None]
-        is_money = "cost" in field or "savings" in field
+        is_money = "cost" in field or "savings" in field or field in ("amount", "monthly")
         known.sort(key=lambda row: Decimal(row[field]) if is_money else row[field], reverse=True)
         return known + [row for row in rows if row[field] is None]
 

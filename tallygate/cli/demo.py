@@ -12,6 +12,8 @@ from tallygate.cli.options import existing_ledger
 from tallygate.cli.report import cost as report_cost
 from tallygate.cli.report import latency as report_latency
 from tallygate.cli.report import quality as report_quality
+from tallygate.accounting.reports.ordering import Ordering
+from tallygate.cli.report import savings as report_savings
 from tallygate.demo import NOTICE
 from tallygate.demo.stage import fill_ledger
 from tallygate.service.serving.dashboard_server import serve_dashboard
@@ -36,6 +38,8 @@ def command(port: int, no_dashboard: bool) -> None:
         report_latency.show(database, Selection(filters={"kind": ["app"]}), ["model"], "table", exact=False)
         _heading("report quality")
         report_quality.show(database, everything, [], "table", None)
+        _heading("report savings --limit 3")
+        report_savings.show(config, database, everything, "table", Ordering(limit=3))
         click.echo()
         if not no_dashboard:
             serve_dashboard(config, "127.0.0.1", port, NOTICE, "/ui?period=7d")

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiohttp import web
 
-from tallygate.demo import script
+from tallygate.demo import handbook, script
 
 
 class ScriptedProvider:
@@ -28,6 +28,8 @@ class ScriptedProvider:
         if "user" in body and dice.random() < 0.03:
             return web.json_response({"error": {"message": "Scripted overload.", "code": "overloaded"}}, status=503)
         topic = next((topic for topic in script.TOPICS if topic.question in str(prompt)), script.TOPICS[0])
+        if tokens := handbook.prompt_tokens(body):
+            return _whole(model, topic.answer, _usage(tokens, 0, 40))
         if "user" in body:
             invents = dice.random() < invention_rate
             usage = _usage(dice.randrange(4000, 24_000), dice.choice((0, 2048, 3072)), dice.randrange(80, 600))

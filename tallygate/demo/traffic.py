@@ -13,7 +13,7 @@ from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.config import Config
-from tallygate.demo import script
+from tallygate.demo import handbook, script
 from tallygate.evaluators.datasets.cases import Case, Dataset
 from tallygate.evaluators.live.job_store import JobStore
 from tallygate.evaluators.scores.label_store import LabelStore
@@ -41,6 +41,9 @@ async def send_calls(base_url: str, gateway: Gateway) -> None:
 
     async with aiohttp.ClientSession() as session:
         await asyncio.gather(*(caller(session) for _ in range(50)))
+        # One after another, as a cache cannot serve calls that overlap.
+        bodies = iter(handbook.requests())
+        await caller(session)
     while CallStore(gateway.database).get(last_ids[-1]) is None or JobStore(gateway.database).pending():
         await asyncio.sleep(0.05)
 
@@ -72,6 +75,8 @@ def spread_over_days(gateway: Gateway) -> None:
     apps = [call.id for call in calls if call.kind == "app"]
     # The newest call stays the newest, so that scores keep the order of their calls.
     shifts = dict(zip(apps, sorted(timedelta(days=_DAYS * dice.random() ** 1.25) for _ in apps), strict=True))
+    # These stay together, as a provider's cache forgets a prefix within minutes.
+    shifts |= {call.id: timedelta(hours=3) for call in calls if call.tags.get("team") == handbook.TEAM}
     for call in calls:
         shift = shifts.get(call.parent_call_id or call.id, _AGE_OF_RUNS)
         for name in ("started_at", "first_token_at", "completed_at"):

@@ -6,15 +6,19 @@ from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.reports import figures
 from tallygate.accounting.reports.savings.report import FIELDS, SavingsReport, savings_report
+from tallygate.accounting.reports.ordering import AS_IT_COMES, Ordering
 from tallygate.cli import output
 from tallygate.cli.report.table import NO_CALLS
 from tallygate.config import Config
 from tallygate.evaluators.runs.swaps import proven_swaps
 from tallygate.service.prices import Prices
 
+_SORTABLE = ("calls", "tokens", "amount", "monthly")
 
-def show(config: Config, database: Database, selection: Selection, form: str) -> None:
+
+def show(config: Config, database: Database, selection: Selection, form: str, ordering: Ordering = AS_IT_COMES) -> None:
     report = savings_report(database, selection, Prices.of(config).pricer, proven_swaps(database))
+    report.rows = ordering.apply(report, ["kind", "where"], _SORTABLE).rows
     if form == "json":
         output.print_json(report)
     elif form == "csv":

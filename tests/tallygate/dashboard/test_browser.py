@@ -42,6 +42,7 @@ def page(browser_page):
         "/ui/calls",
         "/ui/calls/CALL",
         "/ui/review?evaluator=rubric",
+        "/ui/savings",
         "/ui/runs",
         "/ui/runs/run-c",
         "/ui/runs/compare?baseline=run-a&candidate=run-c",

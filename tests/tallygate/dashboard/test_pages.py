@@ -47,6 +47,7 @@ def judged(database, verdicts, **fields):
         ("/ui/calls", "tallygate demo"),
         ("/ui/quality", "--judge"),
         ("/ui/review", "--judge"),
+        ("/ui/savings", "tallygate demo"),
         ("/ui/runs", "tallygate eval run"),
     ],
 )
@@ -63,6 +64,7 @@ def test_an_empty_page_says_what_to_do_next(books, path, advice):
         "/ui/calls?period=90d",
         "/ui/calls/CALL",
         "/ui/review?evaluator=rubric",
+        "/ui/savings",
         "/ui/runs",
         "/ui/runs/run-c",
         "/ui/runs/compare?baseline=run-a&candidate=run-c",

@@ -1,0 +1,36 @@
+"""On a busy day only a share of the calls is examined."""
+
+from collections import defaultdict
+from types import SimpleNamespace
+
+import pytest
+
+from tallygate.proxy.dialects.chat import Chat
+from tallygate.proxy.shapes.choosing import Chooser
+
+
+def attempt(*words, day="2026-06-01"):
+    messages = [{"role": "system", "content": "Help."}, *({"role": "user", "content": text} for text in words)]
+    request = SimpleNamespace(dialect=Chat(), body=SimpleNamespace(json={"messages": messages}))
+    return SimpleNamespace(request=request, started_at=f"{day}T08:00:00.000000Z")
+
+
+@pytest.mark.parametrize("distinct_openings", [1, 10**6])
+def test_few_calls_are_examined_and_they_stand_for_all(distinct_openings):
+    chooser = Chooser()
+    weights = [chooser.weight_of(attempt(f"Question {n % distinct_openings}")) for n in range(40_000)]
+    assert weights[:2000] == [1] * 2000 and sum(map(bool, weights)) < 7000
+    assert sum(weights) == pytest.approx(40_000, rel=0.1)
+    assert chooser.weight_of(attempt("Good morning", day="2026-06-02")) == 1
+
+
+def test_every_worker_takes_or_leaves_a_conversation_whole():
+    workers = [Chooser(), Chooser()]
+    for worker in workers:
+        for n in range(4000):
+            worker.weight_of(attempt(str(n)))
+    weights = defaultdict(set)
+    for turn in range(4):
+        for n in range(200):
+            weights[n].add(workers[turn % 2].weight_of(attempt(f"Opening {n}", *["More"] * turn)))
+    assert {tuple(seen) for seen in weights.values()} == {(0,), (4,)}
