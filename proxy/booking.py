@@ -6,6 +6,7 @@ from typing import Protocol
 from tallygate.accounting.call import LOOP, Call
 from tallygate.accounting.journal.writer import Journal
 from tallygate.accounting.prices.pricing import Pricer
+from tallygate.accounting.shape import pack
 from tallygate.accounting.transcript import Sampling, Transcript
 from tallygate.proxy import closing, metering
 from tallygate.proxy.context.check import ContextBudget
@@ -13,12 +14,11 @@ from tallygate.proxy.error_words import kept_message
 from tallygate.proxy.faults import Guard
 from tallygate.proxy.heavy_work import off_loop_to_the_end
 from tallygate.proxy.metering import Metered
+from tallygate.proxy.shapes.choosing import Chooser
+from tallygate.proxy.shapes.examining import examine
 from tallygate.proxy.tasks.reading import ClueReader, has_clues
 from tallygate.proxy.upstream.attempt import Attempt, Ending, Finished
 from tallygate.proxy.upstream.homes import ids_shown
-from tallygate.accounting.shape import pack
-from tallygate.proxy.shapes.choosing import Chooser
-from tallygate.proxy.shapes.examining import examine
 
 # Examining this much takes about a millisecond.
 _EXAMINED_INLINE_BYTES = 256 << 10

@@ -98,7 +98,14 @@ class Journal:
     def began(self, call: Call) -> None:
         self._append(Entry(VERSION, "began", call))
 
-    def ended(self, call: Call, transcript: Transcript | None = None, held_ids: tuple[str, ...] = (), clues: Clues | None = None, toolset: Toolset | None = None) -> None:
+    def ended(
+        self,
+        call: Call,
+        transcript: Transcript | None = None,
+        held_ids: tuple[str, ...] = (),
+        clues: Clues | None = None,
+        toolset: Toolset | None = None,
+    ) -> None:
         self._append(Entry(VERSION, "ended", call, transcript, held_ids, clues, toolset))
 
     def settled(self, result: Call) -> None:

@@ -19,7 +19,7 @@ class ToolsetStore:
             rows = [(str(toolset), to_json(sizes).decode()) for toolset, sizes in toolsets.items()]
             self._database.insert("_toolsets", ("id", "sizes"), rows, "ON CONFLICT DO NOTHING")
 
-    def sizes_of(self, toolsets: Iterable[int]) -> dict[int, dict[str, int]]:
+    def sizes_of(self, toolsets: Iterable[int]) -> dict[int | None, dict[str, int]]:
         is_among, params = self._database.one_of("id", [str(toolset) for toolset in toolsets])
         rows = self._database.query(f"SELECT id, sizes FROM _toolsets WHERE {is_among}", params)
         return {int(toolset): msgspec.json.decode(sizes) for toolset, sizes in rows}

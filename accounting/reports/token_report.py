@@ -31,13 +31,13 @@ def token_report(database: Database, selection: Selection, by: Sequence[str]) ->
     def order(key: GroupKey) -> tuple[object, ...]:
         return [key[place] for place in periods], -groups[key]["prompt_tokens"], by_names(key)
 
-    rows = [
+    rows: list[Record] = [
         dict(zip(by, key, strict=True)) | _record(groups[key], examined[key])
         for key in sorted(groups, key=order)
         if groups[key]["prompt_tokens"]
     ]
-    total = {name: sum(row[name] for row in rows) for name in FIELDS} | {"estimated": True}
-    return Report(rows, [total] if rows else [])
+    total: Record = {name: sum(row[name] for row in rows) for name in FIELDS}
+    return Report(rows, [total | {"estimated": True}] if rows else [])
 
 
 def _examined(database: Database, selection: Selection, by: Sequence[str]) -> dict[GroupKey, _Examined]:

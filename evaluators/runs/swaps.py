@@ -27,7 +27,7 @@ class _Priced(NamedTuple):
 
 
 def proven_swaps(database: Database) -> list[Swap]:
-    """Runs are compared if they had the same cases and judges. A model's newest run on a dataset is the one that counts."""
+    """Runs are compared if they had the same cases and judges. Only a model's newest run on a dataset counts."""
     store = RunStore(database)
     newest: dict[tuple[str, str | None], Run] = {}
     for run in store.newest(_RUNS_SEARCHED):

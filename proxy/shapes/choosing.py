@@ -18,6 +18,11 @@ class Chooser:
     which is the same for identical requests and throughout a conversation, in every worker.
     """
 
+    _day: str
+    _weight: int
+    _calls_left: int
+    _times_seen: dict[int, int]
+
     def __init__(self) -> None:
         self._begin("")
 
@@ -41,7 +46,7 @@ class Chooser:
         self._day = day
         self._weight = 1
         self._calls_left = _ALL_OF_THE_FIRST
-        self._times_seen: dict[int, int] = {}
+        self._times_seen = {}
 
     def _draw(self, words: str) -> int:
         opening = crc32(f"{self._day}{len(words)}{words[-_WORDS_HASHED:]}".encode(errors="replace"))

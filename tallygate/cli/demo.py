@@ -7,12 +7,12 @@ import click
 import uvloop
 
 from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.reports.ordering import Ordering
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger
 from tallygate.cli.report import cost as report_cost
 from tallygate.cli.report import latency as report_latency
 from tallygate.cli.report import quality as report_quality
-from tallygate.accounting.reports.ordering import Ordering
 from tallygate.cli.report import savings as report_savings
 from tallygate.demo import NOTICE
 from tallygate.demo.stage import fill_ledger

@@ -110,6 +110,8 @@ def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
         spans=spans,
         sampler=runtime.sampler,
         caps=caps,
-        booker=Booker(books.journal, pricer, budget, runtime.sampler, Sampler(config.evaluation).redact_text, books.chooser),
+        booker=Booker(
+            books.journal, pricer, budget, runtime.sampler, Sampler(config.evaluation).redact_text, books.chooser
+        ),
         observers=[spans.end, books.call_metrics.observe, runtime.windows.observe, books.homes.observe],
     )

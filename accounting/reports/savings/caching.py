@@ -11,14 +11,16 @@ from tallygate.accounting.reports.savings.reading import Seen
 from tallygate.accounting.reports.savings.repeats import Repeat
 from tallygate.accounting.shape import PARTS
 
-_FEWEST_CALLS = 2
+_FEWEST_MISSES = 2
+_FEWEST_WRITES = 3
 _LEAST_SAVING = 0.05
 # Providers' caches miss now and then whatever the app does.
 _MISSES_TO_EXPECT = 0.25
 # Our count of a prefix is an estimate, so the cache has served a call if it served this share of that count.
 # A cache that needs no marks and served so much has served all that there was.
 _SERVED, _SERVED_UNASKED = 0.8, 0.5
-_NEXT_TO_NOTHING = 0.1
+# Tokens read for each one written. Below the first, no price makes a write pay; below the second, nothing is read.
+_TOO_FEW_READS, _NO_READS = 0.1, 0.01
 _MINUTES = KEPT_SECONDS // 60
 
 
@@ -42,16 +44,17 @@ def uncached_prefix(feature: Sequence[Seen], repeats: Mapping[Seen, Repeat]) -> 
     missed = [call for call in feature if _was_missed(call, repeats[call])]
     missed_tokens = sum(call.weight * (repeats[call].shared - call.read) for call in missed)
     repeated_tokens = sum(call.weight * max(repeats[call].shared, call.read) for call in feature)
-    if len(missed) < _FEWEST_CALLS or missed_tokens < _MISSES_TO_EXPECT * repeated_tokens:
+    if len(missed) < _FEWEST_MISSES or missed_tokens < _MISSES_TO_EXPECT * repeated_tokens:
         return None
     shares = [_saved_by(call, once_cached(call, repeats[call])) for call in feature]
     if not is_worth_a_change(shares, feature, _LEAST_SAVING):
         return None
     cause, advice = _cause_and_advice(missed, repeats)
     typical = round(median(repeats[call].shared for call in missed))
+    served = 1 - missed_tokens / repeated_tokens
     evidence = (
         f"{count_of(missed):,} of {figures.plural(count_of(feature), 'call')} repeated about {typical:,} tokens "
-        f"within {_MINUTES} minutes, and the cache served {figures.share(1 - missed_tokens / repeated_tokens)} of them."
+        f"within {_MINUTES} minutes, and the cache served {served:.0%} of them."
     )
     return Finding("uncached_prefix", shares, f"{evidence} {cause}", advice)
 
@@ -59,7 +62,7 @@ def uncached_prefix(feature: Sequence[Seen], repeats: Mapping[Seen, Repeat]) -> 
 def unread_writes(feature: Sequence[Seen], all_calls: Sequence[Seen], repeats: Mapping[Seen, Repeat]) -> Finding | None:
     """`all_calls` also has those of the feature that other findings have claimed, as they too read the cache."""
     writers = [call for call in feature if call.written]
-    if len(writers) <= _FEWEST_CALLS:
+    if len(writers) < _FEWEST_WRITES:
         return None
     written = round(sum(call.weight * call.written for call in writers))
     read = round(sum(call.weight * call.read for call in all_calls))
@@ -75,7 +78,7 @@ def unread_writes(feature: Sequence[Seen], all_calls: Sequence[Seen], repeats: M
             "unread_cache_write",
             _without_tails(writers, all_calls, repeats),
             f"{evidence}, and only the part that all the calls share was read.",
-            "Keep the cache mark (`cache_control`) on the last block that all calls share, and take off the later ones.",
+            "Keep the cache mark (`cache_control`) on the last block that all calls share, and drop the later ones.",
         ),
     ]
     worthwhile = [option for option in options if is_worth_a_change(option.shares, feature, _LEAST_SAVING)]
@@ -108,7 +111,7 @@ def _without_marks(feature: Sequence[Seen], all_calls: Sequence[Seen], repeats: 
         if call.rates:
             lost = reads_per_write * (call.rates.input - call.rates.read)
             shares.append(Share(call, call.written, call.written * (call.rates.write - call.rates.input - lost)))
-        elif reads_per_write < _NEXT_TO_NOTHING:
+        elif reads_per_write < _TOO_FEW_READS:
             shares.append(Share(call, call.written, None))
     return shares
 
@@ -121,7 +124,7 @@ def _without_tails(writers: Sequence[Seen], all_calls: Sequence[Seen], repeats: 
         useful = min(call.written, max(0, head - call.read, repeats[call].served_later - call.read))
         shares.append(_saved_by(call, Billed(call.read, useful)))
     read_past_head = sum(max(0, call.read - head) for call in all_calls)
-    tails_are_unread = read_past_head < _NEXT_TO_NOTHING**2 * sum(share.tokens for share in shares)
+    tails_are_unread = read_past_head < _NO_READS * sum(share.tokens for share in shares)
     return shares if head and tails_are_unread else []
 
 

@@ -32,7 +32,9 @@ class ToolUse:
         self._sizes = ToolsetStore(database).sizes_of(toolsets)
         self._used: dict[str | None, set[str]] = defaultdict(set)
         uses = {(call.stored.prompt_hash, call.stored.tool_names) for call in examined}
-        for prompt_hash, names in uses | _newest_uses(database, selection) if toolsets else ():
+        if toolsets:
+            uses |= _newest_uses(database, selection)
+        for prompt_hash, names in uses:
             self._used[prompt_hash].update(msgspec.json.decode(names))
 
     def unused(self, feature: Sequence[Seen], billed: Mapping[Seen, Billed]) -> Finding | None:
@@ -41,10 +43,10 @@ class ToolUse:
         times_sent: Counter[str] = Counter()
         toolsets = Counter(call.shape.toolset for call in feature if call.shape.toolset in self._sizes)
         for toolset, calls in toolsets.items():
-            times_sent.update(dict.fromkeys(self._sizes[toolset or 0], calls))
+            times_sent.update(dict.fromkeys(self._sizes[toolset], calls))
         idle = {name for name, calls in times_sent.items() if calls >= _FEWEST_CALLS} - used
         idle_bytes = {
-            toolset: sum(size for name, size in self._sizes[toolset or 0].items() if name in idle)
+            toolset: sum(size for name, size in self._sizes[toolset].items() if name in idle)
             for toolset in toolsets
         }
         senders = [call for call in feature if idle_bytes.get(call.shape.toolset)]

@@ -71,7 +71,7 @@ def duplicates(calls: Sequence[Seen]) -> Iterator[Finding]:
             list(map(_all_but_wasted_output, feature)),
             f"{plural(count_of(feature), 'call')} repeated a request of the same hour byte for byte "
             f"({plural(requests, 'distinct request')} seen).",
-            "Unless a different answer is wanted each time, keep the first one in the app, or set `cache` in the config.",
+            "Unless a different answer is wanted each time, keep the first in the app or set `cache` in the config.",
         )
 
 

@@ -5,8 +5,8 @@ import click
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.reports import figures
-from tallygate.accounting.reports.savings.report import FIELDS, SavingsReport, savings_report
 from tallygate.accounting.reports.ordering import AS_IT_COMES, Ordering
+from tallygate.accounting.reports.savings.report import FIELDS, SavingsReport, savings_report
 from tallygate.cli import output
 from tallygate.cli.report.table import NO_CALLS
 from tallygate.config import Config

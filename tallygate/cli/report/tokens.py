@@ -7,14 +7,16 @@ from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
+from tallygate.accounting.reports.ordering import AS_IT_COMES, Ordering
 from tallygate.accounting.reports.token_report import FIELDS, token_report
 from tallygate.accounting.shape import PARTS
-from tallygate.accounting.reports.ordering import AS_IT_COMES, Ordering
 from tallygate.cli import output
 from tallygate.cli.report.table import Columns, print_report
 
 
-def show(database: Database, selection: Selection, by: Sequence[str], form: str, ordering: Ordering = AS_IT_COMES) -> None:
+def show(
+    database: Database, selection: Selection, by: Sequence[str], form: str, ordering: Ordering = AS_IT_COMES
+) -> None:
     report = token_report(database, selection, by)
     columns: Columns = {"prompt\ntokens": lambda row: figures.count(row["prompt_tokens"])}
     for part in PARTS:

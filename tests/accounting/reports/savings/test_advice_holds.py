@@ -20,7 +20,7 @@ CASES = [
     (apps.timestamp_in_a_conversation, "uncached_prefix", "such as a timestamp"),
     (apps.shuffled_tools, "uncached_prefix", "tool definitions or their order"),
     (apps.marked_one_off_documents, "unread_cache_write", "Take the cache marks"),
-    (apps.marked_one_off_tails, "unread_cache_write", "take off the later ones"),
+    (apps.marked_one_off_tails, "unread_cache_write", "drop the later ones"),
 ]
 
 

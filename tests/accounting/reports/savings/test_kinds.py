@@ -132,16 +132,32 @@ def test_no_cache_could_serve_calls_that_are_far_apart_or_that_overlap(
     # Nor does a dearer price in today's config make a saving of money that was never paid.
     dearer = Config.model_validate({"models": {"gpt-4o": {"price": {"input": 250, "output": 1000, "cache_read": 125}}}})
     repriced = report.savings_report(database, Selection(), Prices.of(dearer).pricer, [])
-    assert [float(row["amount"]) for row in repriced.rows] == pytest.approx([float(row["amount"]) for row in found.rows])
+    assert [float(row["amount"]) for row in repriced.rows] == pytest.approx(
+        [float(row["amount"]) for row in found.rows]
+    )
     database.close()
 
 
 def test_a_thinned_reading_is_scaled_to_the_whole(launch, monkeypatch):
     monkeypatch.setattr(reading, "MOST_CALLS_READ", 100)
     database, now = launch(serve=False).database, datetime.now(UTC).replace(microsecond=0)
-    book(database, [call_at(now - timedelta(microseconds=n), Usage(10, 100), finish_reason="length") for n in range(200)])
+    book(
+        database, [call_at(now - timedelta(microseconds=n), Usage(10, 100), finish_reason="length") for n in range(200)]
+    )
     [row] = report.savings_report(database, Selection(), PRICER, []).rows
     assert (row["calls"], row["amount"]) == (200, "0.2")
+
+
+def test_the_newest_examined_calls_stand_for_the_period_and_the_report_says_so(scene, provider, monkeypatch, proxy):
+    provider.script = CachingScript()
+    scene.send(*apps.timestamp_first(False, calls=30))
+    [whole] = scene.report()["rows"]
+    for module in (reading, report):
+        monkeypatch.setattr(module, "MOST_CALLS_READ", 15)
+    selection = Selection(filters={"tag:scene": [scene.tag.partition("=")[2]]})
+    found = report.savings_report(proxy.database, selection, PRICER, [])
+    assert float(found.rows[0]["amount"]) == pytest.approx(float(whole["amount"]), rel=0.06)
+    assert "15 of 30 calls, scaled" in found.basis
 
 
 def test_a_cheaper_model_saves_only_if_shown_no_worse_and_only_on_what_is_left(launch, provider):
