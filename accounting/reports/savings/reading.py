@@ -17,7 +17,7 @@ from tallygate.accounting.ledger.thinning import thinned
 from tallygate.accounting.prices.pricing import Pricer
 from tallygate.accounting.shape import Shape, unpack
 
-MOST_CALLS_READ = 10_000
+MOST_CALLS_READ = 5000
 CUT_OFF = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS", "model_context_window_exceeded")
 ABANDONED = ("client_abort", "timeout")
 # Word for word the condition of the index `calls_wasteful`, or the database would read every call.

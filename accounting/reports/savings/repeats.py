@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import NamedTuple
 
 from tallygate.accounting.prices.cache_rules import KEPT_SECONDS, cache_rules
@@ -30,14 +29,28 @@ class Repeat:
     """It carries on from the whole of another call's prompt, or another does from its own."""
 
 
-@dataclass(slots=True)
-class _Kept:
-    """A piece in the cache."""
+class _Sender(NamedTuple):
+    """The call that put a piece in the cache."""
 
-    sender: Repeat
-    is_senders_end: bool
-    usable_from: float
-    last_used: float
+    repeat: Repeat
+    answered: float
+    last_piece: Hashable
+
+
+class _Cache:
+    def __init__(self) -> None:
+        self._senders: dict[Hashable, _Sender] = {}
+        self._last_used: dict[Hashable, float] = {}
+
+    def send(self, keys: Sequence[Hashable], call: Seen, repeat: Repeat) -> list[_Sender | None]:
+        """Puts the pieces in, and returns the sender of each one that was there to be used."""
+        now, last_used, senders = call.started, self._last_used, self._senders
+        expired = now - KEPT_SECONDS
+        new = [key for key in keys if last_used.get(key, 0) < expired]
+        senders.update(dict.fromkeys(new, _Sender(repeat, call.answered, keys[-1])))
+        last_used.update(dict.fromkeys(keys, now))
+        # A provider has a prefix only once its reply has begun, so calls that overlap all pay for it.
+        return [sender if sender.answered < now else None for sender in map(senders.__getitem__, keys)]
 
 
 @dataclass
@@ -45,6 +58,7 @@ class _Pieces:
     """A prompt's pieces, in order."""
 
     sizes: list[int] = field(default_factory=list)
+    """A mark's is that of all since the opening."""
     names: list[Hashable] = field(default_factory=list)
     """Each is the same wherever the piece stands."""
     prefixes: list[Hashable] = field(default_factory=list)
@@ -55,15 +69,13 @@ class _Pieces:
 
 class _Match(NamedTuple):
     size: float = 0
-    last_piece: _Kept | None = None
-
-
-_Cache = dict[Hashable, _Kept]
+    sender: _Sender | None = None
+    is_senders_end: bool = False
 
 
 def find_repeats(calls: Sequence[Seen]) -> dict[Seen, Repeat]:
     """The calls must be in the order of their starts."""
-    caches: dict[tuple[str | None, str], _Cache] = defaultdict(dict)
+    caches: dict[tuple[str | None, str], _Cache] = defaultdict(_Cache)
     repeats = {}
     for call in calls:
         repeats[call] = repeat = Repeat()
@@ -74,22 +86,20 @@ def find_repeats(calls: Sequence[Seen]) -> dict[Seen, Repeat]:
 
 def _play(call: Seen, repeat: Repeat, cache: _Cache) -> None:
     pieces = _pieces_of(call.shape)
-    exact = _longest_match(pieces, _send(pieces.prefixes, call, repeat, cache))
-    loose = _longest_match(pieces, _send(pieces.names, call, repeat, cache))
-    if exact.last_piece:
-        sender = exact.last_piece.sender
-        sender.served_later = max(sender.served_later, call.read)
+    exact = _longest_match(pieces, pieces.prefixes, cache.send(pieces.prefixes, call, repeat))
+    loose = _longest_match(pieces, pieces.names, cache.send(pieces.names, call, repeat))
+    if exact.sender:
+        exact.sender.repeat.served_later = max(exact.sender.repeat.served_later, call.read)
     has_changed = exact.size < _MOSTLY * loose.size
-    size, last_piece = loose if has_changed else exact
+    size, sender, is_senders_end = loose if has_changed else exact
     per_byte = call.shape.tokens_per_byte(call.prompt)
-    if last_piece is None or size * per_byte < cache_rules(call.model).fewest_tokens:
+    if sender is None or size * per_byte < cache_rules(call.model).fewest_tokens:
         return
     repeat.shared = min(call.prompt, size * per_byte)
     repeat.changes_at = exact.size * per_byte if has_changed else None
-    sender = last_piece.sender
-    sender.needed_later = max(sender.needed_later, repeat.shared)
-    if last_piece.is_senders_end and call.shape.marks and size < sum(pieces.sizes):
-        sender.is_in_conversation = repeat.is_in_conversation = True
+    sender.repeat.needed_later = max(sender.repeat.needed_later, repeat.shared)
+    if is_senders_end and call.shape.marks and size < sum(call.shape.sizes):
+        sender.repeat.is_in_conversation = repeat.is_in_conversation = True
 
 
 def _pieces_of(shape: Shape) -> _Pieces:
@@ -98,63 +108,41 @@ def _pieces_of(shape: Shape) -> _Pieces:
         pieces.message_starts.add(len(pieces.names))
         pieces.names += message
         pieces.sizes += [size for size, _ in message]
-    pieces.prefixes += accumulate(pieces.names, lambda prefix, name: hash((prefix, name)), initial=0)
-    whole_opening, last_of_opening = pieces.prefixes[-1], tuple(pieces.names[-1:])
-    del pieces.prefixes[0]
+    whole_opening = 0
+    for name in pieces.names:
+        whole_opening = hash((whole_opening, name))
+        pieces.prefixes.append(whole_opening)
+    last_of_opening = tuple(pieces.names[-1:])
     if shape.toolset is not None and pieces.names:
         pieces.names[0] = ("tools in any order", shape.toolset)
     pieces.opening_length = len(pieces.names)
-    reached = 0
     for mark in shape.marks:
         # A mark's hash covers all that follows the opening, so it does not depend on the marks before it.
-        pieces.message_starts.add(len(pieces.names))
         pieces.names.append((last_of_opening, mark))
         pieces.prefixes.append(hash((whole_opening, mark)))
-        pieces.sizes.append(mark[0] - reached)
-        reached = mark[0]
+        pieces.sizes.append(mark[0])
     return pieces
 
 
-def _send(keys: Sequence[Hashable], call: Seen, repeat: Repeat, cache: _Cache) -> list[_Kept | None]:
-    """Puts the pieces in the cache, and returns each one that was there to be used."""
-    now = call.started
-    found: list[_Kept | None] = []
-    for key in keys:
-        kept = cache.get(key)
-        if kept is None or kept.last_used < now - KEPT_SECONDS:
-            # A provider has a prefix only once its reply has begun, so calls that overlap all pay for it.
-            cache[key] = _Kept(repeat, key is keys[-1], call.answered, now)
-            found.append(None)
-        else:
-            kept.last_used = now
-            found.append(kept if kept.usable_from < now else None)
-    return found
-
-
-def _longest_match(pieces: _Pieces, found: Sequence[_Kept | None]) -> _Match:
-    """As far as more has matched than not."""
-    matched = missed = 0.0
-    longest, last_piece = 0.0, None
-    before = None
-    for place, (size, kept) in enumerate(zip(pieces.sizes, found, strict=True)):
-        if kept and place >= pieces.opening_length:  # a mark vouches for all since the opening
-            matched += size + _missed_marks(pieces, found, place)
-        elif kept:
+def _longest_match(pieces: _Pieces, keys: Sequence[Hashable], senders: Sequence[_Sender | None]) -> _Match:
+    """Up to the last piece at which more has matched than not."""
+    matched = missed = longest = 0.0
+    last = None
+    for place, sender in enumerate(senders[: pieces.opening_length]):
+        size = pieces.sizes[place]
+        if sender:
             matched += size
-        elif before and place not in pieces.message_starts:
+            if matched > missed:
+                longest, last = matched, place
+        elif place not in pieces.message_starts and senders[place - 1]:
             matched += size / 2  # the prompts part somewhere inside this piece
-            longest = matched if before is last_piece else longest
-        elif place < pieces.opening_length:
+            longest = matched if last == place - 1 else longest
+        else:
             missed += size
-        if kept and matched > missed:
-            longest, last_piece = matched, kept
-        before = kept
-    return _Match(longest, last_piece)
-
-
-def _missed_marks(pieces: _Pieces, found: Sequence[_Kept | None], place: int) -> int:
-    """The size of the marks just before this one that no earlier call happened to have."""
-    first = place
-    while first > pieces.opening_length and found[first - 1] is None:
-        first -= 1
-    return sum(pieces.sizes[first:place])
+    for place in range(pieces.opening_length, len(senders)):
+        if senders[place] and matched + pieces.sizes[place] > missed:
+            longest, last = matched + pieces.sizes[place], place
+    if last is None:
+        return _Match()
+    sender = senders[last]
+    return _Match(longest, sender, is_senders_end=sender is not None and sender.last_piece == keys[last])
