@@ -156,9 +156,9 @@ class ModelSettings(Settings):
 
 
 def _cap_dimension(per: str) -> str:
-    found = re.fullmatch(r"(all|key|user)|tag:(.+)", per, re.IGNORECASE)
+    found = re.fullmatch(r"(all|key|user|task|session)|tag:(.+)", per, re.IGNORECASE)
     if not found:
-        raise ValueError("use all, key, user or tag:NAME")
+        raise ValueError("use all, key, user, task, session or tag:NAME")
     dimension, tag = found.groups()
     return dimension.lower() if dimension else f"tag:{tag.strip()}"
 
@@ -172,9 +172,9 @@ class Cap(Settings):
         "month", description="Days and months are UTC's."
     )
     per: Annotated[str, AfterValidator(_cap_dimension)] = Field(
-        "all", description="`all`, `key`, `user` or `tag:NAME`."
+        "all", description="`all`, `key`, `user`, `task`, `session` or `tag:NAME`."
     )
-    only: str | None = Field(None, description="Apply it to this one key, user or tag value.")
+    only: str | None = Field(None, description="Apply it to this one key, user, task, session or tag value.")
     warn_at: Share = Field(0.8, description="The share of the amount at which to warn.")
 
     @model_validator(mode="after")
@@ -182,6 +182,11 @@ class Cap(Settings):
         if self.only and self.per == "all":
             raise ValueError("`only` names a key, user or tag value; say which with `per`")
         return self
+
+    @property
+    def is_by_task(self) -> bool:
+        """A session is a task that the app has named."""
+        return self.per in ("task", "session")
 
     @property
     def scope(self) -> str:

@@ -96,7 +96,13 @@ class Journal:
     def began(self, call: Call) -> None:
         self._append(Entry(VERSION, "began", call))
 
-    def ended(self, call: Call, transcript: Transcript | None = None, held_ids: tuple[str, ...] = (), clues: Clues | None = None) -> None:
+    def ended(
+        self,
+        call: Call,
+        transcript: Transcript | None = None,
+        held_ids: tuple[str, ...] = (),
+        clues: Clues | None = None,
+    ) -> None:
         self._append(Entry(VERSION, "ended", call, transcript, held_ids, clues))
 
     def settled(self, result: Call) -> None:

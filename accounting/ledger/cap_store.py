@@ -14,11 +14,12 @@ import msgspec
 from tallygate.accounting import money, timestamps
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Row
-from tallygate.accounting.ledger import rollups
+from tallygate.accounting.ledger import rollups, task_accounts
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
 from tallygate.accounting.settings import Cap
+from tallygate.accounting.tasks import summaries
 
 FIELDS = ("cap", "who", "spent", "held", "amount", "currency", "share", "warn_at")
 
@@ -55,6 +56,10 @@ class Account(NamedTuple):
             who = tags.get(per.removeprefix("tag:"))
         return cls(scope, started_at[: _PERIOD_LENGTH[period]], who or "", currency)
 
+    @classmethod
+    def of_task(cls, cap: Cap, started_at: str, task: str) -> "Account":
+        return cls(cap.scope, started_at[: _PERIOD_LENGTH[cap.period]], task, cap.currency)
+
 
 class Claim(NamedTuple):
     """A call's request to hold an amount under each cap that applies to it."""
@@ -62,6 +67,8 @@ class Claim(NamedTuple):
     call_id: str
     picos: int
     caps: Sequence[tuple[Cap, Account]]
+    is_task_sure: bool = True
+    """If not, it holds nothing under the task: runs that began alike would crowd each other out."""
 
 
 class Standing(NamedTuple):
@@ -79,7 +86,7 @@ class Standing(NamedTuple):
 def register(database: Database, caps: Sequence[Cap], wait: float = PATIENT_WAIT) -> None:
     """Starts counting for caps of a new kind, from what the books already show for the present period."""
     for cap in caps:
-        if _is_counted(database, cap):
+        if cap.is_by_task or _is_counted(database, cap):
             continue
         with database.transaction(wait):
             # Another process may have got here first.
@@ -100,8 +107,8 @@ def recount(database: Database) -> None:
 def reserve(database: Database, claims: Sequence[Claim], wait: float) -> list[list[Standing]]:
     """Holds each claim that fits under all of its caps, in order. Returns how each one's accounts stood."""
     with database.transaction(wait):
-        accounts = {account for claim in claims for _, account in claim.caps}
-        spent = {account: _spent(database, account) for account in accounts}
+        accounts = {account: cap for claim in claims for cap, account in claim.caps}
+        spent = {account: _spent(database, cap, account) for account, cap in accounts.items()}
         held = {account: _held(database, account) for account in accounts}
         # A call that stopped waiting may be on the books by now, and then nothing would release its hold.
         booked = CallStore(database).already_booked([claim.call_id for claim in claims])
@@ -115,7 +122,7 @@ def reserve(database: Database, claims: Sequence[Claim], wait: float) -> list[li
                 continue
             amount = money.from_picos(claim.picos)
             # Two caps may share an account, which is held once.
-            for account in {account for _, account in claim.caps}:
+            for account in {account for cap, account in claim.caps if claim.is_task_sure or not cap.is_by_task}:
                 held[account] += claim.picos
                 holds.append((claim.call_id, *account, amount, amount))
         database.insert("_cap_holds", ("call_id", *_ACCOUNT_COLUMNS, "amount", "reserved"), holds)
@@ -184,7 +191,7 @@ def used_for_good(database: Database, cap: Cap) -> Counter[str]:
     )
     period = accounts[0][0].period
     for who, amount, count in database.query(sql, [cap.scope, period, cap.currency]):
-        if cap.only in (None, who):
+        if task_accounts.applies_to(cap, who):
             used[who] += money.to_picos(amount) * count
     return +used
 
@@ -196,11 +203,15 @@ def period_start(cap: Cap, moment: datetime) -> datetime | None:
 def _biggest_spenders(database: Database, cap: Cap, most: int | None) -> list[tuple[Account, int]]:
     """Where nothing has been spent, it gives one empty account, so that the cap is still shown."""
     empty = Account.of(cap.scope, timestamps.now(), cap.currency, None, None, {})._replace(who=cap.only or "")
-    spent = _counted(database, like=empty) if _is_counted(database, cap) else _booked(database, cap)
+    if cap.is_by_task:
+        by_task = task_accounts.of_active_tasks(database, cap, empty.period)
+        spent = Counter({empty._replace(who=task): picos for task, picos in by_task.items()})
+    else:
+        spent = _counted(database, like=empty) if _is_counted(database, cap) else _booked(database, cap)
     under_cap = [
         (account, picos)
         for account, picos in spent.most_common()
-        if account.currency == cap.currency and cap.only in (None, account.who)
+        if account.currency == cap.currency and task_accounts.applies_to(cap, account.who)
     ]
     return under_cap[:most] or [(empty, 0)]
 
@@ -273,7 +284,9 @@ def _add(database: Database, amounts: Mapping[Account, int]) -> None:
     database.insert("_cap_spend", (*_ACCOUNT_COLUMNS, "micros", "picos"), rows, add_to_existing)
 
 
-def _spent(database: Database, account: Account) -> int:
+def _spent(database: Database, cap: Cap, account: Account) -> int:
+    if cap.is_by_task:
+        return summaries.spent(database, account.who, account.currency, account.period)
     rows = database.query(f"SELECT micros, picos FROM _cap_spend WHERE {_IS_ACCOUNT}", account)
     return sum(money.join(micros, picos) for micros, picos in rows)
 

@@ -89,7 +89,9 @@ class TaskSearch:
         while batch := list(islice(ranked, _CHECKED_AT_ONCE)):
             is_among, among_params = self._database.one_of("task", [task for _, task in batch])
             has_a_call = f"EXISTS (SELECT 1 FROM calls WHERE calls.task = _tasks.task AND {where})"
-            rows = self._database.query(f"SELECT task FROM _tasks WHERE {is_among} AND {has_a_call}", [*among_params, *params])
+            rows = self._database.query(
+                f"SELECT task FROM _tasks WHERE {is_among} AND {has_a_call}", [*among_params, *params]
+            )
             selected = {task for (task,) in rows}
             yield from (row for row in batch if row[1] in selected)
 
@@ -98,7 +100,9 @@ class TaskSearch:
         if only_looped:
             where += """ AND CAST(flags AS TEXT) LIKE '%"loop"%'"""
         ordering = "1 DESC" if order == "cost" else "started_at DESC"
-        sql = f"SELECT {_ALONE_ORDERED_BY[order]}, id FROM calls WHERE {where} AND {IS_A_TASK_ALONE} ORDER BY {ordering}"
+        sql = (
+            f"SELECT {_ALONE_ORDERED_BY[order]}, id FROM calls WHERE {where} AND {IS_A_TASK_ALONE} ORDER BY {ordering}"
+        )
         return self._database.query(f"{sql} {at_most(limit)}", params)
 
     def _with_dearest_alone(self, ranked: _Ranked, selection: Selection, limit: int) -> _Ranked:

@@ -21,7 +21,16 @@ FIELDS = (
 )
 _OF_THE_CALL = (
     *("id", "started_at", "model", "attempt", "outcome", "error_code", "finish_reason", "tool_names"),
-    *("prompt_tokens", "cache_read_tokens", "completion_tokens", "usage_source", "cost", "currency", "duration_ms", "flags"),
+    *(
+        "prompt_tokens",
+        "cache_read_tokens",
+        "completion_tokens",
+        "usage_source",
+        "cost",
+        "currency",
+        "duration_ms",
+        "flags",
+    ),
 )
 STEP_FIELDS = ("step", *_OF_THE_CALL, "prompt_growth")
 _TASKS_AT_ONCE = 100
@@ -82,17 +91,21 @@ def _record(task: str, calls: Sequence[Call]) -> Record:
     for name in ("prompt_tokens", "completion_tokens", "total_tokens", "cache_read_tokens"):
         known = [getattr(call, name) for call in calls if getattr(call, name) is not None]
         record[name] = sum(known) if known else None
-    return record | _cost(calls) | {
-        "duration_ms": _duration_ms(calls),
-        "outcome": last.outcome,
-        "error_code": last.error_code,
-        "looped": loop_calls > 0,
-        "loop_calls": loop_calls,
-        "user": first.user,
-        "session": first.session,
-        "key": first.key,
-        "tags": first.tags,
-    }
+    return (
+        record
+        | _cost(calls)
+        | {
+            "duration_ms": _duration_ms(calls),
+            "outcome": last.outcome,
+            "error_code": last.error_code,
+            "looped": loop_calls > 0,
+            "loop_calls": loop_calls,
+            "user": first.user,
+            "session": first.session,
+            "key": first.key,
+            "tags": first.tags,
+        }
+    )
 
 
 def _cost(calls: Sequence[Call]) -> Record:

@@ -86,7 +86,9 @@ def _read(database: Database, selection: Selection, grouping: Grouping, one_in: 
     where, where_params = selection.where(database)
     columns, params = "".join(f"{column}, " for column in grouping.columns), [*grouping.params, *where_params]
     sample = SAMPLES[one_in]
-    yield from database.stream(f"SELECT {columns}{_OF_A_CALL} FROM calls WHERE {where}{sample} AND {IS_A_TASK_ALONE}", params)
+    yield from database.stream(
+        f"SELECT {columns}{_OF_A_CALL} FROM calls WHERE {where}{sample} AND {IS_A_TASK_ALONE}", params
+    )
     # The subquery hides the summaries' own columns. CROSS JOIN makes SQLite begin with them.
     yield from database.stream(
         f"SELECT {columns}size, micros, picos, paid_in, is_unknown, is_looped "

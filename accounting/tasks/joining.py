@@ -153,7 +153,9 @@ class _Batch:
 
     def _save(self) -> None:
         self._store.write([self._nodes[request_id] for request_id in sorted(self._changed)])
-        unsure = [request_id for request_id in self._new & self._follows.keys() if self._nodes[request_id].fit < Fit.PERFECT]
+        unsure = [
+            request_id for request_id in self._new & self._follows.keys() if self._nodes[request_id].fit < Fit.PERFECT
+        ]
         self._store.add_waits([(request_id, link) for request_id in unsure for link in self._follows[request_id]])
 
 

@@ -95,7 +95,9 @@ class LinkStore:
         is_among, params = self._database.one_of(column, list(values))
         return [Node(*row) for row in self._database.query(f"{_SELECT} WHERE {is_among}", params)]
 
-    def _newest(self, select: str, column: str, hashes: Collection[int], also: str = "", params: Params = ()) -> list[Row]:
+    def _newest(
+        self, select: str, column: str, hashes: Collection[int], also: str = "", params: Params = ()
+    ) -> list[Row]:
         """At most `_MOST_ALIKE` rows for each hash. One query nearly always gets them all."""
         if not hashes:
             return []

@@ -4,7 +4,7 @@ A call that is alone in its task has no `task` in the ledger and no row in `_tas
 bound on one call's cost in each ten minutes, which says where to look.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from tallygate.accounting import money
 from tallygate.accounting.database.interface import Database, Params

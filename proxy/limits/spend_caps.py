@@ -11,7 +11,9 @@ import msgspec
 
 from tallygate.accounting import money
 from tallygate.accounting.call import Call
+from tallygate.accounting.database.interface import DatabaseUnavailable
 from tallygate.accounting.ledger.cap_store import Account, Claim, Standing
+from tallygate.accounting.ledger.task_accounts import applies_to
 from tallygate.accounting.prices.pricing import Pricer
 from tallygate.accounting.reports import figures
 from tallygate.accounting.settings import Cap
@@ -19,6 +21,7 @@ from tallygate.accounting.storable import label
 from tallygate.proxy.context.check import ContextBudget
 from tallygate.proxy.heavy_work import off_loop_if_large
 from tallygate.proxy.limits.reserver import Reserver
+from tallygate.proxy.limits.task_finder import TaskFinder
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import CapCheckSettings
 from tallygate.proxy.upstream.attempt import Attempt
@@ -50,16 +53,27 @@ class SpendCaps:
     budget: ContextBudget
     reserver: Reserver
     events: CapEvents
+    tasks: TaskFinder
 
     async def hold(self, call: Call, attempt: Attempt) -> bool:
         """Raises Refusal if the call does not fit under a cap. Returns False if the database did not answer."""
-        accounts = self._accounts_of(call)
+        followed = None
+        is_checked = True
+        if call.task is None and call.billable and any(cap.per == "task" for cap in self.caps):
+            try:
+                followed = await self.tasks.find(attempt, self.settings.wait)
+            except (TimeoutError, DatabaseUnavailable):
+                is_checked = False
+        return await self._hold(call, attempt, followed) and is_checked
+
+    async def _hold(self, call: Call, attempt: Attempt, followed_task: str | None) -> bool:
+        accounts = self._accounts_of(call, followed_task)
         if not accounts or not call.billable:
             return True
         picos = await self._upper_cost(call, attempt, [cap for cap, _ in accounts])
         if picos is None:
             return True
-        claim = Claim(call.id, picos, accounts)
+        claim = Claim(call.id, picos, accounts, is_task_sure=followed_task is None)
         standings = await self.reserver.reserve(claim, self.settings.wait)
         if standings and _only_holds_are_in_the_way(standings, picos):
             await asyncio.sleep(_SECOND_LOOK_SECONDS)
@@ -84,12 +98,18 @@ class SpendCaps:
         if self.settings.on_outage == "refuse":
             raise Refusal(503, "caps_unavailable", "Tallygate cannot check the spend caps just now; try again.")
 
-    def _accounts_of(self, call: Call) -> list[tuple[Cap, Account]]:
-        accounts = [
-            (cap, Account.of(cap.scope, call.started_at, cap.currency, call.key, call.user, call.tags))
-            for cap in self.caps
-        ]
-        return [(cap, account) for cap, account in accounts if cap.only in (None, account.who)]
+    def _accounts_of(self, call: Call, followed_task: str | None = None) -> list[tuple[Cap, Account]]:
+        accounts = []
+        for cap in self.caps:
+            if not cap.is_by_task:
+                accounts.append(
+                    (cap, Account.of(cap.scope, call.started_at, cap.currency, call.key, call.user, call.tags))
+                )
+            elif cap.per == "task" or call.session:
+                accounts.append(
+                    (cap, Account.of_task(cap, call.started_at, call.task or followed_task or call.request))
+                )
+        return [(cap, account) for cap, account in accounts if applies_to(cap, account.who)]
 
     async def _upper_cost(self, call: Call, attempt: Attempt, caps: Sequence[Cap]) -> int | None:
         """In units of 1e-12. None for a free model."""
@@ -147,6 +167,8 @@ def _over(standing: Standing, picos: int) -> Refusal:
         f"This call would pass Tallygate's cap of {standing.cap.words}{who}: {spent} is spent, {held} is held for "
         f"calls not yet settled, and it may cost {needed}. A lower output cap reserves less."
     )
+    if standing.cap.is_by_task and standing.spent:
+        message += f" This {standing.cap.per} is stopped; `tallygate tasks ID` shows what it did."
     return Refusal(429, "insufficient_quota", message, headers=_NO_RETRY)
 
 

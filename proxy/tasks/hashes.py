@@ -71,7 +71,9 @@ def of_calls(calls: Sequence[ToolCall]) -> tuple[int, ...]:
 
 def of_results(turns: Sequence[Turn]) -> tuple[int, ...]:
     """Of the whole of each, in the order of their calls' ids. Nothing if a part of one is out of sight."""
-    results = sorted((turn for turn in turns if turn.message.role == "tool"), key=lambda turn: turn.message.tool_call_id)
+    results = sorted(
+        (turn for turn in turns if turn.message.role == "tool"), key=lambda turn: turn.message.tool_call_id
+    )
     if any(not image.source for turn in results for image in turn.images):
         return ()
     return tuple(checksum("".join([turn.message.text, *(image.source for image in turn.images)])) for turn in results)

@@ -57,7 +57,9 @@ class History:
         """Of what led up to an answer: the opening, and the last few inputs."""
         exchanges = self.exchanges[: len(self.exchanges) - exchanges_back]
         inputs = [turn for exchange in exchanges[-_INPUTS_IN_A_CONTEXT:] for turn in exchange.inputs]
-        samples = [turn.message.tool_call_id + hashes.sample(turn.message.text) for turn in inputs[-_INPUTS_IN_A_CONTEXT:]]
+        samples = [
+            turn.message.tool_call_id + hashes.sample(turn.message.text) for turn in inputs[-_INPUTS_IN_A_CONTEXT:]
+        ]
         return hashes.checksum("\0".join([self._opening, *samples]))
 
     def repeats_a_tool_call(self) -> bool:

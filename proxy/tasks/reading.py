@@ -23,7 +23,11 @@ _END_OF_TEXT = 400
 def task_named_for(attempt: Attempt) -> str | None:
     """By its session, the caller's trace, or a conversation that the provider keeps, in that order."""
     request = attempt.request
-    name = request.attribution.session or _callers_trace(attempt) or request.dialect.conversation_of(request.body.json or {})
+    name = (
+        request.attribution.session
+        or _callers_trace(attempt)
+        or request.dialect.conversation_of(request.body.json or {})
+    )
     if not name:
         return None
     return named_task(name, request.caller.name if request.caller else None, request.attribution.user)
@@ -117,7 +121,9 @@ class ClueReader:
         if tool_calls:  # frameworks often drop the words beside them
             return Link(hashes.digest(self._owner, "tool", f"{context} {hashes.of_call(tool_calls[-1])}"), context)
         gist = hashes.gist(text)
-        return Link(hashes.digest(self._owner, gist, "" if len(gist) >= _DISTINCT_CHARACTERS else str(context)), context)
+        return Link(
+            hashes.digest(self._owner, gist, "" if len(gist) >= _DISTINCT_CHARACTERS else str(context)), context
+        )
 
     def _unanswered(self) -> Link:
         """It joins a failed opening with the SDK's next try."""

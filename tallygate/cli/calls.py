@@ -31,7 +31,12 @@ _SHORT_ID_LENGTH = 16
 
 @click.command("calls")
 @click.argument("call_id", metavar="[ID]", required=False)
-@click.option("--sort", type=click.Choice(["time", "cost", "duration"]), default="time", help="The newest, the dearest or the slowest first.")
+@click.option(
+    "--sort",
+    type=click.Choice(["time", "cost", "duration"]),
+    default="time",
+    help="The newest, the dearest or the slowest first.",
+)
 @click.option("--flag", metavar="NAME", help="Only calls with this flag, such as prompt_truncated.")
 @click.option("--near-window", is_flag=True, help="Only calls that filled 90% of their window or more.")
 @click.option("--follow", "-f", is_flag=True, help="Then print calls as they are booked. JSON: one object a line.")

@@ -7,7 +7,7 @@ import click
 import uvloop
 
 from tallygate.accounting.ledger.selection import Selection
-from tallygate.cli import output
+from tallygate.cli import output, tasks
 from tallygate.cli.options import existing_ledger
 from tallygate.cli.report import cost as report_cost
 from tallygate.cli.report import latency as report_latency
@@ -32,6 +32,8 @@ def command(port: int, no_dashboard: bool) -> None:
         database, everything = existing_ledger(config), Selection()
         _heading("report")
         report_cost.show(config, database, everything, ["model"], "table")
+        _heading("tasks --sort calls --limit 5")
+        tasks.show_list(database, everything, "calls", looped=False, limit=5, form="table")
         _heading("report latency --where kind=app")
         report_latency.show(database, Selection(filters={"kind": ["app"]}), ["model"], "table", exact=False)
         _heading("report quality")

@@ -79,7 +79,9 @@ def show_one(database: Database, text: str, form: str, zone: tzinfo) -> None:
         output.print_facts((label, words) for label, words in _facts(task, zone).items() if words)
         click.echo()
         rows = map(_step_row, task["steps"])
-        output.print_table(_STEP_HEADINGS, rows, names=[_STEP_HEADINGS.index("then")], dispensable=("call", "took", "cached"))
+        output.print_table(
+            _STEP_HEADINGS, rows, names=[_STEP_HEADINGS.index("then")], dispensable=("call", "took", "cached")
+        )
 
 
 def _row(task: Record, zone: tzinfo) -> list[str]:

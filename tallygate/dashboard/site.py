@@ -23,7 +23,7 @@ from tallygate.accounting.reports.spreadsheet import write_csv
 from tallygate.config import Config
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.messages import Ask, Reply
-from tallygate.dashboard.pages import call, calls, health, overview, quality, review, runs
+from tallygate.dashboard.pages import call, calls, health, overview, quality, review, runs, tasks
 from tallygate.dashboard.tables import Table
 from tallygate.dashboard.visit import PERIODS, NotFound, Page, Visit
 
@@ -32,6 +32,8 @@ _PAGES: dict[str, Callable[[Visit], Page]] = {
     "/ui": overview.page,
     "/ui/quality": quality.page,
     "/ui/calls": calls.page,
+    "/ui/tasks": tasks.listing,
+    "/ui/tasks/steps": tasks.one,
     "/ui/review": review.page,
     "/ui/runs": runs.listing,
     "/ui/runs/compare": runs.side_by_side,
@@ -46,6 +48,7 @@ _EXPORTS: dict[tuple[str, str], Callable[[Visit], Table]] = {
     ("/ui", "errors"): health.whole_errors,
     ("/ui", "caps"): health.caps,
     ("/ui/calls", "calls"): calls.every_call,
+    ("/ui/tasks", "tasks"): tasks.every_task,
 }
 
 

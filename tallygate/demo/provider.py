@@ -7,7 +7,7 @@ from typing import Any
 
 from aiohttp import web
 
-from tallygate.demo import script
+from tallygate.demo import agent, script
 
 
 class ScriptedProvider:
@@ -24,6 +24,9 @@ class ScriptedProvider:
             )
         if model == script.JUDGE:
             return _whole(model, self._verdict(body["messages"]), _usage(420, 0, 30))
+        if body.get("tools"):
+            await asyncio.sleep(0.03 * self._dice.lognormvariate(0, 0.4))
+            return web.json_response(agent.reply_to(body, self._dice))
         dice, (_, invention_rate, first_token) = self._dice, script.MODELS.get(model, (0, 0, 0))
         if "user" in body and dice.random() < 0.03:
             return web.json_response({"error": {"message": "Scripted overload.", "code": "overloaded"}}, status=503)

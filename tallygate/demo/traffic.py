@@ -13,7 +13,7 @@ from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.config import Config
-from tallygate.demo import script
+from tallygate.demo import agent, script
 from tallygate.evaluators.datasets.cases import Case, Dataset
 from tallygate.evaluators.live.job_store import JobStore
 from tallygate.evaluators.scores.label_store import LabelStore
@@ -24,6 +24,7 @@ from tallygate.service.gateway import Gateway
 _CALLS = 400
 # Over two weeks, so that the week shown has a whole week before it to compare with.
 _DAYS = 15
+_AGENT_DAYS = 6
 _AGE_OF_RUNS = timedelta(days=1)
 _LABELS = 50
 
@@ -41,7 +42,9 @@ async def send_calls(base_url: str, gateway: Gateway) -> None:
 
     async with aiohttp.ClientSession() as session:
         await asyncio.gather(*(caller(session) for _ in range(50)))
-    while CallStore(gateway.database).get(last_ids[-1]) is None or JobStore(gateway.database).pending():
+        last_ids += await agent.run_all(session, f"{base_url}/chat/completions")
+    store = CallStore(gateway.database)
+    while len(store.already_booked(last_ids)) < len(last_ids) or JobStore(gateway.database).pending():
         await asyncio.sleep(0.05)
 
 
@@ -69,9 +72,12 @@ def spread_over_days(gateway: Gateway) -> None:
     """A few seconds of traffic would give the charts one bar."""
     dice, database = random.Random(7), gateway.database
     calls = list(CallStore(database).newest(Selection(), None))
-    apps = [call.id for call in calls if call.kind == "app"]
+    apps = [call.id for call in calls if call.kind == "app" and not agent.made(call)]
     # The newest call stays the newest, so that scores keep the order of their calls.
     shifts = dict(zip(apps, sorted(timedelta(days=_DAYS * dice.random() ** 1.25) for _ in apps), strict=True))
+    runs = sorted({call.task for call in calls if agent.made(call) and call.task})
+    shift_of_run = {task: timedelta(days=_AGENT_DAYS * dice.random()) for task in runs}
+    shifts |= {call.id: shift_of_run[call.task] for call in calls if call.task in shift_of_run}
     for call in calls:
         shift = shifts.get(call.parent_call_id or call.id, _AGE_OF_RUNS)
         for name in ("started_at", "first_token_at", "completed_at"):

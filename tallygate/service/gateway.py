@@ -14,6 +14,7 @@ from tallygate.proxy.booking import Booker
 from tallygate.proxy.context.check import ContextBudget
 from tallygate.proxy.exchange import Client, Incoming
 from tallygate.proxy.limits.spend_caps import SpendCaps
+from tallygate.proxy.limits.task_finder import TaskFinder
 from tallygate.proxy.pipeline import Pipeline
 from tallygate.proxy.telemetry.spans import Spans
 from tallygate.proxy.upstream.upstreams import Upstream
@@ -99,6 +100,7 @@ def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
             budget,
             books.reserver,
             books.cap_events,
+            TaskFinder(books.database),
         )
     return Pipeline(
         access=Access(books.keys, books.strangers, config.listen, runtime.holds_provider_key),

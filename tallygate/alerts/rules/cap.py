@@ -7,6 +7,7 @@ from decimal import Decimal
 from tallygate.accounting import money
 from tallygate.accounting.ledger import cap_store
 from tallygate.accounting.ledger.selection import Selection, expression
+from tallygate.accounting.ledger.task_accounts import applies_to
 from tallygate.accounting.reports import figures
 from tallygate.accounting.settings import Cap
 from tallygate.alert_settings import Rule
@@ -29,11 +30,16 @@ def read(rule: Rule, scene: Scene) -> Iterator[Reading]:
             summary = _summary(cap, who, used[who], share)
             if refused[who]:
                 summary += f" It refused {figures.plural(refused[who], 'call')} in the last {in_words(rule.span)}."
-            filters = {} if cap.per == "all" else {cap.per: who}
+            filters = {} if cap.per == "all" else {_dimension(cap): who}
             selection = Selection(start, None, {name: [value] for name, value in filters.items()})
             suspects = Suspects(selection, _other_dimensions(cap), "currency = ?", [cap.currency], COST)
             view = View("", start, filters, {} if start else {"period": "all"})
             yield Reading(f"{cap.words} {start} {who}", True, summary, share, view, suspects)
+
+
+def _dimension(cap: Cap) -> str:
+    """The one whose values name the cap's accounts."""
+    return "task" if cap.is_by_task else cap.per
 
 
 def _summary(cap: Cap, who: str, used: int, share: float) -> str:
@@ -51,11 +57,11 @@ def _refused(rule: Rule, scene: Scene, cap: Cap) -> Counter[str]:
     """By account. A call is refused by what it may cost, which can be long before the cap is spent."""
     since = scene.now - rule.span
     since = max(since, cap_store.period_start(cap, scene.now) or since)
-    who, who_params = ("NULL", []) if cap.per == "all" else expression(scene.database, cap.per)
+    who, who_params = ("NULL", []) if cap.per == "all" else expression(scene.database, _dimension(cap))
     where, params = Selection(since).where(scene.database)
     # Only the refusal's words say which cap it was.
     words = f"%cap of {cap.words}:%" if cap.per == "all" else f"%cap of {cap.words}%"
     is_refused = "outcome = 'rejected' AND error_code = 'insufficient_quota' AND error_message LIKE ?"
     sql = f"SELECT COALESCE({who}, ''), COUNT(*) FROM calls WHERE {where} AND {is_refused} GROUP BY 1"
     rows = scene.database.query(sql, [*who_params, *params, words])
-    return Counter({name: calls for name, calls in rows if cap.only in (None, name)})
+    return Counter({name: calls for name, calls in rows if applies_to(cap, name)})

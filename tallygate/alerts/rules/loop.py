@@ -18,4 +18,4 @@ def read(rule: Rule, scene: Scene) -> Iterator[Reading]:
     if calls:
         summary = f"A loop has made {figures.plural(calls, 'call')} in the last {in_words(rule.span)}."
         suspects = Suspects(selection, ("session", "user", "key", "tags", "model"), _IS_IN_A_LOOP)
-        yield Reading("loops", True, summary, calls, View("/calls", selection.since), suspects)
+        yield Reading("loops", True, summary, calls, View("/tasks", selection.since, {}, {"only": "looped"}), suspects)

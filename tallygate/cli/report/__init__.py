@@ -21,7 +21,9 @@ from tallygate.config import Config
     metavar="A,B",
     help="model, request_model, upstream, day, hour, month, user, session, task, tool, status, error_code, tag:NAME and more.",
 )
-@click.option("--sort", metavar="FIELD", help="The greatest first: cost, calls, tokens or any field of the CSV. Or name.")
+@click.option(
+    "--sort", metavar="FIELD", help="The greatest first: cost, calls, tokens or any field of the CSV. Or name."
+)
 @click.option("--limit", type=click.IntRange(0, 10**15), default=0, help="Only the first so many rows. Default: all.")
 @click.option("--exact", is_flag=True, help="Latency and tasks: read every call, however many.")
 @click.option("--fail-under", type=click.FloatRange(0, 1), metavar="RATE", help="Quality: exit 1 under this pass rate.")

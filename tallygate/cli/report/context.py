@@ -11,7 +11,9 @@ from tallygate.cli import output
 from tallygate.cli.report.table import Columns, print_report
 
 
-def show(database: Database, selection: Selection, by: Sequence[str], form: str, ordering: Ordering = AS_IT_COMES) -> None:
+def show(
+    database: Database, selection: Selection, by: Sequence[str], form: str, ordering: Ordering = AS_IT_COMES
+) -> None:
     report = context_report(database, selection, by)
     columns: Columns = {
         "calls": lambda row: f"{row['calls']:,}",

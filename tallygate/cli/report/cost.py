@@ -14,7 +14,14 @@ from tallygate.cli.report.table import Columns, print_report
 from tallygate.config import Config
 
 
-def show(config: Config, database: Database, selection: Selection, by: Sequence[str], form: str, ordering: Ordering = AS_IT_COMES) -> None:
+def show(
+    config: Config,
+    database: Database,
+    selection: Selection,
+    by: Sequence[str],
+    form: str,
+    ordering: Ordering = AS_IT_COMES,
+) -> None:
     report = cost_report(database, selection, by)
     columns: Columns = {
         "calls": lambda row: f"{row['calls']:,}",
@@ -25,7 +32,9 @@ def show(config: Config, database: Database, selection: Selection, by: Sequence[
         columns["cached"] = lambda row: figures.share(row["cache_hit_rate"])
         columns["saved"] = lambda row: f"{figures.amount(row['cache_savings'])} {row['currency'] or ''}".strip()
     columns["cost"] = figures.cost_of
-    print_report(report, form, by, FIELDS, columns, dispensable=("saved", "output", "cached", "prompt"), ordering=ordering)
+    print_report(
+        report, form, by, FIELDS, columns, dispensable=("saved", "output", "cached", "prompt"), ordering=ordering
+    )
     if form == "table":
         for total in report.totals:
             _explain_total(total)

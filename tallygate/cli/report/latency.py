@@ -13,7 +13,14 @@ from tallygate.cli import output
 from tallygate.cli.report.table import print_report
 
 
-def show(database: Database, selection: Selection, by: Sequence[str], form: str, exact: bool, ordering: Ordering = AS_IT_COMES) -> None:
+def show(
+    database: Database,
+    selection: Selection,
+    by: Sequence[str],
+    form: str,
+    exact: bool,
+    ordering: Ordering = AS_IT_COMES,
+) -> None:
     # A file travels without the note that says that it is a sample.
     report = latency_report(database, selection, by, most_calls=None if exact or form == "csv" else MOST_CALLS)
     columns = {

@@ -20,7 +20,14 @@ _LEFT_OUT = {
 }
 
 
-def show(database: Database, selection: Selection, by: Sequence[str], form: str, threshold: float | None, ordering: Ordering = AS_IT_COMES) -> int:
+def show(
+    database: Database,
+    selection: Selection,
+    by: Sequence[str],
+    form: str,
+    threshold: float | None,
+    ordering: Ordering = AS_IT_COMES,
+) -> int:
     """Returns the exit status."""
     report = quality_report(database, selection, by)
     columns: Columns = {

@@ -14,7 +14,12 @@ from tallygate.cli.report.table import Columns, print_report
 
 
 def show(
-    database: Database, selection: Selection, by: Sequence[str], form: str, exact: bool, ordering: Ordering = AS_IT_COMES
+    database: Database,
+    selection: Selection,
+    by: Sequence[str],
+    form: str,
+    exact: bool,
+    ordering: Ordering = AS_IT_COMES,
 ) -> None:
     report = task_report(database, selection, by, most_calls=None if exact or form == "csv" else MOST_CALLS)
     columns: Columns = {

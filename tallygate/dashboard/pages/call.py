@@ -11,11 +11,13 @@ from tallygate.accounting.call import Call
 from tallygate.accounting.ledger import call_rows
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.selection import COLUMN_OF
+from tallygate.accounting.ledger.task_search import TaskSearch
 from tallygate.accounting.prices.cost_basis import cost_basis
 from tallygate.accounting.prices.rates import line_amount
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.accounting.storable import to_json
+from tallygate.dashboard.pages import tasks
 from tallygate.dashboard.tables import Cell, Column, Table, badge
 from tallygate.dashboard.visit import NotFound, Page, Visit
 from tallygate.evaluators.interface import NOT_APPLICABLE
@@ -23,7 +25,7 @@ from tallygate.evaluators.live.context import material_of
 from tallygate.evaluators.scores.score_search import ScoreSearch
 from tallygate.evaluators.scores.score_store import Score, ScoreStore
 
-_DIMENSION_OF = {column: dimension for dimension, column in COLUMN_OF.items()}
+_DIMENSION_OF = {column: dimension for dimension, column in COLUMN_OF.items() if dimension != "tool"}
 
 
 def page(visit: Visit, call_id: str) -> Page:
@@ -39,6 +41,8 @@ def page(visit: Visit, call_id: str) -> Page:
         "call": call,
         "cost": figures.cost_of_call(record),
         "basis": cost_basis(call),
+        "task_link": tasks.link_to(visit, call.task or call.id),
+        "task_size": TaskSearch(visit.database).size_of(call.task or call.id),
         "lines": _lines(call),
         "facts": _facts(visit, record),
         "transcript": transcript,
@@ -99,7 +103,7 @@ def _facts(visit: Visit, record: Record) -> list[tuple[str, Cell]]:
         if value in (None, [], (), {}) or name in ("cost_lines", "tags"):
             continue
         text = value if isinstance(value, str) else to_json(value).decode()
-        facts.append((name, Cell(text, _link(visit, name, value))))
+        facts.append((name, Cell(text, _link(visit, name, text))))
     for name, value in record["tags"].items():
         dimension = f"tag:{name}"
         facts.append((dimension, Cell(value, visit.address.narrowed(dimension, value, "/ui/calls"))))
@@ -112,6 +116,8 @@ def _link(visit: Visit, field: str, value: str) -> str | None:
         return visit.address.to(f"/ui/calls/{value}")
     if field == "run_id":
         return visit.address.to(f"/ui/runs/{value}")
+    if field == "task":
+        return tasks.link_to(visit, value)
     if field in _DIMENSION_OF:
         return visit.address.narrowed(_DIMENSION_OF[field], value, "/ui/calls")
     return None

@@ -1,3 +1,4 @@
+import csv
 import re
 
 import pytest
@@ -14,7 +15,10 @@ def test_the_demo_needs_nothing_says_that_it_is_scripted_and_leaves_nothing(laun
     with (tmp_path / "out").open("w") as out:
         demo.start("demo", stdout=out)
     shown = (tmp_path / "out").read_text()
-    assert shown.count("(scripted provider and verdicts)") == 3 and "gpt-4o-mini" in shown and "corrected" in shown
+    assert shown.count("(scripted provider and verdicts)") == 4 and "gpt-4o-mini" in shown and "corrected" in shown
+    assert [
+        task["tools"] for task in csv.DictReader(demo.http.get("/ui/tasks?only=looped&csv=tasks").text.splitlines())
+    ] == ['{"track_parcel":11,"find_order":1}']
     assert "gpt-4o-2024-08-06" in demo.http.get("/ui").text
     for page in set(re.findall(r'href="(/ui[a-z/]*)"', demo.http.get("/ui").text)):
         reply = demo.http.get(page)

@@ -1,0 +1,152 @@
+"""The dearest tasks, what a task costs, and one task's steps."""
+
+from tallygate.accounting.call import LOOP
+from tallygate.accounting.errors import UserError
+from tallygate.accounting.ledger.selection import check_dimension
+from tallygate.accounting.ledger.task_search import Order, TaskSearch
+from tallygate.accounting.record import Record
+from tallygate.accounting.reports import figures, task_list, task_report
+from tallygate.dashboard import scope
+from tallygate.dashboard.scope import Scope
+from tallygate.dashboard.tables import Cell, Column, Table, badge
+from tallygate.dashboard.visit import NotFound, Page, Visit
+
+_SHOWN = 50
+_MOST_STEPS_SHOWN = 1000
+_MOST_EXPORTED = 50_000
+_SAMPLED_CALLS = 20_000
+_ORDERS: dict[str, Order] = {"dearest": "cost", "longest": "calls", "latest": "time", "looped": "cost"}
+
+
+def link_to(visit: Visit, task: str) -> str:
+    """In the query, as a task's name may hold anything."""
+    return visit.address.to("/ui/tasks/steps", id=task)
+
+
+def listing(visit: Visit) -> Page:
+    only = _only(visit)
+
+    # A rare filter, or a look for the few calls that looped alone, would read the whole period.
+    is_quick = not visit.selection.filters and only != "looped"
+    shown = Scope(visit.selection) if is_quick else scope.for_calls(visit, visit.selection)
+    tasks = TaskSearch(visit.database).first(shown.selection, _ORDERS[only], _SHOWN, only == "looped")
+    records = list(task_list.task_records(visit.database, tasks))
+    dimensions = [*visit.tag_dimensions, "model", "user", "key", "prompt"]
+    by = check_dimension(visit.address.get("by") or dimensions[0])
+    values = {
+        "tasks": Table("tasks", task_list.FIELDS, records, _columns(visit)),
+        "per_task": _per_task(visit, shown, by),
+        "by": by,
+        "dimensions": list(dict.fromkeys([*dimensions, by])),
+        "only": only,
+        "sorts": list(_ORDERS),
+        "scope": shown,
+    }
+    return Page("tasks.html", values)
+
+
+def every_task(visit: Visit) -> Table:
+    only = _only(visit)
+    tasks = TaskSearch(visit.database).first(visit.selection, _ORDERS[only], _MOST_EXPORTED + 1, only == "looped")
+    if len(tasks) > _MOST_EXPORTED:
+        raise UserError(
+            f"more than {_MOST_EXPORTED:,} tasks match, which is too many to download here; choose a shorter period, "
+            "or run `tallygate tasks --limit 0 --format csv` with your --since and --where"
+        )
+    return Table("tasks", task_list.FIELDS, list(task_list.task_records(visit.database, tasks)))
+
+
+def one(visit: Visit) -> Page:
+    try:
+        task = task_list.task_with_steps(visit.database, visit.address.get("id") or "(none)")
+    except UserError as error:
+        raise NotFound(str(error)) from None
+    values = {
+        "task": task,
+        "name": task_list.short_id(task["task"]),
+        "cost": task_list.cost_in_words(task),
+        "tools": task_list.tools_in_words(task),
+        "steps": Table("steps", task_list.STEP_FIELDS, task["steps"], _step_columns(visit, task), _MOST_STEPS_SHOWN),
+    }
+    return Page("task.html", values)
+
+
+def _only(visit: Visit) -> str:
+    only = visit.address.get("only") or "dearest"
+    if only not in _ORDERS:
+        raise UserError(f"`only` cannot be {only!r}; use {', '.join(_ORDERS)}")
+    return only
+
+
+def _per_task(visit: Visit, shown: Scope, by: str) -> Table:
+    def amount(field: str) -> Column:
+        heading = {"cost_p50": "Median", "cost_p95": "p95", "cost_mean": "Mean"}[field]
+        return Column(
+            heading, lambda row: Cell(figures.amount(row[field]), note=row["currency"]), is_minor=heading == "Mean"
+        )
+
+    most_calls = None if visit.reads_all else _SAMPLED_CALLS
+    rows = task_report.task_report(visit.database, shown.selection, [by], most_calls).rows
+    columns = [
+        Column(by, lambda row: row[by] or "(none)", "name"),
+        Column("Tasks", lambda row: f"{row['tasks']:,}"),
+        Column("Looped", lambda row: f"{row['looped_tasks']:,}", is_minor=True),
+        Column("Median calls", lambda row: f"{row['calls_p50']:,}", is_minor=True),
+        *map(amount, ("cost_p50", "cost_p95", "cost_mean")),
+    ]
+    rows.sort(key=lambda row: -row["calls"])
+    return Table("per-task", (by, *task_report.FIELDS), rows, columns, most_shown=10)
+
+
+def _columns(visit: Visit) -> list[Column]:
+    def who(task: Record) -> str:
+        tags = [f"{name}={value}" for name, value in task["tags"].items()]
+        return " · ".join(filter(None, [task["session"], task["user"], *tags]))
+
+    return [
+        Column(
+            "Started",
+            lambda task: Cell(visit.clock(task["started_at"], "%b %d %H:%M"), link_to(visit, task["task"])),
+            "word",
+        ),
+        Column("Session, user and tags", who, "name", is_minor=True),
+        Column("Tools", task_list.tools_in_words, "name", is_minor=True),
+        Column("Outcome", lambda task: badge(LOOP if task["looped"] else task["outcome"]), "word"),
+        Column("Calls", lambda task: f"{task['calls']:,}"),
+        Column("Tokens", lambda task: _tokens(task["total_tokens"], task["estimated_calls"]), is_minor=True),
+        Column("Took", lambda task: figures.milliseconds(task["duration_ms"]), is_minor=True),
+        Column("Cost", task_list.cost_in_words),
+    ]
+
+
+def _step_columns(visit: Visit, task: Record) -> list[Column]:
+    longest = max(step["prompt_tokens"] or 0 for step in task["steps"])
+
+    def tokens(step: Record, field: str) -> str:
+        return _tokens(step[field], step["usage_source"] == "estimated")
+
+    def prompt(step: Record) -> Cell:
+        return Cell(tokens(step, "prompt_tokens"), bar=(step["prompt_tokens"] or 0) / (longest or 1))
+
+    def mark(step: Record) -> Cell | str:
+        if step["outcome"] != "ok":
+            return badge(step["outcome"])
+        return badge(LOOP) if LOOP in step["flags"] else ""
+
+    return [
+        Column("Step", lambda step: Cell(str(step["step"]), visit.address.to(f"/ui/calls/{step['id']}")), "word"),
+        Column("Then", task_list.ending_in_words, "name"),
+        Column("Trouble", mark, "word"),
+        Column("Prompt", prompt),
+        Column(
+            "Grew", lambda step: "" if step["prompt_growth"] is None else f"{step['prompt_growth']:+,}", is_minor=True
+        ),
+        Column("Cached", lambda step: figures.count(step["cache_read_tokens"]), is_minor=True),
+        Column("Out", lambda step: tokens(step, "completion_tokens"), is_minor=True),
+        Column("Took", lambda step: figures.milliseconds(step["duration_ms"]), is_minor=True),
+        Column("Cost", figures.cost_of_call),
+    ]
+
+
+def _tokens(count: int | None, is_estimated: bool) -> str:
+    return ("~" if is_estimated and count is not None else "") + figures.count(count)
