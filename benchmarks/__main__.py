@@ -2,7 +2,7 @@ import resource
 
 import click
 
-from benchmarks import books, neighbours, pages, relay, team
+from benchmarks import books, neighbours, pages, relay, tasks, team
 from benchmarks.processes import Servers, Target
 
 _ON_THE_RELAY = (relay.calls, relay.streams, relay.latency, relay.stalls, relay.footprint, relay.stalled_judge)
@@ -15,7 +15,7 @@ SECTIONS = {
         team.keys,
         team.caps,
         books.reports,
-        pages.pages,
+        pages.pages, tasks.tasks, tasks.agents,
         team.intake,
     )
 }

@@ -17,7 +17,7 @@ from tallygate.accounting.tasks.names import named_task
 def assign(database: Database, entries: Collection[Entry]) -> set[str]:
     """Gives calls their tasks before they are written, and moves the earlier calls that now prove to belong there.
 
-    Returns the tasks that any call has joined.
+    Returns the tasks that need a summary: those that a call has joined, and those that loop.
     """
     calls = [entry.call for entry in entries]
     for call in calls:
@@ -29,7 +29,8 @@ def assign(database: Database, entries: Collection[Entry]) -> set[str]:
             call.task = call.request
     if moves:
         _move(database, moves)
-    return {call.task for call in calls if call.task and call.task != call.id} | {move.task for move in moves}
+    joined = {call.task or call.id for call in calls if call.task not in (None, call.id) or LOOP in call.flags}
+    return joined | {move.task for move in moves}
 
 
 def tasks_where(database: Database, condition: str, params: Params) -> set[str]:

@@ -40,10 +40,12 @@ class TaskSearch:
         selection = of_apps(selection)
         ranked = self._shared(selection, order, limit, only_looped)
         is_full = bool(limit) and len(ranked) == limit
-        if order == "cost" and limit and not only_looped:
+        if only_looped:  # even a single call that loops has a summary
+            return [task for _, task in ranked]
+        if order == "cost" and limit:
             ranked = self._with_dearest_alone(ranked, selection, limit)
         elif not (is_full and order == "calls"):
-            ranked += self._alone(selection, order, limit, only_looped)
+            ranked += self._alone(selection, order, limit)
         return [task for _, task in sorted(ranked, reverse=True)[: limit or None]]
 
     def calls_of(self, tasks: Sequence[str]) -> dict[str, list[Call]]:
@@ -95,10 +97,8 @@ class TaskSearch:
             selected = {task for (task,) in rows}
             yield from (row for row in batch if row[1] in selected)
 
-    def _alone(self, selection: Selection, order: Order, limit: int | None, only_looped: bool = False) -> _Ranked:
+    def _alone(self, selection: Selection, order: Order, limit: int | None) -> _Ranked:
         where, params = selection.where(self._database)
-        if only_looped:
-            where += """ AND CAST(flags AS TEXT) LIKE '%"loop"%'"""
         ordering = "1 DESC" if order == "cost" else "started_at DESC"
         sql = (
             f"SELECT {_ALONE_ORDERED_BY[order]}, id FROM calls WHERE {where} AND {IS_A_TASK_ALONE} ORDER BY {ordering}"

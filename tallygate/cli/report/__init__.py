@@ -19,7 +19,7 @@ from tallygate.config import Config
     "--by",
     multiple=True,
     metavar="A,B",
-    help="model, request_model, upstream, day, hour, month, user, session, task, tool, status, error_code, tag:NAME and more.",
+    help="model, request_model, day, hour, user, session, task, tool, status, error_code, tag:NAME and more.",
 )
 @click.option(
     "--sort", metavar="FIELD", help="The greatest first: cost, calls, tokens or any field of the CSV. Or name."

@@ -26,9 +26,8 @@ def link_to(visit: Visit, task: str) -> str:
 def listing(visit: Visit) -> Page:
     only = _only(visit)
 
-    # A rare filter, or a look for the few calls that looped alone, would read the whole period.
-    is_quick = not visit.selection.filters and only != "looped"
-    shown = Scope(visit.selection) if is_quick else scope.for_calls(visit, visit.selection)
+    # A rare filter would read the whole period.
+    shown = scope.for_calls(visit, visit.selection) if visit.selection.filters else Scope(visit.selection)
     tasks = TaskSearch(visit.database).first(shown.selection, _ORDERS[only], _SHOWN, only == "looped")
     records = list(task_list.task_records(visit.database, tasks))
     dimensions = [*visit.tag_dimensions, "model", "user", "key", "prompt"]
