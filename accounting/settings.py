@@ -1,6 +1,7 @@
 """The base of every settings type, and the settings for models and their prices."""
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
@@ -155,33 +156,54 @@ class ModelSettings(Settings):
     same_as: str | None = Field(None, description="Use that model's price, window and tokenizer.")
 
 
-def _cap_dimension(per: str) -> str:
-    found = re.fullmatch(r"(all|key|user|task|session)|tag:(.+)", per, re.IGNORECASE)
+def _dimension(per: str, names: tuple[str, ...] = ("all", "key", "user")) -> str:
+    found = re.fullmatch(rf"({'|'.join(names)})|tag:(.+)", per, re.IGNORECASE)
     if not found:
-        raise ValueError("use all, key, user, task, session or tag:NAME")
+        raise ValueError(f"use {', '.join(names)} or tag:NAME")
     dimension, tag = found.groups()
     return dimension.lower() if dimension else f"tag:{tag.strip()}"
 
 
-class Cap(Settings):
-    """A limit on spend, for everyone together or for each key, user or value of a tag."""
+def _cap_dimension(per: str) -> str:
+    return _dimension(per, ("all", "key", "user", "task", "session"))
 
-    amount: Amount = Field(description="The most that may be spent in a period.")
-    currency: Currency = Field("USD", description="Models priced in another currency are refused.")
-    period: Annotated[Literal["day", "month", "total"], AnyCase] = Field(
-        "month", description="Days and months are UTC's."
-    )
-    per: Annotated[str, AfterValidator(_cap_dimension)] = Field(
-        "all", description="`all`, `key`, `user`, `task`, `session` or `tag:NAME`."
-    )
-    only: str | None = Field(None, description="Apply it to this one key, user, task, session or tag value.")
-    warn_at: Share = Field(0.8, description="The share of the amount at which to warn.")
+
+def party_of(per: str, key: str | None, user: str | None, tags: Mapping[str, str]) -> str:
+    """Whose allowance a call uses. It is empty for `all`, and for the calls that have no such key, user or tag."""
+    if per == "all":
+        return ""
+    if per == "key":
+        return key or ""
+    if per == "user":
+        return user or ""
+    return tags.get(per.removeprefix("tag:")) or ""
+
+
+class PerParty(Settings):
+    """A limit for everyone together, or for each key, user or value of a tag."""
+
+    per: Annotated[str, AfterValidator(_dimension)] = Field("all", description="`all`, `key`, `user` or `tag:NAME`.")
+    only: str | None = Field(None, description="Apply it to this one key, user or tag value.")
 
     @model_validator(mode="after")
     def _only_needs_a_dimension(self) -> Self:
         if self.only and self.per == "all":
             raise ValueError("`only` names a key, user or tag value; say which with `per`")
         return self
+
+
+class Cap(PerParty):
+    """A limit on spend."""
+
+    per: Annotated[str, AfterValidator(_cap_dimension)] = Field(
+        "all", description="`all`, `key`, `user`, `task`, `session` or `tag:NAME`."
+    )
+    amount: Amount = Field(description="The most that may be spent in a period.")
+    currency: Currency = Field("USD", description="Models priced in another currency are refused.")
+    period: Annotated[Literal["day", "month", "total"], AnyCase] = Field(
+        "month", description="Days and months are UTC's."
+    )
+    warn_at: Share = Field(0.8, description="The share of the amount at which to warn.")
 
     @property
     def is_by_task(self) -> bool:

@@ -13,6 +13,7 @@ SECTIONS = {
         *_ON_THE_RELAY,
         neighbours.neighbours,
         team.keys,
+        team.rates,
         team.caps,
         books.reports,
         pages.pages, tasks.tasks, tasks.agents,

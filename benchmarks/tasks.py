@@ -4,11 +4,12 @@ import os
 import random
 import subprocess
 import sys
-import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from importlib.util import find_spec
+
+import psutil
 
 from benchmarks import books
 from benchmarks.processes import TALLYGATE, Servers, Target
@@ -38,9 +39,13 @@ def agents(servers: Servers, peers: list[Target]) -> None:
         with closing(Provider()) as provider:
             provider.script = model = AgentModel(numbers_its_calls)
             folder = servers.folder({"upstreams": {"main": {"base_url": provider.url}}, "listen": {"workers": 2}})
-            url = servers.tallygate(folder=folder).url
+            proxy = servers.tallygate(folder=folder)
+            url = proxy.url
             subprocess.run([python or sys.executable, "-P", agent_runs.__file__, url, str(RUNS), opening], check=True)
-        time.sleep(2)
+        # As it stops, it books what is left and ends its workers.
+        parent = psutil.Process(proxy.pid)
+        parent.terminate()
+        parent.wait(40)
         calls = list(CallStore(open_database(books.load_location(folder))).newest(Selection(), None))
         counts = f"{len(calls):,} calls in {len({call.task for call in calls})} tasks"
         show(name, model.share_right(calls) * 100, "%", counts)

@@ -8,8 +8,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from multidict import CIMultiDict
 
+from tallygate.accounting.call import Call
 from tallygate.accounting.storable import to_json
 from tallygate.proxy.access.admission import Access, check_models
+from tallygate.proxy.allowance import RateLimited
 from tallygate.proxy.booking import Booker, Sampler
 from tallygate.proxy.context.check import ContextBudget
 from tallygate.proxy.dialects.reply import Reply
@@ -17,6 +19,7 @@ from tallygate.proxy.exchange import Body, Client, ClientGone, Incoming, Request
 from tallygate.proxy.faults import Guard, log_once
 from tallygate.proxy.front_door import attribution, intake
 from tallygate.proxy.heavy_work import PIECE_BYTES, off_loop
+from tallygate.proxy.limits.rate_limits import Admission, RateLimits
 from tallygate.proxy.limits.spend_caps import SpendCaps
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
@@ -44,6 +47,7 @@ class Pipeline:
     spans: Spans
     sampler: Sampler | None
     caps: SpendCaps | None
+    rates: RateLimits | None
     booker: Booker
     observers: Sequence[Callable[[Finished], None]]
 
@@ -67,6 +71,7 @@ class _Journey:
     """By the caller, or by routing. Only this one gets the caller's own key."""
     _relay: Relay | None = None
     _finished: Finished | None = None
+    _admission: Admission | None = None
     _itinerary: Itinerary | None = None
     _is_observed = False
 
@@ -161,7 +166,8 @@ class _Journey:
             await self._prepare(step)
         except Refusal as refusal:
             ending = self._ending("rejected", refusal)
-            following = await self._step_to_next_stop() if step.stop.is_fallback else None
+            may_pass_elsewhere = step.stop.is_fallback and not isinstance(refusal, RateLimited)
+            following = await self._step_to_next_stop() if may_pass_elsewhere else None
             if following:
                 await self._book(replace(ending, is_retried=True))
             else:
@@ -190,6 +196,8 @@ class _Journey:
                 attempt.sampling = stages.sampler.choose(attempt.model, request.tags, directive)
         # Before the hold, so that a crash leaves no hold without a call.
         attempt.opened = call = stages.booker.begin(attempt)
+        if stages.rates and not self._admission:
+            await self._count_rates(stages.rates, call)
         if stages.caps and not upstream.is_users_app:
             is_checked = False
             with Guard(attempt.faults, "cap_check"):
@@ -197,6 +205,16 @@ class _Journey:
             if not is_checked:
                 stages.caps.let_pass_unchecked(call)
                 attempt.faults.append("cap_unchecked")
+
+    async def _count_rates(self, rates: RateLimits, call: Call) -> None:
+        try:
+            with Guard(self._attempt.faults, "rate_limit"):
+                self._admission = await rates.admit(call, self._attempt)
+        except RateLimited as refusal:
+            self._request.allowances = refusal.allowances
+            raise
+        if self._admission:
+            self._request.allowances = self._admission.allowances
 
     async def _forward(self, step: _Step) -> _Step | None:
         self._relay = relay = Relay(self._attempt, step.stop.upstream, self._client, self._stages.limits)
@@ -239,6 +257,7 @@ class _Journey:
         await self._book(ending)
         headers = CIMultiDict({"Content-Type": "application/json", **self._attempt.reply_headers, **refusal.headers})
         headers.update(self._retry_header(ending))
+        self._request.show_allowances(headers)
         await self._client.send(refusal.status, headers, to_json(self._request.client_dialect.word_error(refusal)))
 
     async def _own_up(self, fault: Exception) -> None:
@@ -268,6 +287,9 @@ class _Journey:
 
     def _note_booked(self, finished: Finished) -> None:
         self._finished = finished
+        if self._admission:
+            with Guard(self._attempt.faults, "rate_limit"):
+                self._admission.settle(finished.call, is_last=not finished.ending.is_retried)
 
     def _begin_span(self) -> None:
         if self._attempt.trace is None:

@@ -145,6 +145,10 @@ CREATE TABLE _alert_processes (
 )
 """
 
+_RATE_NEWS = """
+CREATE TABLE _rate_news (number {int} PRIMARY KEY, sender {text} NOT NULL, counts {json} NOT NULL)
+"""
+
 _TASK_COLUMN = """
 ALTER TABLE calls ADD COLUMN task {text};
 CREATE INDEX calls_by_task ON calls (task) WHERE task IS NOT NULL
@@ -183,6 +187,7 @@ MIGRATIONS = {
     "homes": _HOMES,
     "attempts": _ATTEMPTS,
     "alerts": _ALERTS,
+    "rate_news": _RATE_NEWS,
     "task_column": _TASK_COLUMN,
     "tasks": _TASKS,
 }
