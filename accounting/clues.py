@@ -16,8 +16,8 @@ class Clues(Struct, array_like=True, gc=False):
     """The ways in which the request may name the reply that it carries on from, the likeliest first."""
     offers: Link | None = None
     """Its own reply, as a later history would quote it."""
-    offers_by_id: int | None = None
-    """Its own reply, as a request would name it that leaves the history to the provider."""
+    alias: int | None = None
+    """Its own reply, by another name: the id under which the provider keeps it, or as a summed-up history has it."""
     asked: tuple[int, ...] = ()
     """Each tool call in its reply, with the arguments."""
     got: tuple[int, ...] = ()

@@ -156,12 +156,12 @@ CREATE INDEX calls_by_task ON calls (task) WHERE task IS NOT NULL
 
 _TASKS = """
 CREATE TABLE _task_links (
-    n {serial}, request_id {text} NOT NULL UNIQUE, ended_at {text}, reply {int}, context {int}, reply_by_id {int},
+    n {serial}, request_id {text} NOT NULL UNIQUE, ended_at {text}, reply {int}, context {int}, alias {int},
     setting {int}, quotes_itself {int}, task {text}, is_named {int}, parent {text}, fit {int}, followers {int},
     is_taken {int}, tools {text}
 );
 CREATE INDEX _task_links_by_reply ON _task_links (reply);
-CREATE INDEX _task_links_by_reply_id ON _task_links (reply_by_id) WHERE reply_by_id IS NOT NULL;
+CREATE INDEX _task_links_by_alias ON _task_links (alias) WHERE alias IS NOT NULL;
 CREATE INDEX _task_links_by_parent ON _task_links (parent) WHERE parent IS NOT NULL;
 CREATE TABLE _task_waits (n {serial}, request_id {text} NOT NULL, reply {int} NOT NULL, context {int} NOT NULL);
 CREATE INDEX _task_waits_by_reply ON _task_waits (reply, request_id);

@@ -75,7 +75,7 @@ class _Batch:
                 node.task, node.is_named = call.task, 1
         self._changed.add(request_id)
         node.ended_at = call.completed_at or call.started_at
-        node.reply_by_id = clues.offers_by_id
+        node.alias = clues.alias
         if offers:
             node.reply, node.context = offers.reply, offers.context
         if clues.follows:
@@ -88,7 +88,7 @@ class _Batch:
     def _wake_waiting(self) -> None:
         """Those that were booked before the call that they carry on from."""
         arrived = [self._nodes[request_id] for request_id in self._changed]
-        replies = {reply for node in arrived for reply in (node.reply, node.reply_by_id) if reply is not None}
+        replies = {reply for node in arrived for reply in (node.reply, node.alias) if reply is not None}
         waits = self._store.waiting_for(replies, since_id=min(self._changed))
         self._remember(self._store.of_requests({request_id for request_id, _ in waits}))
         for request_id, link in waits:

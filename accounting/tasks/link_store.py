@@ -14,7 +14,7 @@ _WAITS_KEPT = 50_000
 # Rows are dropped in bulk, so that each page of an index is written once for many of them.
 _DROPPED_AT_ONCE = 10_000
 # Of a reply that the model gives again and again, only the newest are looked at.
-_MOST_ALIKE = 1000
+_MOST_ALIKE = 500
 _decode_tools = msgspec.json.Decoder(tuple[tuple[int, ...], tuple[int, ...], list[list[tuple[int, int]]]]).decode
 
 
@@ -25,7 +25,7 @@ class Node(Struct, gc=False):
     ended_at: str
     reply: int | None
     context: int
-    reply_by_id: int | None
+    alias: int | None
     setting: int
     quotes_itself: int = 0
     """Its reply repeats one in its own history, as it may where that is a worked example."""
@@ -64,7 +64,7 @@ class LinkStore:
         return self._nodes_by("parent", request_ids)
 
     def offering(self, replies: Collection[int]) -> list[Node]:
-        rows = [row for column in ("reply", "reply_by_id") for row in self._newest(_SELECT, column, replies)]
+        rows = [row for column in ("reply", "alias") for row in self._newest(_SELECT, column, replies)]
         return [Node(*row) for row in rows]
 
     def waiting_for(self, replies: Collection[int], since_id: str) -> list[tuple[str, Link]]:

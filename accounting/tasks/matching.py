@@ -34,8 +34,8 @@ class Offers:
         self._by_reply: dict[int | None, list[Node]] = {}
         for node in nodes:
             self._by_reply.setdefault(node.reply, []).append(node)
-            if node.reply_by_id is not None:
-                self._by_reply.setdefault(node.reply_by_id, []).append(node)
+            if node.alias is not None:
+                self._by_reply.setdefault(node.alias, []).append(node)
 
     def best_for(self, request_id: str, setting: int, follows: Sequence[Link]) -> tuple[Node | None, Fit]:
         best: tuple[Node | None, Fit] = None, Fit.NONE
@@ -51,21 +51,16 @@ def _best_among(alike: Sequence[Node], request_id: str, setting: int, link: Link
     started = start_of_id(request_id)
     latest_end = timestamps.from_micros(started + _SLACK_MICROS)
     earlier = [node for node in alike if node.request_id < request_id and node.ended_at <= latest_end]
-    fits = [(node, _fit(node, setting, link, is_only=len(earlier) == 1)) for node in earlier]
-    best = max((fit for _, fit in fits), default=Fit.NONE)
-    if best is Fit.NONE:
-        return None, best
-    return _likeliest([node for node, fit in fits if fit is best], started), best
-
-
-def _fit(node: Node, setting: int, link: Link, is_only: bool) -> Fit:
-    if node.followers >= _MOST_FOLLOWERS:
-        return Fit.NONE
-    if node.context != link.context and node.reply_by_id != link.reply:
-        return Fit.REPLY_ONLY if is_only and not node.quotes_itself else Fit.NONE
-    if node.setting == setting and not node.is_taken:
-        return Fit.PERFECT
-    return Fit.BRANCH if node.followers else Fit.OTHER_SETTING
+    followable = [node for node in earlier if node.followers < _MOST_FOLLOWERS]
+    twins = [node for node in followable if node.context == link.context or node.alias == link.reply]
+    if perfect := [node for node in twins if node.setting == setting and not node.is_taken]:
+        return _likeliest(perfect, started), Fit.PERFECT
+    if twins:
+        likeliest = _likeliest([node for node in twins if not node.followers] or twins, started)
+        return likeliest, Fit.BRANCH if likeliest.followers else Fit.OTHER_SETTING
+    if followable and len(earlier) == 1 and not earlier[0].quotes_itself:
+        return earlier[0], Fit.REPLY_ONLY
+    return None, Fit.NONE
 
 
 def _likeliest(twins: Sequence[Node], started: int) -> Node:

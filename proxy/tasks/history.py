@@ -28,6 +28,11 @@ class Exchange(NamedTuple):
         return "".join([turn.message.text for turn in self.answer])
 
     @property
+    def is_plain(self) -> bool:
+        """A question and its answer, with no tool in it."""
+        return not self.tool_calls and all(turn.message.role != "tool" for turn in self.inputs)
+
+    @property
     def tool_calls(self) -> list[ToolCall]:
         return [call for turn in self.answer for call in turn.message.tool_calls]
 
@@ -42,10 +47,10 @@ class History:
         if type(listed) is list and len(listed) > items:
             self.is_whole = False
             self.prompt = request.dialect.read_prompt({field: listed[-items:]})
-            self._opening = _opening(request.dialect.read_prompt({field: listed[:_OPENING_ITEMS]}))
+            self.opening = _opening(request.dialect.read_prompt({field: listed[:_OPENING_ITEMS]}))
         else:
             self.prompt = request.prompt
-            self._opening = _opening(self.prompt)
+            self.opening = _opening(self.prompt)
         self.exchanges = _exchanges(self.prompt)
 
     @property
@@ -60,7 +65,7 @@ class History:
         samples = [
             turn.message.tool_call_id + hashes.sample(turn.message.text) for turn in inputs[-_INPUTS_IN_A_CONTEXT:]
         ]
-        return hashes.checksum("\0".join([self._opening, *samples]))
+        return hashes.checksum("\0".join([self.opening, *samples]))
 
     def repeats_a_tool_call(self) -> bool:
         """A quick look, before any loop is searched for."""

@@ -70,7 +70,9 @@ class ClueReader:
             clues.offers = self._unanswered()
         if request.dialect.stores_replies and self._body.get("store") is not False:
             name = request.dialect.conversation_of(self._body) or reply.response_id
-            clues.offers_by_id = self._by_id(name).reply if name else None
+            clues.alias = self._by_id(name).reply if name else None
+        elif clues.got and reply.answer and not reply.tools:
+            clues.alias = self._without_steps("".join(reply.answer)).reply
         return clues
 
     def shows_loop(self) -> bool:
@@ -95,6 +97,8 @@ class ClueReader:
         for back, exchange in enumerate(history.exchanges[:-3:-1]):
             if exchange.answer:
                 links += self._links(exchange.text, exchange.tool_calls, history.context(back))
+        if len(history.exchanges) > 1 and history.exchanges[-2].is_plain:
+            links.append(self._without_steps(history.exchanges[-2].text))
         if not links and self._request.incoming.headers.get(_RETRY_HEADER, "0") != "0":
             links.append(self._unanswered())
         return tuple(dict.fromkeys(links))
@@ -124,6 +128,10 @@ class ClueReader:
         return Link(
             hashes.digest(self._owner, gist, "" if len(gist) >= _DISTINCT_CHARACTERS else str(context)), context
         )
+
+    def _without_steps(self, answer: str) -> Link:
+        """Some frameworks remember an agent's answer, and drop the tool calls that led to it."""
+        return Link(hashes.digest(self._owner, "answer", self._history.opening, hashes.gist(answer)))
 
     def _unanswered(self) -> Link:
         """It joins a failed opening with the SDK's next try."""

@@ -105,14 +105,14 @@ async def langchain_executor(run):
 
 async def llama_index(run):
     from llama_index.core.agent.workflow import FunctionAgent
-    from llama_index.core.workflow import Context
+    from llama_index.core.memory import ChatMemoryBuffer
     from llama_index.llms.openai import OpenAI
 
     llm = OpenAI(MODEL, api_base=run.url, api_key=KEY, default_headers=run.client["default_headers"])
     agent = FunctionAgent(llm=llm, tools=[run.tool], system_prompt=SYSTEM)
-    context = Context(agent)
-    await agent.run(run.question, ctx=context)
-    await agent.run(AGAIN, ctx=context)
+    memory = ChatMemoryBuffer.from_defaults(token_limit=10_000, tokenizer_fn=str.split)
+    await agent.run(run.question, memory=memory)
+    await agent.run(AGAIN, memory=memory)
 
 
 FRAMEWORKS = {
