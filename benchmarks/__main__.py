@@ -2,7 +2,7 @@ import resource
 
 import click
 
-from benchmarks import books, neighbours, pages, relay, savings, team
+from benchmarks import books, neighbours, pages, relay, savings, tasks, team
 from benchmarks.processes import Servers, Target
 
 _ON_THE_RELAY = (relay.calls, relay.streams, relay.latency, relay.stalls, relay.footprint, relay.stalled_judge)
@@ -17,7 +17,7 @@ SECTIONS = {
         team.caps,
         books.reports,
         savings.savings,
-        pages.pages,
+        pages.pages, tasks.tasks, tasks.agents,
         team.intake,
     )
 }

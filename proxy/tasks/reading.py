@@ -23,7 +23,11 @@ _END_OF_TEXT = 400
 def task_named_for(attempt: Attempt) -> str | None:
     """By its session, the caller's trace, or a conversation that the provider keeps, in that order."""
     request = attempt.request
-    name = request.attribution.session or _callers_trace(attempt) or request.dialect.conversation_of(request.body.json or {})
+    name = (
+        request.attribution.session
+        or _callers_trace(attempt)
+        or request.dialect.conversation_of(request.body.json or {})
+    )
     if not name:
         return None
     return named_task(name, request.caller.name if request.caller else None, request.attribution.user)
@@ -66,7 +70,9 @@ class ClueReader:
             clues.offers = self._unanswered()
         if request.dialect.stores_replies and self._body.get("store") is not False:
             name = request.dialect.conversation_of(self._body) or reply.response_id
-            clues.offers_by_id = self._by_id(name).reply if name else None
+            clues.alias = self._by_id(name).reply if name else None
+        elif clues.got and reply.answer and not reply.tools:
+            clues.alias = self._without_steps("".join(reply.answer)).reply
         return clues
 
     def shows_loop(self) -> bool:
@@ -91,6 +97,8 @@ class ClueReader:
         for back, exchange in enumerate(history.exchanges[:-3:-1]):
             if exchange.answer:
                 links += self._links(exchange.text, exchange.tool_calls, history.context(back))
+        if len(history.exchanges) > 1 and history.exchanges[-2].is_plain:
+            links.append(self._without_steps(history.exchanges[-2].text))
         if not links and self._request.incoming.headers.get(_RETRY_HEADER, "0") != "0":
             links.append(self._unanswered())
         return tuple(dict.fromkeys(links))
@@ -117,7 +125,13 @@ class ClueReader:
         if tool_calls:  # frameworks often drop the words beside them
             return Link(hashes.digest(self._owner, "tool", f"{context} {hashes.of_call(tool_calls[-1])}"), context)
         gist = hashes.gist(text)
-        return Link(hashes.digest(self._owner, gist, "" if len(gist) >= _DISTINCT_CHARACTERS else str(context)), context)
+        return Link(
+            hashes.digest(self._owner, gist, "" if len(gist) >= _DISTINCT_CHARACTERS else str(context)), context
+        )
+
+    def _without_steps(self, answer: str) -> Link:
+        """Some frameworks remember an agent's answer, and drop the tool calls that led to it."""
+        return Link(hashes.digest(self._owner, "answer", self._history.opening, hashes.gist(answer)))
 
     def _unanswered(self) -> Link:
         """It joins a failed opening with the SDK's next try."""
