@@ -17,7 +17,7 @@ class Clues(Struct, array_like=True, gc=False):
     offers: Link | None = None
     """Its own reply, as a later history would quote it."""
     alias: int | None = None
-    """Its own reply, by another name: the id under which the provider keeps it, or as a summed-up history has it."""
+    """Its own reply, by another name, such as the id under which the provider keeps it."""
     asked: tuple[int, ...] = ()
     """Each tool call in its reply, with the arguments."""
     got: tuple[int, ...] = ()

@@ -31,13 +31,13 @@ def agents(servers: Servers, peers: list[Target]) -> None:
         print("\nThe agents need the extra `agents`, here or in the Python that BENCH_AGENTS_PYTHON names")
         return
     print(f"\nCalls in the right task, of {RUNS} runs of agent frameworks through two workers")
-    for name, numbers_its_calls, opening in (
-        ("the same opening, random tool-call ids", False, "same"),
-        ("their own openings, numbered ids", True, "own"),
-        ("the same opening, numbered ids", True, "same"),
+    for name, model, opening in (
+        ("the same opening, random tool-call ids", AgentModel(), "same"),
+        ("their own openings, numbered ids", AgentModel(numbers_its_calls=True), "own"),
+        ("the same opening, ids and answer", AgentModel(numbers_its_calls=True, answer="Done."), "same"),
     ):
         with closing(Provider()) as provider:
-            provider.script = model = AgentModel(numbers_its_calls)
+            provider.script = model
             folder = servers.folder({"upstreams": {"main": {"base_url": provider.url}}, "listen": {"workers": 2}})
             proxy = servers.tallygate(folder=folder)
             url = proxy.url

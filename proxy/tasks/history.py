@@ -67,6 +67,14 @@ class History:
         ]
         return hashes.checksum("\0".join([self.opening, *samples]))
 
+    def latest_call_ids(self) -> list[str]:
+        """Of the results that end the request, where some tool calls give no turn, as a shell's do not."""
+        results = [link for link in self.prompt.links() if link.is_result] if self.prompt.unread_links else []
+        if not results or results[-1].position < self.prompt.length - 1:
+            return []
+        last_call = max((link.position for link in self.prompt.links() if not link.is_result), default=0)
+        return [link.call_id for link in results if link.position > last_call]
+
     def repeats_a_tool_call(self) -> bool:
         """A quick look, before any loop is searched for."""
         if len(self.exchanges) < 3:

@@ -71,6 +71,9 @@ class ClueReader:
         if request.dialect.stores_replies and self._body.get("store") is not False:
             name = request.dialect.conversation_of(self._body) or reply.response_id
             clues.alias = self._by_id(name).reply if name else None
+        elif len(reply.tools) > 1:  # some apps write each of them as a turn of its own
+            last_id = reply.tool_calls()[-1].id
+            clues.alias = self._by_id(last_id).reply if hashes.looks_random(last_id) else None
         elif clues.got and reply.answer and not reply.tools:
             clues.alias = self._without_steps("".join(reply.answer)).reply
         return clues
@@ -90,9 +93,9 @@ class ClueReader:
             return (self._by_id(held),)
         if history.prompt.inputs:
             return self._line_ends()
-        links = []
-        if history.prompt.unread_links:  # such as the call of a shell or a computer
-            links.append(self._by_id(history.prompt.unread_links[-1].call_id))
+        links = [self._by_id(call_id) for call_id in history.latest_call_ids() if hashes.looks_random(call_id)]
+        if links:
+            return tuple(links)
         # An answer at the very end is one that the app has begun, or one of the model's that is to go on.
         for back, exchange in enumerate(history.exchanges[:-3:-1]):
             if exchange.answer:
@@ -107,15 +110,15 @@ class ClueReader:
         history = self._history
         if history.prompt.inputs:
             return self._text_up_to(f"{history.prompt.inputs[0]}"[-_END_OF_TEXT:] + answer)
-        if tool_calls and hashes.looks_random(tool_calls[-1].id):
-            return self._by_id(tool_calls[-1].id, history.context(0))
+        if tool_calls and hashes.looks_random(tool_calls[0].id):
+            return self._by_id(tool_calls[0].id, history.context(0))
         return self._by_content(history.exchanges[-1].text + answer, tool_calls, history.context(0))
 
     def _links(self, text: str, tool_calls: Sequence[ToolCall], context: int) -> list[Link]:
         """An id that looks random may be the framework's own, where the provider gave none."""
         by_content = self._by_content(text, tool_calls, context)
-        if tool_calls and hashes.looks_random(tool_calls[-1].id):
-            return [self._by_id(tool_calls[-1].id, context), by_content]
+        if tool_calls and hashes.looks_random(tool_calls[0].id):
+            return [self._by_id(tool_calls[0].id, context), by_content]
         return [by_content]
 
     def _by_id(self, name: str, context: int = 0) -> Link:
@@ -123,7 +126,7 @@ class ClueReader:
 
     def _by_content(self, text: str, tool_calls: Sequence[ToolCall], context: int) -> Link:
         if tool_calls:  # frameworks often drop the words beside them
-            return Link(hashes.digest(self._owner, "tool", f"{context} {hashes.of_call(tool_calls[-1])}"), context)
+            return Link(hashes.digest(self._owner, "tool", f"{context} {hashes.of_call(tool_calls[0])}"), context)
         gist = hashes.gist(text)
         return Link(
             hashes.digest(self._owner, gist, "" if len(gist) >= _DISTINCT_CHARACTERS else str(context)), context

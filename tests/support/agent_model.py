@@ -10,7 +10,8 @@ from tests.support import replies
 class AgentModel:
     """Use it as a provider's `script`. Each request says in `x-run` which run it is of, which the proxy does not read."""
 
-    def __init__(self, numbers_its_calls=False):
+    def __init__(self, numbers_its_calls=False, answer="Your size is on ticket {run}."):
+        self._answer = answer
         self._numbers_its_calls = numbers_its_calls
         self._dice = random.Random(1)
         self._steps = Counter()
@@ -28,7 +29,9 @@ class AgentModel:
             for place in range(2 if step and (run + step) % 4 == 0 else 1):
                 call_id = f"call_{step}_{place}" if self._numbers_its_calls else f"call_{self._dice.getrandbits(96):024x}"
                 calls.append((call_id, {"topic": "Größe", "page": step * 2 + place}))
-        text = "" if calls and run % 3 else "Let me see.\n" if calls else "Done."
+        text = self._answer.format(run=run)
+        if calls:
+            text = "" if run % 3 else "Let me see.\n"
         make = {"completions": _chat, "responses": _response, "messages": _message}[seen.path.rpartition("/")[2]]
         reply = make(reply_id, text, calls, body.get("stream"))
         reply.delay = self._dice.uniform(0, 0.05)

@@ -89,6 +89,22 @@ def test_a_history_may_be_trimmed_after_a_distinctive_reply(chat):
     assert run.answer().task == run.calls[0].id
 
 
+def test_a_history_may_keep_an_answer_and_drop_the_steps_that_led_to_it(chat):
+    run = chat().use().use(page=2).answer()
+    del run.messages[1:-2]
+    assert run.answer().task == run.calls[0].id
+
+
+def test_a_shells_calls_are_followed_although_they_give_no_turn(proxy, provider):
+    items, calls = [{"role": "user", "content": "List the files."}], []
+    for _ in range(3):
+        asked = [{"type": "shell_call", "call_id": f"call_{secrets.token_hex(12)}"} for _ in range(2)]
+        provider.script = replies.whole(replies.response_body(output=asked))
+        calls.append(proxy.post("/v1/responses", {"model": "gpt-4o", "input": items}))
+        items += [*asked, *({"type": "shell_call_output", "call_id": call["call_id"]} for call in asked)]
+    assert len({proxy.booked(call).task for call in calls}) == 1
+
+
 def test_an_answer_that_is_asked_for_again_stays_in_its_task(chat):
     run = chat().answer("One.").answer("Two.")
     del run.messages[-2:]
