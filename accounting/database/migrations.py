@@ -149,6 +149,19 @@ _RATE_NEWS = """
 CREATE TABLE _rate_news (number {int} PRIMARY KEY, sender {text} NOT NULL, counts {json} NOT NULL)
 """
 
+_FORGOTTEN = """
+CREATE TABLE _forgotten (
+    given_at {text}, field {text} NOT NULL, salt {text}, digest {text} NOT NULL, tags {json} NOT NULL,
+    PRIMARY KEY (given_at, salt)
+) {clustered}
+"""
+
+_CACHE_HITS = ";".join(
+    f"ALTER TABLE {table} ADD COLUMN cache_hit_calls {{int}} DEFAULT 0"
+    for table in ("_days", "_quarters", "_tag_days", "_tag_quarters", "_user_days", "_prompt_days")
+)
+"""
+
 _TASK_COLUMN = """
 ALTER TABLE calls ADD COLUMN task {text};
 CREATE INDEX calls_by_task ON calls (task) WHERE task IS NOT NULL
@@ -188,6 +201,8 @@ MIGRATIONS = {
     "attempts": _ATTEMPTS,
     "alerts": _ALERTS,
     "rate_news": _RATE_NEWS,
+    "forgotten": _FORGOTTEN,
+    "cache_hits": _CACHE_HITS,
     "task_column": _TASK_COLUMN,
     "tasks": _TASKS,
 }

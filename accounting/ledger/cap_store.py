@@ -16,6 +16,7 @@ from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Row
 from tallygate.accounting.ledger import rollups, task_accounts
 from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.forgotten import NOBODY
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
 from tallygate.accounting.tasks import summaries
@@ -163,6 +164,24 @@ def release_older(database: Database, before: str) -> int:
         return database.execute(f"DELETE FROM _cap_holds WHERE EXISTS ({booked})", [before])
 
 
+def drop_accounts(database: Database, users: Sequence[str], call_ids: Sequence[str]) -> None:
+    """Those of these users, and those whose name went with these calls. Call it inside a transaction."""
+    # Any other call that is under way has a hold, and is not in the sums yet.
+    is_forgotten, id_params = database.one_of("call_id", call_ids)
+    holders = f"SELECT DISTINCT who FROM _cap_holds WHERE scope = ? AND {is_forgotten}"
+    for scope in _counted_scopes(database):
+        per = scope.partition(" ")[2]
+        if per in ("all", "key"):
+            continue
+        in_use = {name for (name,) in rollups.sums(database, Selection(), [per])}
+        named = database.query("SELECT DISTINCT who FROM _cap_spend WHERE scope = ?", [scope])
+        named += database.query(holders, [scope, *id_params])
+        gone = [who for (who,) in named if who and who not in in_use]
+        is_gone, params = database.one_of("who", [*gone, *users] if per == "user" else gone)
+        for table in ("_cap_spend", "_cap_holds"):
+            database.execute(f"DELETE FROM {table} WHERE scope = ? AND {is_gone}", [scope, *params])
+
+
 def cap_fills(database: Database, caps: Sequence[Cap], most: int | None = 5) -> list[Record]:
     """The fullest accounts of each cap. It only reads, so it also works for a cap that no proxy has yet counted."""
     fills = [
@@ -203,7 +222,7 @@ def _biggest_spenders(database: Database, cap: Cap, most: int | None) -> list[tu
     under_cap = [
         (account, picos)
         for account, picos in spent.most_common()
-        if account.currency == cap.currency and task_accounts.applies_to(cap, account.who)
+        if account.currency == cap.currency and account.who != NOBODY and task_accounts.applies_to(cap, account.who)
     ]
     return under_cap[:most] or [(empty, 0)]
 

@@ -9,7 +9,8 @@ from operator import add, itemgetter
 from typing import NamedTuple
 
 from tallygate.accounting import money
-from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Params, Row, group_by_first
+from tallygate.accounting.call import FROM_CACHE
+from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Params, Row, group_by_first, quoted
 from tallygate.accounting.ledger import call_rows
 from tallygate.accounting.ledger.selection import (
     COLUMN_OF,
@@ -50,6 +51,7 @@ MEASURES = {
     "failed_calls": "CASE WHEN outcome IN ('upstream_error', 'timeout') THEN 1 END",
     "rejected_calls": "CASE WHEN outcome = 'rejected' THEN 1 END",
     "incomplete_calls": f"CASE WHEN {PRICE_IS_INCOMPLETE} THEN 1 END",
+    "cache_hit_calls": f"CASE WHEN cost_source = '{FROM_CACHE}' THEN 1 END",
 }
 _SUMS_OF_CALLS = ", ".join(f"COALESCE(SUM({value}), 0)" for value in MEASURES.values())
 _SUMS_OF_SUMS = ", ".join(f"SUM({name})" for name in MEASURES)
@@ -194,6 +196,16 @@ def rebuild(database: Database) -> None:
         for after in range(0, call_rows.last_seq(database), _REBUILT_AT_ONCE):
             apply(database, "seq > ? AND seq <= ?", [after, after + _REBUILT_AT_ONCE])
         summaries.rebuild(database)
+
+
+def drop_empty(database: Database) -> None:
+    """Deletes the groups that have lost all their calls, and with them their names. Call it in a transaction."""
+    for rollup in _ROLLUPS:
+        # A group that a migration summed has a second row, and then it is the two that add up to nothing.
+        names = quoted(("started_at", *rollup.columns))
+        with_losses = f"started_at IN (SELECT started_at FROM {rollup.table} WHERE calls <= 0)"
+        empty = f"SELECT {names} FROM {rollup.table} WHERE {with_losses} GROUP BY {names} HAVING SUM(calls) = 0"
+        database.execute(f"DELETE FROM {rollup.table} WHERE ({names}) IN ({empty})")
 
 
 def can_answer(dimensions: Sequence[str], selection: Selection) -> bool:

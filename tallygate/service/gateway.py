@@ -8,7 +8,6 @@ from typing import Self
 from tallygate.accounting.database.interface import Database
 from tallygate.config import Config
 from tallygate.evaluators.judges.local import LocalJudge
-from tallygate.evaluators.live.sampler import Sampler
 from tallygate.proxy.access.admission import Access
 from tallygate.proxy.booking import Booker
 from tallygate.proxy.context.check import ContextBudget
@@ -64,6 +63,7 @@ class Gateway:
     def use(self, runtime: Runtime) -> None:
         """For calls from now on. Those under way finish with the runtime that they began with."""
         self.pipeline = _pipeline(runtime, self.books)
+        self.books.cache.configure(runtime.config.cache)
         self.runtime = runtime
         self.books.follow(runtime.config, runtime.prices.pricer)
 
@@ -89,7 +89,7 @@ class Gateway:
 def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
     config, pricer = runtime.config, runtime.prices.pricer
     budget = ContextBudget(config.context, runtime.windows, runtime.prices.catalog, books.vocabularies)
-    spans = Spans(books.telemetry.tracer, books.telemetry.content_mode)
+    spans = Spans(books.telemetry.tracer, books.telemetry.content_mode, runtime.redactor.data)
     caps = None
     if config.caps:
         books.count_for(config.caps)
@@ -109,11 +109,12 @@ def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
         upstreams=runtime.upstreams,
         homes=books.homes,
         resting=books.resting,
+        cache=books.cache if config.cache else None,
         budget=budget,
         spans=spans,
         sampler=runtime.sampler,
         caps=caps,
         rates=RateLimits(config.rate_limits, budget, books.rates) if config.rate_limits else None,
-        booker=Booker(books.journal, pricer, budget, runtime.sampler, Sampler(config.evaluation).redact_text),
+        booker=Booker(books.journal, pricer, budget, runtime.sampler, runtime.redactor.text),
         observers=[spans.end, books.call_metrics.observe, runtime.windows.observe, books.homes.observe],
     )

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tallygate.accounting.database import schema
 from tests.support import agent_runs, replies
 from tests.support.agent_model import AgentModel
 
@@ -155,6 +156,26 @@ def test_the_links_hold_no_text(chat, proxy):
     run = chat("My secret question", user="someone").use("look", "a secret result", word="secret").answer("A secret.")
     assert run.task
     assert "secret" not in str([proxy.database.query(f"SELECT * FROM {name}") for name in ("_task_links", "_tasks")])
+
+
+def test_forgetting_takes_a_tasks_name_and_links(launch, chat):
+    proxy = launch({"caps": [{"amount": 9, "per": "task"}], "cap_check": {"wait": 5}})
+    run = chat(proxy=proxy, headers={"x-tallygate-session": "ticket-77"}).use().use(page=2)
+    run._headers = None
+    assert run.use(page=3).answer().task == "ticket-77"
+    proxy.run("forget", "--session", "ticket-77")
+    ids = [call.id for call in run.calls]
+    assert [call.task for call in run.calls] == [*ids[:3], ids[2]]
+    assert sorted(proxy.database.query("SELECT request_id FROM _task_links")) == [(ids[2],), (ids[3],)]
+    assert sorted(task["calls"] for task in proxy.json("tasks")) == [1, 1, 2]
+    assert "ticket-77" not in str([proxy.database.query(f"SELECT * FROM {name}") for name in schema.tables()])
+
+
+def test_a_run_that_the_cache_answers_is_a_task_of_its_own(launch, chat):
+    proxy = launch({"cache": {"ttl": 60}})
+    runs = [chat("Help me.", proxy=proxy, temperature=0).use(call_id="call_Ab12Cd34Ef").answer() for _ in range(2)]
+    assert ["cache_hit" in call.flags for run in runs for call in run.calls] == [False, False, True, True]
+    assert runs[0].task != runs[1].task
 
 
 @pytest.mark.slow
