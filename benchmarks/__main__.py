@@ -16,7 +16,9 @@ SECTIONS = {
         team.rates,
         team.caps,
         books.reports,
-        pages.pages, tasks.tasks, tasks.agents,
+        pages.pages,
+        tasks.tasks,
+        tasks.agents,
         team.intake,
     )
 }

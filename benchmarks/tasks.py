@@ -41,7 +41,9 @@ def agents(servers: Servers, peers: list[Target]) -> None:
             folder = servers.folder({"upstreams": {"main": {"base_url": provider.url}}, "listen": {"workers": 2}})
             proxy = servers.tallygate(folder=folder)
             url = proxy.url
-            subprocess.run([python or sys.executable, "-P", "-Wignore", agent_runs.__file__, url, str(RUNS), opening], check=True)
+            subprocess.run(
+                [python or sys.executable, "-P", "-Wignore", agent_runs.__file__, url, str(RUNS), opening], check=True
+            )
         # As it stops, it books what is left and ends its workers.
         parent = psutil.Process(proxy.pid)
         parent.terminate()

@@ -76,7 +76,7 @@ class Booker:
         if has_clues(attempt.request):
             with Guard(faults, "task"):
                 reader = ClueReader(attempt.request)
-                clues = reader.clues(ending.reply)
+                clues = reader.clues(ending.said_before or ending.reply.said())
                 if reader.shows_loop():
                     call.flag(LOOP)
         for flag in faults:

@@ -154,7 +154,8 @@ class _Journey:
             return False
         attempt.upstream, attempt.model = upstream, request.body.model
         self._begin_span()
-        await self._book(Ending("answered", attempt.stopwatch.micros(), Reply(), 200, repeats=found.answer.original))
+        ending = Ending("answered", attempt.stopwatch.micros(), Reply(), 200, repeats=found.answer.original)
+        await self._book(replace(ending, said_before=found.answer.said))
         await recorder.replay(found.answer, self._client, attempt.reply_headers | self._cost_header())
         return True
 

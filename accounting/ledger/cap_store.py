@@ -19,8 +19,8 @@ from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.forgotten import NOBODY
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
-from tallygate.accounting.tasks import summaries
 from tallygate.accounting.settings import Cap, party_of
+from tallygate.accounting.tasks import summaries
 
 FIELDS = ("cap", "who", "spent", "held", "amount", "currency", "share", "warn_at")
 

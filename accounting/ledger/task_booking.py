@@ -48,7 +48,9 @@ def detach(database: Database, calls: Sequence[Call]) -> None:
         )
         if naming_it:
             continue
-        database.execute("DELETE FROM _cap_holds WHERE who = ? AND (scope LIKE '% task' OR scope LIKE '% session')", [task])
+        database.execute(
+            "DELETE FROM _cap_holds WHERE who = ? AND (scope LIKE '% task' OR scope LIKE '% session')", [task]
+        )
         # Calls that only carried on from the named ones must not keep the name.
         if first:
             database.execute("UPDATE calls SET task = ? WHERE task = ?", [first, task])

@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from tallygate.accounting.prices.billing_rules import special_tier
 from tallygate.accounting.storable import label
@@ -17,6 +17,14 @@ _KEPT_FIELDS = 32
 _KEPT_IDS = 10_000
 _QUOTA_CODES = re.compile(r"insufficient_quota|billing_(not_active|error)|credit_balance_exhausted|spend_limit_")
 _BEARS_ON_THE_BILL = re.compile(r"(?i:usage|billed|billing|residency|(^|_)(geo|region|tier)$)|(Geo|Region|Tier)$")
+
+
+class Said(NamedTuple):
+    """What a later request may quote of a reply."""
+
+    text: str
+    tool_calls: tuple[ToolCall, ...]
+    response_id: str | None
 
 
 class Reply:
@@ -147,6 +155,9 @@ class Reply:
 
     def tool_calls(self) -> tuple[ToolCall, ...]:
         return tuple(ToolCall(name, "".join(parts), call_id) for name, call_id, parts in self.tools.values())
+
+    def said(self) -> Said:
+        return Said("".join(self.answer), self.tool_calls() if self.tools else (), self.response_id)
 
     def output_text(self) -> str:
         calls = [call.name + call.arguments for call in self.tool_calls()]

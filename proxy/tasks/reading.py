@@ -6,7 +6,7 @@ from tallygate.accounting.clues import Clues, Link
 from tallygate.accounting.tasks import loops
 from tallygate.accounting.tasks.names import named_task
 from tallygate.accounting.transcript import ToolCall
-from tallygate.proxy.dialects.reply import Reply
+from tallygate.proxy.dialects.reply import Said
 from tallygate.proxy.exchange import Request
 from tallygate.proxy.tasks import hashes
 from tallygate.proxy.tasks.history import MANY_ITEMS, History
@@ -54,28 +54,22 @@ class ClueReader:
         if not self._history.reaches_far_enough:
             self._history = History(request, MANY_ITEMS)
 
-    def clues(self, reply: Reply | None = None) -> Clues:
+    def clues(self, said: Said | None = None) -> Clues:
         """With no reply, only what the request itself shows."""
         request, exchanges = self._request, self._history.exchanges
         clues = Clues(self._follows(), setting=hashes.checksum(f"{request.body.prompt_hash}{request.tags}"))
         if clues.follows:
             clues.got = hashes.of_results(exchanges[-1].inputs)
-        if reply is None:
+        if said is None:
             return clues
-        if reply.has_output:
-            tool_calls = reply.tool_calls() if reply.tools else ()
-            clues.offers = self._offer("".join(reply.answer), tool_calls)
-            clues.asked = hashes.of_calls(tool_calls) if tool_calls else ()
+        if said.text or said.tool_calls:
+            clues.offers = self._offer(said.text, said.tool_calls)
         elif not self._history.prompt.inputs:
             clues.offers = self._unanswered()
-        if request.dialect.stores_replies and self._body.get("store") is not False:
-            name = request.dialect.conversation_of(self._body) or reply.response_id
-            clues.alias = self._by_id(name).reply if name else None
-        elif len(reply.tools) > 1:  # some apps write each of them as a turn of its own
-            last_id = reply.tool_calls()[-1].id
-            clues.alias = self._by_id(last_id).reply if hashes.looks_random(last_id) else None
-        elif clues.got and reply.answer and not reply.tools:
-            clues.alias = self._without_steps("".join(reply.answer)).reply
+        if said.tool_calls:
+            clues.asked = hashes.of_calls(said.tool_calls)
+        if alias := self._alias(said, comes_after_tools=bool(clues.got)):
+            clues.alias = alias.reply
         return clues
 
     def shows_loop(self) -> bool:
@@ -113,6 +107,18 @@ class ClueReader:
         if tool_calls and hashes.looks_random(tool_calls[0].id):
             return self._by_id(tool_calls[0].id, history.context(0))
         return self._by_content(history.exchanges[-1].text + answer, tool_calls, history.context(0))
+
+    def _alias(self, said: Said, comes_after_tools: bool) -> Link | None:
+        dialect = self._request.dialect
+        if dialect.stores_replies and self._body.get("store") is not False:
+            name = dialect.conversation_of(self._body) or said.response_id
+            return self._by_id(name) if name else None
+        # Some apps write each of several tool calls as a turn of its own, so that the last one ends the history.
+        if len(said.tool_calls) > 1 and hashes.looks_random(said.tool_calls[-1].id):
+            return self._by_id(said.tool_calls[-1].id)
+        if comes_after_tools and said.text and not said.tool_calls:
+            return self._without_steps(said.text)
+        return None
 
     def _links(self, text: str, tool_calls: Sequence[ToolCall], context: int) -> list[Link]:
         """An id that looks random may be the framework's own, where the provider gave none."""

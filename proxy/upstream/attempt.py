@@ -11,7 +11,7 @@ from tallygate.accounting.call import Call, new_id
 from tallygate.accounting.transcript import Sampling
 from tallygate.proxy.dialects.paths import PathFacts
 from tallygate.proxy.dialects.prompt import Prompt
-from tallygate.proxy.dialects.reply import Reply
+from tallygate.proxy.dialects.reply import Reply, Said
 from tallygate.proxy.exchange import Request, Stopwatch
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.upstream.upstreams import Upstream
@@ -146,6 +146,8 @@ class Ending(Struct, frozen=True, gc=False):
     """Another attempt follows, and the client sees nothing of this one."""
     repeats: Call | None = None
     """For an answer from the cache: the call that paid for it."""
+    said_before: Said | None = None
+    """And what it says, as its `reply` is not read again."""
 
 
 class Finished(NamedTuple):

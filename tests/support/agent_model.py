@@ -27,7 +27,9 @@ class AgentModel:
         calls = []
         if step < 2 + run % 7:
             for place in range(2 if step and (run + step) % 4 == 0 else 1):
-                call_id = f"call_{step}_{place}" if self._numbers_its_calls else f"call_{self._dice.getrandbits(96):024x}"
+                call_id = (
+                    f"call_{step}_{place}" if self._numbers_its_calls else f"call_{self._dice.getrandbits(96):024x}"
+                )
                 calls.append((call_id, {"topic": "Größe", "page": step * 2 + place}))
         text = self._answer.format(run=run)
         if calls:

@@ -95,7 +95,12 @@ async def langchain_executor(run):
     from langchain_core.tools import tool
     from langchain_openai import ChatOpenAI
 
-    parts = [("system", SYSTEM), ("placeholder", "{history}"), ("user", "{input}"), ("placeholder", "{agent_scratchpad}")]
+    parts = [
+        ("system", SYSTEM),
+        ("placeholder", "{history}"),
+        ("user", "{input}"),
+        ("placeholder", "{agent_scratchpad}"),
+    ]
     tools = [tool(run.tool)]
     agent = create_tool_calling_agent(ChatOpenAI(model=MODEL, **run.client), tools, ChatPromptTemplate(parts))
     executor = AgentExecutor(agent=agent, tools=tools)

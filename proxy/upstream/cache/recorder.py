@@ -58,7 +58,8 @@ class Recorder:
         finished = self._finished()
         if finished and _is_worth_keeping(finished):
             headers = {name: self._headers[name] for name in _KEPT_HEADERS if name in self._headers}
-            self._store.keep(self._key, Answer(headers, tuple(self._pieces), is_stream, _gist(finished.call)))
+            said = finished.ending.reply.said()
+            self._store.keep(self._key, Answer(headers, tuple(self._pieces), is_stream, _gist(finished.call), said))
 
 
 async def replay(answer: Answer, client: Client, own_headers: Mapping[str, str]) -> None:

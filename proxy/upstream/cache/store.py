@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import DatabaseUnavailable
 from tallygate.accounting.ledger.forgotten import Notice
+from tallygate.proxy.dialects.reply import Said
 from tallygate.proxy.settings import CacheSettings
 
 # About what Python needs beside the bytes themselves: for an answer, for each piece of it, and for each use.
@@ -29,6 +30,7 @@ class Answer:
     pieces: Sequence[bytes]
     is_stream: bool
     original: Call
+    said: Said | None = None
     uses: list[Call] = field(default_factory=list)
     """Who has had it, so that it goes when any of them is forgotten."""
     kept_at: float = field(default_factory=lambda: time.monotonic())
@@ -74,6 +76,8 @@ class AnswerStore:
         if any(notice.covers(answer.original) for notice in self._notices.values()):
             return
         answer.size = _ANSWER_OVERHEAD + sum(len(piece) + PIECE_OVERHEAD for piece in answer.pieces)
+        if answer.said:
+            answer.size += len(answer.said.text) + sum(len(call.arguments) for call in answer.said.tool_calls)
         self._answers[key] = answer
         self.size += answer.size
         self._make_room()

@@ -35,7 +35,15 @@ def show(
     if columns.keys() & {"cached", "hits"}:
         columns["saved"] = lambda row: f"{figures.amount(row['cache_savings'])} {row['currency'] or ''}".strip()
     columns["cost"] = figures.cost_of
-    print_report(report, form, by, FIELDS, columns, dispensable=("saved", "hits", "output", "cached", "prompt"), ordering=ordering)
+    print_report(
+        report,
+        form,
+        by,
+        FIELDS,
+        columns,
+        dispensable=("saved", "hits", "output", "cached", "prompt"),
+        ordering=ordering,
+    )
     if form == "table":
         for total in report.totals:
             _explain_total(total)

@@ -182,6 +182,8 @@ def test_a_run_that_the_cache_answers_is_a_task_of_its_own(launch, chat):
 def test_a_real_frameworks_runs_are_told_apart_across_workers(launch, provider):
     provider.script = model = AgentModel()
     proxy = launch({"listen": {"port": 0, "workers": 2}})
-    subprocess.run([sys.executable, "-P", agent_runs.__file__, proxy.url, "20", "own", "langchain-executor"], check=True)
+    subprocess.run(
+        [sys.executable, "-P", agent_runs.__file__, proxy.url, "20", "own", "langchain-executor"], check=True
+    )
     proxy.stop()
     assert model.share_right(proxy.calls(len(model.run_of))) == 1

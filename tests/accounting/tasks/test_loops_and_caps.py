@@ -83,7 +83,9 @@ def test_a_cap_per_task_stops_a_runaway_in_any_process_and_nobody_else(launch, c
     assert statuses(run) == [200, 200, 200, 429, 429]
     refusal = run.replies[3]
     assert refusal.headers["x-should-retry"] == "false"
-    assert f"0.02 USD in total per task for {run.calls[0].id!r}: 0.0225 USD is spent" in refusal.json()["error"]["message"]
+    assert (
+        f"0.02 USD in total per task for {run.calls[0].id!r}: 0.0225 USD is spent" in refusal.json()["error"]["message"]
+    )
     assert statuses(chat("Help me.", proxy=first, max_tokens=10).use().use()) == [200, 200]
     assert statuses(chat("An example.", "yes", "A case.", proxy=first, max_tokens=10).answer()) == [200]
     fullest = first.json("caps")[0]

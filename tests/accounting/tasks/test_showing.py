@@ -50,7 +50,11 @@ def test_the_dearest_come_first_and_are_whole(books):
         (2, "2.5", False),
     ]
     assert tasks[0]["tools"] == {"look_up": 2, "read": 2}
-    assert (tasks[0]["duration_ms"], tasks[0]["error_code"], tasks[3]["unpriced_calls"]) == (86_400_000, "overloaded", 1)
+    assert (tasks[0]["duration_ms"], tasks[0]["error_code"], tasks[3]["unpriced_calls"]) == (
+        86_400_000,
+        "overloaded",
+        1,
+    )
     assert books.json("tasks", "--since", "30h") == books.json("tasks", "--where", "tool=read") == tasks[:1]
     assert [task["task"] for task in books.json("tasks", "--sort", "calls", "--limit", "2")] == [books.first, NAME]
     assert re.search(r"loop +20.00 USD.*2.50\+ USD", books.run("tasks").stdout, re.DOTALL)
@@ -70,7 +74,12 @@ def test_reports_group_sort_and_cut(books):
         return [(row[by], row["cost"]) for row in report["rows"]], report["totals"][0]["cost"]
 
     assert rows("task", "--sort", "cost", "--limit", "1") == ([(books.first, "20")], "37.5")
-    assert rows("tool", "--sort", "name")[0] == [(None, "25"), ("lookXup", "5"), ("look_up", "2.5"), ("look_up + read", "5")]
+    assert rows("tool", "--sort", "name")[0] == [
+        (None, "25"),
+        ("lookXup", "5"),
+        ("look_up", "2.5"),
+        ("look_up + read", "5"),
+    ]
     assert rows("status", "--sort", "Calls")[0] == [("200", "37.5"), ("503", "0")]
     assert rows("error_code", "--sort", "errors", "--limit", "1")[0] == [("overloaded", "0")]
     assert rows("tool", "--where", "tool=look_up")[1] == "7.5"
@@ -83,7 +92,10 @@ def test_reports_group_sort_and_cut(books):
 def test_the_cost_per_task_leaves_out_what_is_not_wholly_known(books):
     fields = ("tag:team", "tasks", "cost_p50", "cost_p95", "looped_tasks", "unpriced_tasks")
     rows = books.json("report", "tasks", "--by", "tag:team")["rows"]
-    assert [tuple(row[name] for name in fields) for row in rows] == [("a", 3, "10", "20", 1, 0), ("b", 1, None, None, 0, 1)]
+    assert [tuple(row[name] for name in fields) for row in rows] == [
+        ("a", 3, "10", "20", 1, 0),
+        ("b", 1, None, None, 0, 1),
+    ]
     assert "leave out 1 task" in books.run("report", "tasks").stderr
 
 
