@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from functools import cache
+from itertools import count
 
 import uvloop
 
@@ -23,6 +24,8 @@ _NAMES = {
     "model": "gpt-4o-2024-08-06",
     "service_tier": "default",
 }
+# No two answers are the same, as the ledger indexes a hash of each.
+_ANSWERS = count()
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 
 
@@ -89,7 +92,7 @@ class Connection(asyncio.Protocol):
             self.transport.write(STREAM_HEAD)
             self.tick(CHUNKS)
         else:
-            self.transport.write(WHOLE)
+            self.transport.write(WHOLE.replace(b"An answer.", b"%010d" % next(_ANSWERS), 1))
 
     def tick(self, left: int) -> None:
         if not self.transport.is_closing():

@@ -160,7 +160,6 @@ _CACHE_HITS = ";".join(
     f"ALTER TABLE {table} ADD COLUMN cache_hit_calls {{int}} DEFAULT 0"
     for table in ("_days", "_quarters", "_tag_days", "_tag_quarters", "_user_days", "_prompt_days")
 )
-"""
 
 _TASK_COLUMN = """
 ALTER TABLE calls ADD COLUMN task {text};

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from tallygate.accounting.call import LOOP
+from tallygate.accounting.call import LOOP, Call
 from tallygate.accounting.database.interface import Database, Params
 from tallygate.accounting.journal.writer import Entry
 from tallygate.accounting.ledger.call_store import CallStore

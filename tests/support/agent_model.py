@@ -8,7 +8,7 @@ from tests.support import replies
 
 
 class AgentModel:
-    """Use it as a provider's `script`. Each request says in `x-run` which run it is of, which the proxy does not read."""
+    """A provider's `script`. Each request names its run in `x-run`, which the proxy does not read."""
 
     def __init__(self, numbers_its_calls=False, answer="Your size is on ticket {run}."):
         self._answer = answer
@@ -40,7 +40,7 @@ class AgentModel:
         return reply
 
     def share_right(self, calls):
-        """A run's task is the one that holds most of its calls, if no other run has more in it. Any other call is wrong."""
+        """A call is right if it is in its run's largest task, and no other run has more calls there."""
         by_task = defaultdict(Counter)
         for call in calls:
             by_task[call.task][self.run_of[call.response_id]] += 1
