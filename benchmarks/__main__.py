@@ -17,7 +17,9 @@ SECTIONS = {
         team.caps,
         books.reports,
         savings.savings,
-        pages.pages, tasks.tasks, tasks.agents,
+        pages.pages,
+        tasks.tasks,
+        tasks.agents,
         team.intake,
     )
 }

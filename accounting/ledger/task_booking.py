@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from tallygate.accounting.call import LOOP
+from tallygate.accounting.call import LOOP, Call
 from tallygate.accounting.database.interface import Database, Params
 from tallygate.accounting.journal.writer import Entry
 from tallygate.accounting.ledger.call_store import CallStore
@@ -11,7 +11,8 @@ from tallygate.accounting.ledger.selection import Sql
 from tallygate.accounting.storable import to_json
 from tallygate.accounting.tasks import joining, summaries
 from tallygate.accounting.tasks.joining import Move
-from tallygate.accounting.tasks.names import named_task
+from tallygate.accounting.tasks.link_store import LinkStore
+from tallygate.accounting.tasks.names import is_named, named_task
 
 
 def assign(database: Database, entries: Collection[Entry]) -> set[str]:
@@ -31,6 +32,31 @@ def assign(database: Database, entries: Collection[Entry]) -> set[str]:
         _move(database, moves)
     joined = {call.task or call.id for call in calls if call.task not in (None, call.id) or LOOP in call.flags}
     return joined | {move.task for move in moves}
+
+
+def detach(database: Database, calls: Sequence[Call]) -> None:
+    """Takes forgotten calls out of their tasks, and drops the hashes of their text."""
+    is_among, params = database.one_of("id", [call.id for call in calls])
+    left = tasks_where(database, is_among, params)
+    database.execute(f"UPDATE calls SET task = NULL WHERE {is_among}", params)
+    summaries.raise_bounds(database, is_among, params)
+    links = LinkStore(database)
+    links.drop([call.request for call in calls])
+    for task in list(filter(is_named, left)):
+        [(first, naming_it)] = database.query(
+            "SELECT MIN(id), COUNT(COALESCE(session, trace_id)) FROM calls WHERE task = ?", [task]
+        )
+        if naming_it:
+            continue
+        database.execute(
+            "DELETE FROM _cap_holds WHERE who = ? AND (scope LIKE '% task' OR scope LIKE '% session')", [task]
+        )
+        # Calls that only carried on from the named ones must not keep the name.
+        if first:
+            database.execute("UPDATE calls SET task = ? WHERE task = ?", [first, task])
+            links.rename_task(task, first)
+            left.add(first)
+    summaries.sum_again(database, left)
 
 
 def tasks_where(database: Database, condition: str, params: Params) -> set[str]:

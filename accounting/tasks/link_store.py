@@ -89,6 +89,9 @@ class LinkStore:
         for table in ("_task_links", "_task_waits"):
             self._database.execute(f"DELETE FROM {table} WHERE {is_among}", params)
 
+    def rename_task(self, old: str, new: str) -> None:
+        self._database.execute("UPDATE _task_links SET task = ? WHERE task = ?", [new, old])
+
     def _nodes_by(self, column: str, values: Collection[str]) -> list[Node]:
         if not values:
             return []

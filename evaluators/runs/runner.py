@@ -12,6 +12,7 @@ from tallygate.evaluators.datasets.cases import Case, Original
 from tallygate.evaluators.interface import EvaluationRequest
 from tallygate.evaluators.judges.chat_model import Blocked, Errand, ModelError, SetupError, on_errand
 from tallygate.evaluators.panel import Seat
+from tallygate.evaluators.redaction.redactor import Redactor
 from tallygate.evaluators.runs.allowance import Allowance, Stopped
 from tallygate.evaluators.runs.records import BLOCKED, JUDGE_ERROR, Answer, Attempt, Charge, Result, Unfinished
 from tallygate.evaluators.runs.run_store import RunStore
@@ -32,6 +33,7 @@ class Runner:
     allowance: Allowance
     request_for: Callable[[Case, Answer], EvaluationRequest]
     """What the evaluators are shown."""
+    redactor: Redactor | None = None
     fatal: SetupError | None = None
     """The mistake that stopped the run, if one did."""
 
@@ -89,13 +91,26 @@ class Runner:
                     self.allowance.stopped_by = "error"
         if errand.calls:
             attempt.charges.extend(Charge.of(call) for call in errand.calls)
+            attempt.call_ids.extend(call.id for call in errand.calls)
             await self._save(attempt)
 
     async def _answer(self, case: Case, attempt: Attempt) -> None:
         attempt.answer = await self.answerer(case) if self.answerer else own_answer(case)
 
     async def _save(self, attempt: Attempt) -> None:
+        # An unfinished attempt is judged when the run is resumed, which takes its answer as it was.
+        if self.redactor and not attempt.unfinished:
+            attempt = _redacted(attempt, self.redactor)
         await asyncio.to_thread(self.store.save, self.run_id, attempt)
+
+
+def _redacted(attempt: Attempt, redactor: Redactor) -> Attempt:
+    plain = msgspec.to_builtins(attempt)
+    places = [(plain, ("asked", "expected")), (plain["answer"], ("text", "tool_calls", "documents"))]
+    places += [(result, ("feedback", "metadata")) for result in plain["results"].values()]
+    for record, names in places:
+        record.update({name: redactor.data(record[name]) for name in names})
+    return msgspec.convert(plain, Attempt)
 
 
 def _is_still_to_ask(seat: Seat, attempt: Attempt) -> bool:

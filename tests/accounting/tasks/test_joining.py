@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tallygate.accounting.database import schema
 from tests.support import agent_runs, replies
 from tests.support.agent_model import AgentModel
 
@@ -89,6 +90,22 @@ def test_a_history_may_be_trimmed_after_a_distinctive_reply(chat):
     assert run.answer().task == run.calls[0].id
 
 
+def test_a_history_may_keep_an_answer_and_drop_the_steps_that_led_to_it(chat):
+    run = chat().use().use(page=2).answer()
+    del run.messages[1:-2]
+    assert run.answer().task == run.calls[0].id
+
+
+def test_a_shells_calls_are_followed_although_they_give_no_turn(proxy, provider):
+    items, calls = [{"role": "user", "content": "List the files."}], []
+    for _ in range(3):
+        asked = [{"type": "shell_call", "call_id": f"call_{secrets.token_hex(12)}"} for _ in range(2)]
+        provider.script = replies.whole(replies.response_body(output=asked))
+        calls.append(proxy.post("/v1/responses", {"model": "gpt-4o", "input": items}))
+        items += [*asked, *({"type": "shell_call_output", "call_id": call["call_id"]} for call in asked)]
+    assert len({proxy.booked(call).task for call in calls}) == 1
+
+
 def test_an_answer_that_is_asked_for_again_stays_in_its_task(chat):
     run = chat().answer("One.").answer("Two.")
     del run.messages[-2:]
@@ -141,10 +158,32 @@ def test_the_links_hold_no_text(chat, proxy):
     assert "secret" not in str([proxy.database.query(f"SELECT * FROM {name}") for name in ("_task_links", "_tasks")])
 
 
+def test_forgetting_takes_a_tasks_name_and_links(launch, chat):
+    proxy = launch({"caps": [{"amount": 9, "per": "task"}], "cap_check": {"wait": 5}})
+    run = chat(proxy=proxy, headers={"x-tallygate-session": "ticket-77"}).use().use(page=2)
+    run._headers = None
+    assert run.use(page=3).answer().task == "ticket-77"
+    proxy.run("forget", "--session", "ticket-77")
+    ids = [call.id for call in run.calls]
+    assert [call.task for call in run.calls] == [*ids[:3], ids[2]]
+    assert sorted(proxy.database.query("SELECT request_id FROM _task_links")) == [(ids[2],), (ids[3],)]
+    assert sorted(task["calls"] for task in proxy.json("tasks")) == [1, 1, 2]
+    assert "ticket-77" not in str([proxy.database.query(f"SELECT * FROM {name}") for name in schema.tables()])
+
+
+def test_a_run_that_the_cache_answers_is_a_task_of_its_own(launch, chat):
+    proxy = launch({"cache": {"ttl": 60}})
+    runs = [chat("Help me.", proxy=proxy, temperature=0).use(call_id="call_Ab12Cd34Ef").answer() for _ in range(2)]
+    assert ["cache_hit" in call.flags for run in runs for call in run.calls] == [False, False, True, True]
+    assert runs[0].task != runs[1].task
+
+
 @pytest.mark.slow
 def test_a_real_frameworks_runs_are_told_apart_across_workers(launch, provider):
     provider.script = model = AgentModel()
     proxy = launch({"listen": {"port": 0, "workers": 2}})
-    subprocess.run([sys.executable, "-P", agent_runs.__file__, proxy.url, "20", "own", "langchain-executor"], check=True)
+    subprocess.run(
+        [sys.executable, "-P", agent_runs.__file__, proxy.url, "20", "own", "langchain-executor"], check=True
+    )
     proxy.stop()
     assert model.share_right(proxy.calls(len(model.run_of))) == 1

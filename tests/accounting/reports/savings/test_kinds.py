@@ -57,6 +57,14 @@ def test_identical_requests_count_after_the_first_whoever_they_are_for(scene):
     assert (row["kind"], row["calls"], row["amount"], row["monthly"]) == ("duplicate_request", 3, "0.0225", "0.675")
 
 
+def test_the_proxys_cache_saves_what_the_duplicates_cost(scene, launch):
+    cost = sum(float(call.cost) for call in scene.send(*[ask("a")] * 3))
+    cached = launch({"cache": True})
+    cost_with_cache = sum(float(cached.booked(cached.post(*ask("a"))).cost) for _ in range(3))
+    assert float(scene.report()["rows"][0]["amount"]) == pytest.approx(cost - cost_with_cache)
+    assert cached.json("report", "savings")["rows"] == []
+
+
 def test_asking_again_after_a_failure_or_into_a_held_conversation_is_no_duplicate(scene, provider):
     provider.script = [replies.error(500), replies.error(429), replies.chat()]
     scene.send(ask("a"), ask("a"), ask("a"))
