@@ -23,7 +23,16 @@ from tallygate.accounting.storable import to_json
 FLAG = "forgotten"
 NOBODY = "(forgotten)"
 """Stands for every forgotten user and tag value, so that their sums stay apart from those of calls that had none."""
-EMPTIED_FIELDS = ("session", "task", "trace_id", "span_id", "response_id", "provider_request_id", "error_message", "prompt_shape")
+EMPTIED_FIELDS = (
+    "session",
+    "task",
+    "trace_id",
+    "span_id",
+    "response_id",
+    "provider_request_id",
+    "error_message",
+    "prompt_shape",
+)
 NOTICE_DAYS = 7
 # A shorter name, such as 42, turns up by chance in text that has nothing to do with its bearer.
 SHORTEST_DISTINCT_NAME = 5

@@ -9,7 +9,15 @@ from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.held_ids import ids_named_in
 from tallygate.proxy.dialects.other import Other
 from tallygate.proxy.dialects.paths import PathFacts, openai_style
-from tallygate.proxy.dialects.prompt import Link, Prompt, opening_text, system_opening, system_texts, tool_call, whole_text
+from tallygate.proxy.dialects.prompt import (
+    Link,
+    Prompt,
+    opening_text,
+    system_opening,
+    system_texts,
+    tool_call,
+    whole_text,
+)
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage import hosted_tools
 from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text

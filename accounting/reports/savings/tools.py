@@ -46,8 +46,7 @@ class ToolUse:
             times_sent.update(dict.fromkeys(self._sizes[toolset], calls))
         idle = {name for name, calls in times_sent.items() if calls >= _FEWEST_CALLS} - used
         idle_bytes = {
-            toolset: sum(size for name, size in self._sizes[toolset].items() if name in idle)
-            for toolset in toolsets
+            toolset: sum(size for name, size in self._sizes[toolset].items() if name in idle) for toolset in toolsets
         }
         senders = [call for call in feature if idle_bytes.get(call.shape.toolset)]
         shares = [_without(call, idle_bytes[call.shape.toolset], billed[call]) for call in senders]
