@@ -41,7 +41,11 @@ def reply_to(body: dict[str, Any], dice: random.Random) -> dict[str, Any]:
     return {
         "model": script.SNAPSHOTS[body["model"]],
         "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if step < len(plan) else "stop"}],
-        "usage": {"prompt_tokens": 2400 + 850 * step + dice.randrange(90), "completion_tokens": dice.randrange(30, 90)},
+        "usage": {
+            "prompt_tokens": 2400 + 850 * step + dice.randrange(90),
+            "completion_tokens": dice.randrange(30, 90),
+            "prompt_tokens_details": {"cached_tokens": 1536 + 768 * step},
+        },
     }
 
 

@@ -78,7 +78,7 @@ def fill(database, count=600, days=60):
 def add_hostile(database):
     """One judged call and one run, with markup wherever an app or a model can put text."""
     fields = {"model": HOSTILE, "user": HOSTILE, "tags": {"team": HOSTILE, "<b>": "x"}, "sample_probability": 1.0}
-    call = call_at(datetime.now(UTC), ttft_ms=100.0, duration_ms=400.0, **fields)
+    call = call_at(datetime.now(UTC), ttft_ms=100.0, duration_ms=400.0, finish_reason="length", **fields)
     call.cost, call.currency = "9", "USD"
     text = Transcript([Message("user", HOSTILE)], f"Fine. {HOSTILE}", documents=(Document(id=HOSTILE, text=HOSTILE),))
     book(database, [call], text)
