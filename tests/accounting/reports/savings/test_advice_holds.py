@@ -5,6 +5,7 @@ import pytest
 from tests.support import wasteful_apps as apps
 from tests.support.caching_provider import CachingScript
 
+pytestmark = pytest.mark.no_sql
 CASES = [
     (apps.no_cache_control, "uncached_prefix", "have no `cache_control`"),
     (apps.conversation_without_cache_control, "uncached_prefix", "follows the conversation"),
