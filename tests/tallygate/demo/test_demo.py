@@ -15,7 +15,7 @@ def test_the_demo_needs_nothing_says_that_it_is_scripted_and_leaves_nothing(laun
     with (tmp_path / "out").open("w") as out:
         demo.start("demo", stdout=out)
     shown = (tmp_path / "out").read_text()
-    assert shown.count("(scripted provider and verdicts)") == 4 and "gpt-4o-mini" in shown and "corrected" in shown
+    assert shown.count("(scripted provider and verdicts)") == 5 and "gpt-4o-mini" in shown and "corrected" in shown
     assert "uncached_prefix" in shown and "such as a timestamp" in demo.http.get("/ui/savings").text
     assert [
         task["tools"] for task in csv.DictReader(demo.http.get("/ui/tasks?only=looped&csv=tasks").text.splitlines())
