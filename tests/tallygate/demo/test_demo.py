@@ -19,7 +19,7 @@ def test_the_demo_needs_nothing_says_that_it_is_scripted_and_leaves_nothing(laun
     assert "uncached_prefix" in shown and "such as a timestamp" in demo.http.get("/ui/savings").text
     assert [
         task["tools"] for task in csv.DictReader(demo.http.get("/ui/tasks?only=looped&csv=tasks").text.splitlines())
-    ] == ['{"track_parcel":11,"find_order":1}']
+    ] == ['{"track_parcel": 11, "find_order": 1}']
     assert "gpt-4o-2024-08-06" in demo.http.get("/ui").text
     for page in set(re.findall(r'href="(/ui[a-z/]*)"', demo.http.get("/ui").text)):
         reply = demo.http.get(page)
