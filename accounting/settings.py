@@ -156,12 +156,16 @@ class ModelSettings(Settings):
     same_as: str | None = Field(None, description="Use that model's price, window and tokenizer.")
 
 
-def _dimension(per: str) -> str:
-    found = re.fullmatch(r"(all|key|user)|tag:(.+)", per, re.IGNORECASE)
+def _dimension(per: str, names: tuple[str, ...] = ("all", "key", "user")) -> str:
+    found = re.fullmatch(rf"({'|'.join(names)})|tag:(.+)", per, re.IGNORECASE)
     if not found:
-        raise ValueError("use all, key, user or tag:NAME")
+        raise ValueError(f"use {', '.join(names)} or tag:NAME")
     dimension, tag = found.groups()
     return dimension.lower() if dimension else f"tag:{tag.strip()}"
+
+
+def _cap_dimension(per: str) -> str:
+    return _dimension(per, ("all", "key", "user", "task", "session"))
 
 
 def party_of(per: str, key: str | None, user: str | None, tags: Mapping[str, str]) -> str:
@@ -191,12 +195,20 @@ class PerParty(Settings):
 class Cap(PerParty):
     """A limit on spend."""
 
+    per: Annotated[str, AfterValidator(_cap_dimension)] = Field(
+        "all", description="`all`, `key`, `user`, `task`, `session` or `tag:NAME`."
+    )
     amount: Amount = Field(description="The most that may be spent in a period.")
     currency: Currency = Field("USD", description="Models priced in another currency are refused.")
     period: Annotated[Literal["day", "month", "total"], AnyCase] = Field(
         "month", description="Days and months are UTC's."
     )
     warn_at: Share = Field(0.8, description="The share of the amount at which to warn.")
+
+    @property
+    def is_by_task(self) -> bool:
+        """A session is a task that the app has named."""
+        return self.per in ("task", "session")
 
     @property
     def scope(self) -> str:

@@ -2,7 +2,7 @@ import resource
 
 import click
 
-from benchmarks import books, neighbours, pages, relay, team
+from benchmarks import books, neighbours, pages, relay, savings, tasks, team
 from benchmarks.processes import Servers, Target
 
 _ON_THE_RELAY = (relay.calls, relay.streams, relay.latency, relay.stalls, relay.footprint, relay.stalled_judge)
@@ -16,7 +16,10 @@ SECTIONS = {
         team.rates,
         team.caps,
         books.reports,
+        savings.savings,
         pages.pages,
+        tasks.tasks,
+        tasks.agents,
         team.intake,
     )
 }

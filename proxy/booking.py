@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
-from tallygate.accounting.call import Call
+from tallygate.accounting.call import LOOP, Call
 from tallygate.accounting.journal.writer import Journal
 from tallygate.accounting.prices.pricing import Pricer
+from tallygate.accounting.shape import pack
 from tallygate.accounting.transcript import Sampling, Transcript
 from tallygate.proxy import closing, metering
 from tallygate.proxy.context.check import ContextBudget
@@ -13,8 +14,14 @@ from tallygate.proxy.error_words import kept_message
 from tallygate.proxy.faults import Guard
 from tallygate.proxy.heavy_work import off_loop_to_the_end
 from tallygate.proxy.metering import Metered
+from tallygate.proxy.shapes.choosing import Chooser
+from tallygate.proxy.shapes.examining import examine
+from tallygate.proxy.tasks.reading import ClueReader, has_clues
 from tallygate.proxy.upstream.attempt import Attempt, Ending, Finished
 from tallygate.proxy.upstream.homes import ids_shown
+
+# Examining this much takes about a millisecond.
+_EXAMINED_INLINE_BYTES = 256 << 10
 
 
 class Sampler(Protocol):
@@ -32,7 +39,9 @@ class Booker:
         budget: ContextBudget,
         sampler: Sampler | None,
         redact: Callable[[str], str],
+        chooser: Chooser,
     ) -> None:
+        self._chooser = chooser
         self._redact = redact
         self._journal = journal
         self._pricer = pricer
@@ -49,13 +58,17 @@ class Booker:
         metered = Metered(ending.may_be_accepted)
         with Guard(attempt.faults, "metering"):
             metered = metering.reported(attempt, ending)
-        if metered.needs_estimate or attempt.sampling.keeps_text:
-            size = len(attempt.request.body.raw) + ending.reply.characters
-            await off_loop_to_the_end(size, lambda: on_booked(self._write(attempt, ending, metered)))
+        weight = 0
+        if metered.is_billable:
+            with Guard(attempt.faults, "examining"):
+                weight = self._chooser.weight_of(attempt)
+        size = len(attempt.request.body.raw) + ending.reply.characters
+        if metered.needs_estimate or attempt.sampling.keeps_text or (weight and size > _EXAMINED_INLINE_BYTES):
+            await off_loop_to_the_end(size, lambda: on_booked(self._write(attempt, ending, metered, weight)))
         else:
-            on_booked(self._write(attempt, ending, metered))
+            on_booked(self._write(attempt, ending, metered, weight))
 
-    def _write(self, attempt: Attempt, ending: Ending, metered: Metered) -> Finished:
+    def _write(self, attempt: Attempt, ending: Ending, metered: Metered, weight: int) -> Finished:
         faults = attempt.faults
         if metered.needs_estimate:
             with Guard(faults, "metering"):
@@ -66,11 +79,23 @@ class Booker:
                 call.error_message = kept_message(attempt, ending, self._redact)
         with Guard(faults, "pricing"):
             self._pricer.price(call)
+        toolset = None
+        if weight:
+            with Guard(faults, "examining"):
+                shape, toolset = examine(attempt, call, weight)
+                call.prompt_shape = pack(shape)
         transcript = None
         is_readable_answer = call.outcome == "ok" and call.billable and not ending.reply.unread_because
         if self._sampler and attempt.sampling.keeps_text and is_readable_answer:
             with Guard(faults, "sampling"):
                 transcript = self._sampler.redact(closing.transcript_of(attempt, ending))
+        clues = None
+        if has_clues(attempt.request):
+            with Guard(faults, "task"):
+                reader = ClueReader(attempt.request)
+                clues = reader.clues(ending.said_before or ending.reply.said())
+                if reader.shows_loop():
+                    call.flag(LOOP)
         for flag in faults:
             call.flag(flag)
         if ending.refusal is None or ending.refusal.is_booked:
@@ -78,5 +103,5 @@ class Booker:
                 if result := closing.late_result(attempt, ending, metered):
                     result.error_message = kept_message(attempt, ending, self._redact)
                     self._journal.settled(result)
-                self._journal.ended(call, transcript, ids_shown(attempt, ending))
+                self._journal.ended(call, transcript, ids_shown(attempt, ending), clues, toolset)
         return Finished(attempt, ending, call)

@@ -9,6 +9,7 @@ from tallygate.accounting import timestamps
 from tallygate.accounting.call import FROM_CACHE, Call, Outcome
 from tallygate.accounting.transcript import Transcript
 from tallygate.proxy.metering import Metered
+from tallygate.proxy.tasks.reading import task_named_for
 from tallygate.proxy.upstream.attempt import Attempt, Ending, How
 
 _OUTCOMES: dict[How, Outcome] = {
@@ -49,6 +50,7 @@ def open_call(attempt: Attempt) -> Call:
         key=request.caller.name if request.caller else None,
         tags=request.tags,
         prompt_hash=body.prompt_hash,
+        prompt_version=body.prompt_version,
         trace_id=trace.trace_id if trace else None,
         span_id=trace.span_id if trace else None,
         parent_call_id=incoming.parent.id if incoming.parent else None,
@@ -58,6 +60,7 @@ def open_call(attempt: Attempt) -> Call:
         terms=(*(upstream.terms if upstream else ()), *request.dialect.terms_of(body.json or {})),
         request_id=attempt.request_id,
         attempt=attempt.number,
+        task=task_named_for(attempt),
     )
 
 

@@ -161,6 +161,43 @@ _CACHE_HITS = ";".join(
     for table in ("_days", "_quarters", "_tag_days", "_tag_quarters", "_user_days", "_prompt_days")
 )
 
+_TASK_COLUMN = """
+ALTER TABLE calls ADD COLUMN task {text};
+CREATE INDEX calls_by_task ON calls (task) WHERE task IS NOT NULL
+"""
+
+_TASKS = """
+CREATE TABLE _task_links (
+    n {serial}, request_id {text} NOT NULL UNIQUE, ended_at {text}, reply {int}, context {int}, alias {int},
+    setting {int}, quotes_itself {int}, task {text}, is_named {int}, parent {text}, fit {int}, followers {int},
+    is_taken {int}, tools {text}
+);
+CREATE INDEX _task_links_by_reply ON _task_links (reply);
+CREATE INDEX _task_links_by_alias ON _task_links (alias) WHERE alias IS NOT NULL;
+CREATE INDEX _task_links_by_parent ON _task_links (parent) WHERE parent IS NOT NULL;
+CREATE TABLE _task_waits (n {serial}, request_id {text} NOT NULL, reply {int} NOT NULL, context {int} NOT NULL);
+CREATE INDEX _task_waits_by_reply ON _task_waits (reply, request_id);
+CREATE TABLE _tasks (
+    task {text} PRIMARY KEY, calls {int}, cost_micros {int}, cost_picos {int}, unpriced_calls {int}, loop_calls {int},
+    first_call {text}, started_at {text}, last_started_at {text}, currency {text}, last_currency {text}
+) {clustered};
+CREATE TABLE _dearest (stretch {text} PRIMARY KEY, worth {real} NOT NULL) {clustered};
+INSERT INTO _dearest
+SELECT substr(started_at, 1, 15), COALESCE(MAX(cost_micros + cost_picos / CAST(1000000 AS DOUBLE PRECISION)), 0)
+FROM calls GROUP BY 1
+"""
+
+_SHAPES = """
+ALTER TABLE calls ADD COLUMN prompt_version {text};
+ALTER TABLE calls ADD COLUMN prompt_shape {text};
+CREATE INDEX calls_examined ON calls (started_at) WHERE prompt_shape IS NOT NULL;
+CREATE INDEX calls_wasteful ON calls (started_at) WHERE (
+    finish_reason IN ('length', 'max_tokens', 'max_output_tokens', 'MAX_TOKENS', 'model_context_window_exceeded')
+    OR outcome IN ('client_abort', 'timeout') OR CAST(flags AS TEXT) LIKE '%"loop"%'
+);
+CREATE TABLE _toolsets (id {text} PRIMARY KEY, sizes {json} NOT NULL)
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -176,6 +213,9 @@ MIGRATIONS = {
     "rate_news": _RATE_NEWS,
     "forgotten": _FORGOTTEN,
     "cache_hits": _CACHE_HITS,
+    "task_column": _TASK_COLUMN,
+    "tasks": _TASKS,
+    "shapes": _SHAPES,
 }
 
 

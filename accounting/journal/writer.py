@@ -13,10 +13,12 @@ from typing import Literal
 from msgspec import Struct
 
 from tallygate.accounting.call import Call
+from tallygate.accounting.clues import Clues
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.file_identity import identity
 from tallygate.accounting.incidents import Incidents
 from tallygate.accounting.journal.segment import Segment
+from tallygate.accounting.shape import Toolset
 from tallygate.accounting.storable import to_json
 from tallygate.accounting.transcript import Transcript
 
@@ -38,6 +40,8 @@ class Entry(Struct, omit_defaults=True, gc=False):
     transcript: Transcript | None = None
     held_ids: tuple[str, ...] = ()
     """Of the files, batches and so on that the reply showed its upstream to hold."""
+    clues: Clues | None = None
+    toolset: Toolset | None = None
 
 
 def segments_of(lock_path: Path) -> list[Path]:
@@ -94,8 +98,15 @@ class Journal:
     def began(self, call: Call) -> None:
         self._append(Entry(VERSION, "began", call))
 
-    def ended(self, call: Call, transcript: Transcript | None = None, held_ids: tuple[str, ...] = ()) -> None:
-        self._append(Entry(VERSION, "ended", call, transcript, held_ids))
+    def ended(
+        self,
+        call: Call,
+        transcript: Transcript | None = None,
+        held_ids: tuple[str, ...] = (),
+        clues: Clues | None = None,
+        toolset: Toolset | None = None,
+    ) -> None:
+        self._append(Entry(VERSION, "ended", call, transcript, held_ids, clues, toolset))
 
     def settled(self, result: Call) -> None:
         self._append(Entry(VERSION, "settled", result))

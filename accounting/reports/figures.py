@@ -93,3 +93,17 @@ def cost_of_call(call: Mapping[str, Any]) -> str:
             "incomplete_calls": int("price_incomplete" in call["flags"]),
         }
     )
+
+
+def rough_share(part: int, whole: int) -> str:
+    """For an estimate, which has no use for decimals."""
+    if not part:
+        return "0"
+    return "<1%" if part * 100 < whole else f"~{part / whole:.0%}"
+
+
+def saving(row: Mapping[str, Any]) -> str:
+    """What an entry of the savings report comes to in a month."""
+    if row["monthly"] is None:
+        return f"~{count(row['monthly_tokens'])} unpriced tokens"
+    return f"~{amount(row['monthly'])} {row['currency']}"

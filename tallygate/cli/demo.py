@@ -7,11 +7,13 @@ import click
 import uvloop
 
 from tallygate.accounting.ledger.selection import Selection
-from tallygate.cli import output
+from tallygate.accounting.reports.ordering import Ordering
+from tallygate.cli import output, tasks
 from tallygate.cli.options import existing_ledger
 from tallygate.cli.report import cost as report_cost
 from tallygate.cli.report import latency as report_latency
 from tallygate.cli.report import quality as report_quality
+from tallygate.cli.report import savings as report_savings
 from tallygate.demo import NOTICE
 from tallygate.demo.stage import fill_ledger
 from tallygate.service.serving.dashboard_server import serve_dashboard
@@ -32,10 +34,14 @@ def command(port: int, no_dashboard: bool) -> None:
         database, everything = existing_ledger(config), Selection()
         _heading("report")
         report_cost.show(config, database, everything, ["model"], "table")
+        _heading("tasks --sort calls --limit 5")
+        tasks.show_list(database, everything, "calls", looped=False, limit=5, form="table")
         _heading("report latency --where kind=app")
         report_latency.show(database, Selection(filters={"kind": ["app"]}), ["model"], "table", exact=False)
         _heading("report quality")
         report_quality.show(database, everything, [], "table", None)
+        _heading("report savings --limit 3")
+        report_savings.show(config, database, everything, "table", Ordering(limit=3))
         click.echo()
         if not no_dashboard:
             serve_dashboard(config, "127.0.0.1", port, NOTICE, "/ui?period=7d")

@@ -26,6 +26,7 @@ from tallygate.proxy.limits.rate_file import RateFile
 from tallygate.proxy.limits.rate_limits import RateCounters
 from tallygate.proxy.limits.reserver import Reserver
 from tallygate.proxy.limits.spend_caps import CapEvents
+from tallygate.proxy.shapes.choosing import Chooser
 from tallygate.proxy.telemetry.exporting import Telemetry
 from tallygate.proxy.telemetry.metrics import CallMetrics, Metric, Point
 from tallygate.proxy.upstream.cache.store import AnswerStore
@@ -58,6 +59,7 @@ class Books:
         self.keys = KeyRing(KeyStore(self.database))
         self.homes = Homes(HomeStore(self.database).home_of)
         self.resting = Resting()
+        self.chooser = Chooser()
         self.cache = AnswerStore(lambda: NoticeStore(self.database).given_since(""))
         self.vocabularies = Vocabularies(config.context.download_vocabulary)
         self.metric_sources += [self.call_metrics.collect, self._losses, self._cap_metrics, self._resting_metrics]

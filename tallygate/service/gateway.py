@@ -14,6 +14,7 @@ from tallygate.proxy.context.check import ContextBudget
 from tallygate.proxy.exchange import Client, Incoming
 from tallygate.proxy.limits.rate_limits import RateLimits
 from tallygate.proxy.limits.spend_caps import SpendCaps
+from tallygate.proxy.limits.task_finder import TaskFinder
 from tallygate.proxy.pipeline import Pipeline
 from tallygate.proxy.telemetry.spans import Spans
 from tallygate.proxy.upstream.upstreams import Upstream
@@ -100,6 +101,7 @@ def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
             budget,
             books.reserver,
             books.cap_events,
+            TaskFinder(books.database),
         )
     return Pipeline(
         access=Access(books.keys, books.strangers, config.listen, runtime.holds_provider_key),
@@ -113,6 +115,6 @@ def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
         sampler=runtime.sampler,
         caps=caps,
         rates=RateLimits(config.rate_limits, budget, books.rates) if config.rate_limits else None,
-        booker=Booker(books.journal, pricer, budget, runtime.sampler, runtime.redactor.text),
+        booker=Booker(books.journal, pricer, budget, runtime.sampler, runtime.redactor.text, books.chooser),
         observers=[spans.end, books.call_metrics.observe, runtime.windows.observe, books.homes.observe],
     )

@@ -30,7 +30,7 @@ COLUMNS = {
             id started_at kind api upstream provider request_model model service_tier outcome error_code finish_reason
             flags tool_names native_usage usage_source extra_units other_models provider_currency currency cost_source
             cost_lines price_version first_token_at completed_at trimmed prompt_hash parent_call_id run_id terms
-            left_out request_id
+            left_out request_id prompt_version
         """,
     ),
     "transcripts": _columns(cleared="transcript", impersonal="call_id started_at"),
@@ -45,6 +45,7 @@ COLUMNS = {
     "keys": _columns(reported="name tags", impersonal="hash models created_at expires_at revoked_at"),
     "_jobs": _columns(impersonal="call_id due_at"),
     "_settlements": _columns(cleared="response_id result", impersonal="upstream seen_at"),
+    "_toolsets": _columns(impersonal="id sizes"),
     "_homes": _columns(cleared="id", impersonal="upstream"),
     "_cap_scopes": _columns(impersonal="scope"),
     "_cap_spend": _columns(cleared="who", impersonal="scope period currency"),
