@@ -7,6 +7,7 @@
 - `ledger`: books the journal's calls, keeps their running sums, and finds them again.
 - `reports`: sums them up for people.
 - `export`: writes them to a file for other programs.
+- `bills`: compares them with a provider's bill.
 
 All of it is internal. The tables are public, and are described in docs/reports.md.
 """

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
+from tallygate.accounting.bills.settings import BillSettings
 from tallygate.accounting.settings import AnyCase, Count, Currency, Names, OneOrMore, Seconds, Settings
 
 
@@ -80,6 +81,9 @@ class UpstreamSettings(Settings):
     api_key_env: Annotated[str, AfterValidator(_variable_name)] | None = Field(
         None, description="The variable that holds the provider's key. Left out, the caller's own key is passed on."
     )
+    admin_key_env: VariableName | None = Field(
+        None, description="The variable with the admin key for `reconcile --from`. See [bills](bills.md)."
+    )
     api_key_header: Annotated[Literal["authorization", "api-key", "x-api-key"], AnyCase] | None = Field(
         None, description="The header for that key. Default: the one that the API expects."
     )
@@ -96,6 +100,7 @@ class UpstreamSettings(Settings):
     request_usage: bool = Field(True, description="Ask for usage on chat and completions streams.")
     read_model_list: bool = Field(True, description="Learn context windows from its model list.")
     http_proxy: HttpUrl | None = Field(None, description="A forward proxy to reach it through.")
+    bill: BillSettings | None = None
     timeouts: Timeouts = Timeouts()
     retry: RetrySettings | None = Field(None, description="Send a call again if it was surely not answered.")
     fallback: Annotated[list[Fallback], OneOrMore] = Field([], description="Tried in order when this upstream fails.")

@@ -145,6 +145,10 @@ CREATE TABLE _alert_processes (
 )
 """
 
+_RECONCILIATIONS = """
+CREATE TABLE _reconciliations (upstreams {text} PRIMARY KEY, made_at {text} NOT NULL, result {json} NOT NULL)
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -157,6 +161,7 @@ MIGRATIONS = {
     "homes": _HOMES,
     "attempts": _ATTEMPTS,
     "alerts": _ALERTS,
+    "reconciliations": _RECONCILIATIONS,
 }
 
 

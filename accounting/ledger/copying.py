@@ -31,6 +31,7 @@ _OTHER_TABLES = (
     "_jobs",
     "_settlements",
     "_homes",
+    "_reconciliations",
     "_cap_holds",
     "_alerts",
     "_alert_turns",

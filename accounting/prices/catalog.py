@@ -25,6 +25,10 @@ class Catalog:
         """The model at the end of a chain of `same_as`."""
         return self._aliases(name)[-1]
 
+    def lists(self, name: str) -> bool:
+        """Whether the config has this very name. A glob such as `*` would match any word."""
+        return name.lower() in self._by_name
+
     def price_rules(self, name: str) -> list[PriceRule]:
         return [rule for settings in self._settings(name) for rule in settings.price]
 

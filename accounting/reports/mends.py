@@ -1,7 +1,6 @@
 """Writes the config that would price what the books could not, with a blank for each rate."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger import call_rows
+from tallygate.accounting.ledger.billable_sums import unit_and_model
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.prices.catalog import Catalog
 from tallygate.accounting.prices.units import MEASURED_TWO_WAYS, USUALLY_AS_THEIR_WHOLE, is_term, usual_per
@@ -16,7 +16,6 @@ from tallygate.accounting.record import Record
 
 _MOST_MODELS = 10
 _CALLS_LOOKED_AT = 5000
-_OF_ANOTHER_MODEL = re.compile(r"(?P<unit>\S+) \((?P<model>.+)\)")
 _TOTALS = ("input", "output")
 
 
@@ -69,9 +68,8 @@ def _note_needs(call: Call, needs: dict[str, _Need], catalog: Catalog, currency:
     # A price is looked for under a name that has a `same_as`, before the name in the reply.
     own_name = requested if catalog.real_name(requested) != requested else call.model or ""
     for name in call.left_out or _all_that_needs_a_rate(call):
-        other = _OF_ANOTHER_MODEL.fullmatch(name)
-        unit = other["unit"] if other else name
-        need = needs[other["model"] if other else own_name]
+        unit, other_model = unit_and_model(name)
+        need = needs[other_model or own_name]
         if unit in _TOTALS:
             need.price_in = currency
         else:

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 # Our own amounts are text too, and may be negative.
 _NEGATIVE_AMOUNT = re.compile(r"-\d+(\.\d+)?")
-_SIGNED_COLUMNS = frozenset({"cache_savings", "difference"})
+_SIGNED_COLUMNS = frozenset({"billed", "cache_savings", "difference"})
 
 
 def write_csv(file: TextIO, columns: Sequence[str], records: Iterable[Mapping[str, Any]]) -> None:

@@ -1,0 +1,257 @@
+"""Names the likely cause of each difference, and the evidence for it. Where there is none, it says so."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import NamedTuple
+
+from tallygate.accounting.bills.bill import ALL_TOKENS, TOKEN_KINDS, Bill
+from tallygate.accounting.bills.names import ModelKey
+from tallygate.accounting.bills.pairing import Pair
+from tallygate.accounting.bills.result import Cause
+from tallygate.accounting.reports import figures
+
+# Providers say that costs can take this long to appear.
+_REPORTING_LAG = timedelta(hours=24)
+# What an estimate may miss: the answer that a provider went on writing, or a prompt that it kept for the caller.
+_UNSEEN_TOKENS_OF_A_CALL = 16_000
+_CENTS = 100
+# Two ratios or sums that are this close count as the same.
+_CLOSE = Decimal("0.001")
+# A batch may be billed on the day after it was sent.
+_NEIGHBOURING = timedelta(days=1)
+
+
+class Finding(NamedTuple):
+    cause: Cause
+    evidence: str
+
+
+class Detective:
+    def __init__(self, bill: Bill, pairs: Sequence[Pair], is_model: Callable[[str], bool]) -> None:
+        self._bill, self._is_model = bill, is_model
+        self._last_charged = max((line.day for line in bill.charges if line.amount), default=max(bill.days))
+        self._by_model: dict[ModelKey, list[Pair]] = defaultdict(list)
+        for pair in pairs:
+            self._by_model[pair.key].append(pair)
+
+    def explain(self, pair: Pair) -> Finding:
+        """For a pair that does not agree. The surest signs are looked for first."""
+        signs = (
+            self._other_currency,
+            self._cents,
+            self._other_day,
+            self._nothing_booked,
+            _extra_charge,
+            _more_requests,
+            self._unfinished_day,
+            _unpriced,
+            _estimated,
+            _token_counts,
+            self._amounts_alone,
+        )
+        unknown = Finding("unknown", "the bill has no token counts; pass the provider's export of usage as well")
+        return next(filter(None, (sign(pair) for sign in signs)), unknown)
+
+    def _other_currency(self, pair: Pair) -> Finding | None:
+        of_day = [each for each in self._by_model[pair.key] if each.day == pair.day]
+        billed_in = {each.currency for each in of_day if each.billed}
+        booked_in = {each.currency for each in of_day if each.booked}
+        if billed_in and booked_in and pair.currency not in billed_in & booked_in:
+            billed, booked = (" and ".join(sorted(currencies)) for currencies in (billed_in, booked_in))
+            if billed != booked:
+                return Finding("other_currency", f"billed in {billed} and booked in {booked}; nothing is converted")
+        return None
+
+    def _cents(self, pair: Pair) -> Finding | None:
+        booked = [each for pairs in self._by_model.values() for each in pairs if each.booked and each.billed]
+        if self._bill.provider or not _is_about(pair.billed, pair.booked * _CENTS, pair.rounding):
+            return None
+        if sum(_is_about(each.billed, each.booked * _CENTS, each.rounding) for each in booked) * 2 > len(booked):
+            return Finding("cents", "the bill is 100 times the books; if it is in cents, set `bill.cents: true`")
+        return None
+
+    def _other_day(self, pair: Pair) -> Finding | None:
+        """What one day has too much, the days beside it lack."""
+        differing = [each for each in self._by_model[pair.key] if each.currency == pair.currency and not each.agrees]
+        run = _run_around(pair, differing)
+        moved = sum(abs(each.difference) for each in run)
+        left = sum(each.difference for each in run)
+        if len(run) < 2 or abs(left) > sum(each.rounding for each in run) + moved * _CLOSE:
+            return None
+        return Finding(
+            "other_day",
+            f"{run[0].day} to {run[-1].day} agree in sum; the bill's days may not be {self._bill.zone}'s, "
+            "or a call or batch ended on the day after it began",
+        )
+
+    def _nothing_booked(self, pair: Pair) -> Finding | None:
+        if pair.sums or pair.booked or pair.left_out:
+            return None
+        is_for_tokens = pair.billed_tokens and any(pair.billed_tokens.values())
+        is_for_tokens = is_for_tokens or any(line.kind in TOKEN_KINDS for line in pair.charges)
+        is_booked_on_other_days = any(each.sums for each in self._by_model[pair.key])
+        if pair.billed < 0:
+            return Finding("unseen_charge", "it is a credit or a refund")
+        if is_for_tokens or is_booked_on_other_days or (pair.name and self._is_model(pair.name)):
+            return _extra_charge(pair) or Finding("bypassed_proxy", "it was billed, and no call was booked")
+        return Finding("unseen_charge", "it is not for a model's tokens, and no booked call shows it")
+
+    def _unfinished_day(self, pair: Pair) -> Finding | None:
+        if pair.difference > 0:
+            return None
+        totals = pair.token_totals()
+        lacks_no_tokens = totals is not None and totals[0] >= totals[1]
+        if self._bill.fetched_at:
+            # A usage report is up to date sooner than the costs are.
+            is_fresh = self._bill.fetched_at < self._end_of(pair.day) + _REPORTING_LAG
+            if is_fresh and not (lacks_no_tokens and pair.charges_count_tokens) and not self._steady_ratio(pair):
+                return Finding("incomplete_day", "the provider may take a day to report all of a day's costs")
+        elif pair.day >= self._last_charged and not lacks_no_tokens and not self._steady_ratio(pair):
+            return Finding(
+                "incomplete_day", "the bill ends here and has less; it was likely made before the day was over"
+            )
+        return None
+
+    def _end_of(self, day: date) -> datetime:
+        return datetime.combine(day + timedelta(days=1), time(), self._bill.zone)
+
+    def _amounts_alone(self, pair: Pair) -> Finding | None:
+        """With no counts, other days and other kinds of token are the evidence."""
+        if not pair.billed:
+            return Finding("not_on_bill", "it was booked, and the bill has nothing for it")
+        by_kind = pair.by_kind()
+        differing = [kind for kind, (billed, booked) in by_kind.items() if abs(billed - booked) > pair.rounding]
+        # A call adds to both its input and its output.
+        agreeing = [kind for kind in ("input", "output") if kind in by_kind and kind not in differing]
+        if differing and agreeing and by_kind[agreeing[0]][1] > 100 * pair.rounding:
+            return Finding("wrong_rate", f"the {agreeing[0]} agrees, and the {differing[0]} does not")
+        if self._steady_ratio(pair):
+            return Finding("wrong_rate", "the bill differs from the books by the same factor on other days")
+        agreed = [each.day for each in self._by_model[pair.key] if each.agrees and each.booked > 100 * each.rounding]
+        if agreed and max(agreed) > pair.day:
+            if pair.difference > 0:
+                return Finding("bypassed_proxy", "more was billed, and the rates are right, since later days agree")
+            return Finding("not_on_bill", "less was billed, and the rates are right, since later days agree")
+        return None
+
+    def _steady_ratio(self, pair: Pair) -> bool:
+        """A wrong rate is wrong by the same factor on the next day, and traffic seldom is."""
+        if not (pair.billed and pair.booked):
+            return False
+        booked_days = [each for each in self._by_model[pair.key] if each.booked and each.currency == pair.currency]
+        position = next(position for position, each in enumerate(booked_days) if each is pair)
+        beside = [each for each in booked_days[max(0, position - 1) : position + 2] if each is not pair]
+        return any(not each.agrees and _same_ratios(pair, each) for each in beside)
+
+
+def _extra_charge(pair: Pair) -> Finding | None:
+    """The bill has something under this model that no call showed, such as training or storage."""
+    unseen = [line for line in pair.charges if line.kind not in (None, *TOKEN_KINDS)]
+    known = {rated.unit for _, rated in pair.quantities} | pair.left_out.keys()
+    unseen = [line for line in unseen if line.kind not in known]
+    amount = sum(line.amount or 0 for line in unseen)
+    if amount and abs(pair.difference - amount) <= pair.rounding:
+        return Finding("unseen_charge", f"the difference is the charge for {unseen[0].kind}, which no call shows")
+    return None
+
+
+def _more_requests(pair: Pair) -> Finding | None:
+    billed, booked = pair.billed_requests, pair.count("calls")
+    totals = pair.token_totals()
+    if billed is None or billed <= booked or pair.difference < 0 or pair.count("unmeasured_calls"):
+        return None
+    if totals and totals[0] > totals[1]:
+        counts = f"{billed:,} calls and {totals[0]:,} tokens were billed, and {booked:,} and {totals[1]:,} booked"
+        return Finding("bypassed_proxy", counts)
+    return None
+
+
+def _unpriced(pair: Pair) -> Finding | None:
+    unpriced, unmeasured = pair.count("unpriced_calls"), pair.count("unmeasured_calls")
+    lacks_a_multiplier = any(":" in name for name in pair.left_out)
+    if pair.difference < 0 and not lacks_a_multiplier:
+        return None
+    totals = pair.token_totals()
+    if totals and totals[0] - totals[1] > _room_in_estimates(pair) and not unmeasured:
+        return None
+    if unmeasured:
+        return Finding("unpriced_calls", f"{figures.plural(unmeasured, 'call')} booked with no usage, or still pending")
+    if unpriced:
+        return Finding("unpriced_calls", f"{figures.plural(unpriced, 'call')} booked with no price")
+    if pair.left_out:
+        return Finding("unpriced_calls", f"the books have no rate for {', '.join(sorted(pair.left_out))}")
+    return None
+
+
+def _estimated(pair: Pair) -> Finding | None:
+    calls = pair.count("estimated_calls")
+    if not calls:
+        return None
+    booked_tokens = pair.tokens.total()
+    if totals := pair.token_totals():
+        gap = totals[0] - totals[1]
+    else:
+        gap = int(booked_tokens * pair.difference / pair.booked) if pair.booked else 0
+    # Without counts, the gap is worked out from an average rate, and so is only roughly known.
+    most_too_high = pair.count("estimated_tokens") * (1 if totals else 5)
+    if gap == 0 or not -most_too_high <= gap <= _room_in_estimates(pair):
+        return None
+    return Finding("estimated_calls", f"the usage of {figures.plural(calls, 'call')} was estimated")
+
+
+def _room_in_estimates(pair: Pair) -> int:
+    """By how many tokens the estimates may be too low."""
+    return pair.count("estimated_tokens") + pair.count("estimated_calls") * _UNSEEN_TOKENS_OF_A_CALL
+
+
+def _token_counts(pair: Pair) -> Finding | None:
+    totals, by_kind = pair.token_totals(), pair.billed_tokens
+    if totals is None or by_kind is None:
+        return None
+    billed, booked = totals
+    counts = f"{billed:,} tokens were billed, and {booked:,} booked"
+    # A few more tokens do not explain much more money.
+    explains_it = abs(billed - booked) * pair.booked * 100 >= abs(pair.difference) * booked
+    if billed > booked and pair.difference > 0 and explains_it:
+        return Finding("bypassed_proxy", counts)
+    if billed < booked and pair.difference < 0 and explains_it:
+        return Finding("not_on_bill", counts)
+    if billed != booked:
+        return Finding("wrong_rate", f"{counts}, which does not account for the difference")
+    for kind in by_kind.keys() - {"input", ALL_TOKENS}:
+        if by_kind[kind] != pair.tokens[kind]:
+            split = f"{by_kind[kind]:,} were billed as {kind}, and {pair.tokens[kind]:,} booked so"
+            return Finding("unknown", f"the tokens are the same in sum, but {split}")
+    if not pair.billed:
+        return Finding("not_on_bill", f"the provider counted the same {billed:,} tokens, and charged nothing")
+    return Finding("wrong_rate", f"the same {billed:,} tokens were billed and booked")
+
+
+def _run_around(pair: Pair, pairs: Sequence[Pair]) -> list[Pair]:
+    """The unbroken run of days that the pair is in. `pairs` are in order."""
+    run: list[Pair] = []
+    for each in pairs:
+        if run and each.day - run[-1].day > _NEIGHBOURING:
+            if each.day > pair.day:
+                break
+            run = []
+        run.append(each)
+    return run
+
+
+def _same_ratios(one: Pair, other: Pair) -> bool:
+    ours, theirs = one.by_kind(), other.by_kind()
+    amounts = [(ours[kind], theirs[kind]) for kind in ours.keys() & theirs.keys()]
+    for (billed, booked), (their_billed, their_booked) in amounts or [
+        ((one.billed, one.booked), (other.billed, other.booked))
+    ]:
+        slack = one.rounding * their_booked + other.rounding * booked
+        if not _is_about(billed * their_booked, their_billed * booked, slack):
+            return False
+    return True
+
+
+def _is_about(amount: Decimal, other: Decimal, slack: Decimal) -> bool:
+    return abs(amount - other) <= slack + abs(other) * _CLOSE
