@@ -1,12 +1,12 @@
 """Settings of the request path."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
+from tallygate.accounting.settings import AnyCase, Count, Currency, Names, OneOrMore, PerParty, Seconds, Settings
 from tallygate.accounting.bills.settings import BillSettings
-from tallygate.accounting.settings import AnyCase, Count, Currency, Names, OneOrMore, Seconds, Settings
 
 
 def _http_url(url: str) -> str:
@@ -120,6 +120,24 @@ class CapCheckSettings(Settings):
     wait: Seconds = Field(0.25, description="Seconds that a call waits for the database to check its caps.")
     on_outage: Annotated[Literal["allow", "refuse"], AnyCase] = Field(
         "allow", description="What happens to a call whose caps could not be checked in that time."
+    )
+
+
+class RateLimit(PerParty):
+    requests: Count | None = Field(None, gt=0, description="The most requests in any 60 seconds.")
+    tokens: Count | None = Field(None, gt=0, description="The most tokens in any 60 seconds, prompts and answers.")
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if self.requests is None and self.tokens is None:
+            raise ValueError("a rate limit needs `requests`, `tokens` or both; each is for a minute")
+        return self
+
+
+class CacheSettings(Settings):
+    ttl: Seconds = Field(3600, description="Seconds for which an answer is given again to the same request.")
+    max_mb: float = Field(
+        64, gt=0, le=1 << 20, description="Each worker's memory for it. One answer may take an eighth."
     )
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 import pydantic
 import yaml
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.settings import Cap, Count, ModelSettings, OneOrMore, Settings
@@ -15,10 +15,12 @@ from tallygate.config_errors import explain
 from tallygate.evaluators.settings import EvaluationSettings
 from tallygate.proxy.settings import (
     BaseUrl,
+    CacheSettings,
     CapCheckSettings,
     ContextSettings,
     Limits,
     ListenSettings,
+    RateLimit,
     UpstreamSettings,
 )
 
@@ -50,9 +52,13 @@ class Config(Settings):
     context: ContextSettings = ContextSettings()
     caps: Annotated[list[Cap], OneOrMore] = Field([], description="Spend caps. A call must fit under all that apply.")
     cap_check: CapCheckSettings = CapCheckSettings()
+    rate_limits: Annotated[list[RateLimit], OneOrMore] = Field(
+        [], description="Requests and tokens a minute. A call must fit under all that apply."
+    )
     assumed_output_tokens: Count = Field(
         4096, gt=0, description="For caps and dry runs: the most that a request with no output cap is taken to write."
     )
+    cache: CacheSettings | None = Field(None, description="Answer a repeated request from memory. Off if left out.")
     limits: Limits = Limits()
     evaluation: EvaluationSettings = EvaluationSettings()
     alerts: AlertSettings | None = None
@@ -60,6 +66,13 @@ class Config(Settings):
     _file: Path | None = pydantic.PrivateAttr(None)
     _folder: Path = pydantic.PrivateAttr(default_factory=Path.cwd)
     _overrides: dict[str, Any] = pydantic.PrivateAttr(default_factory=dict)
+
+    @field_validator("cache", mode="before")
+    @classmethod
+    def _from_switch(cls, value: Any) -> Any:
+        if value is True:
+            return {}
+        return None if value is False else value
 
     @model_validator(mode="after")
     def _names_known_upstreams(self) -> Self:

@@ -10,6 +10,8 @@ from tallygate.accounting.bills.bill import ALL_TOKENS, TOKEN_KINDS, Bill
 from tallygate.accounting.bills.names import ModelKey
 from tallygate.accounting.bills.pairing import Pair
 from tallygate.accounting.bills.result import Cause
+from tallygate.accounting.money import ZERO
+from tallygate.accounting.prices.rates import line_amount
 from tallygate.accounting.reports import figures
 
 # Providers say that costs can take this long to appear.
@@ -17,6 +19,12 @@ _REPORTING_LAG = timedelta(hours=24)
 # What an estimate may miss: the answer that a provider went on writing, or a prompt that it kept for the caller.
 _UNSEEN_TOKENS_OF_A_CALL = 16_000
 _CENTS = 100
+# That an amount agrees says something only if it is this many times what rounding can hide.
+_TELLING = 20
+# As a multiple of the average one. Output can cost that much more than input that is read from the cache.
+_DEAREST_TOKEN = 100
+# Without counts, a gap in tokens is worked out from an average rate, and may be this many times too large.
+_ROUGHNESS = 5
 # Two ratios or sums that are this close count as the same.
 _CLOSE = Decimal("0.001")
 # A batch may be billed on the day after it was sent.
@@ -35,6 +43,8 @@ class Detective:
         self._by_model: dict[ModelKey, list[Pair]] = defaultdict(list)
         for pair in pairs:
             self._by_model[pair.key].append(pair)
+        on_both_sides = [pair for pair in pairs if pair.billed and pair.booked]
+        self._seems_in_cents = not bill.provider and sum(map(_is_hundredfold, on_both_sides)) * 2 > len(on_both_sides)
 
     def explain(self, pair: Pair) -> Finding:
         """For a pair that does not agree. The surest signs are looked for first."""
@@ -44,6 +54,7 @@ class Detective:
             self._other_day,
             self._nothing_booked,
             _extra_charge,
+            self._priority_tier,
             _more_requests,
             self._unfinished_day,
             _unpriced,
@@ -65,10 +76,7 @@ class Detective:
         return None
 
     def _cents(self, pair: Pair) -> Finding | None:
-        booked = [each for pairs in self._by_model.values() for each in pairs if each.booked and each.billed]
-        if self._bill.provider or not _is_about(pair.billed, pair.booked * _CENTS, pair.rounding):
-            return None
-        if sum(_is_about(each.billed, each.booked * _CENTS, each.rounding) for each in booked) * 2 > len(booked):
+        if self._seems_in_cents and _is_hundredfold(pair):
             return Finding("cents", "the bill is 100 times the books; if it is in cents, set `bill.cents: true`")
         return None
 
@@ -76,9 +84,9 @@ class Detective:
         """What one day has too much, the days beside it lack."""
         differing = [each for each in self._by_model[pair.key] if each.currency == pair.currency and not each.agrees]
         run = _run_around(pair, differing)
-        moved = sum(abs(each.difference) for each in run)
-        left = sum(each.difference for each in run)
-        if len(run) < 2 or abs(left) > sum(each.rounding for each in run) + moved * _CLOSE:
+        gained = sum((each.difference for each in run if each.difference > 0), ZERO)
+        lost = -sum((each.difference for each in run if each.difference < 0), ZERO)
+        if not (gained and lost and _is_about(gained, lost, sum((each.rounding for each in run), ZERO))):
             return None
         return Finding(
             "other_day",
@@ -97,6 +105,13 @@ class Detective:
         if is_for_tokens or is_booked_on_other_days or (pair.name and self._is_model(pair.name)):
             return _extra_charge(pair) or Finding("bypassed_proxy", "it was billed, and no call was booked")
         return Finding("unseen_charge", "it is not for a model's tokens, and no booked call shows it")
+
+    def _priority_tier(self, pair: Pair) -> Finding | None:
+        lines = (rated.line(quantity) for (tier, rated), quantity in pair.quantities.items() if tier == "priority")
+        amount = sum(map(line_amount, lines), ZERO)
+        if self._bill.provider == "anthropic" and abs(pair.difference + amount) <= pair.rounding:
+            return Finding("not_on_bill", "the difference is the Priority Tier, which Anthropic's report leaves out")
+        return None
 
     def _unfinished_day(self, pair: Pair) -> Finding | None:
         if pair.difference > 0:
@@ -125,11 +140,11 @@ class Detective:
         differing = [kind for kind, (billed, booked) in by_kind.items() if abs(billed - booked) > pair.rounding]
         # A call adds to both its input and its output.
         agreeing = [kind for kind in ("input", "output") if kind in by_kind and kind not in differing]
-        if differing and agreeing and by_kind[agreeing[0]][1] > 100 * pair.rounding:
+        if differing and agreeing and by_kind[agreeing[0]][1] > _TELLING * pair.rounding:
             return Finding("wrong_rate", f"the {agreeing[0]} agrees, and the {differing[0]} does not")
         if self._steady_ratio(pair):
             return Finding("wrong_rate", "the bill differs from the books by the same factor on other days")
-        agreed = [each.day for each in self._by_model[pair.key] if each.agrees and each.booked > 100 * each.rounding]
+        agreed = [each.day for each in self._by_model[pair.key] if each.agrees and each.booked > _TELLING * each.rounding]
         if agreed and max(agreed) > pair.day:
             if pair.difference > 0:
                 return Finding("bypassed_proxy", "more was billed, and the rates are right, since later days agree")
@@ -194,8 +209,7 @@ def _estimated(pair: Pair) -> Finding | None:
         gap = totals[0] - totals[1]
     else:
         gap = int(booked_tokens * pair.difference / pair.booked) if pair.booked else 0
-    # Without counts, the gap is worked out from an average rate, and so is only roughly known.
-    most_too_high = pair.count("estimated_tokens") * (1 if totals else 5)
+    most_too_high = pair.count("estimated_tokens") * (1 if totals else _ROUGHNESS)
     if gap == 0 or not -most_too_high <= gap <= _room_in_estimates(pair):
         return None
     return Finding("estimated_calls", f"the usage of {figures.plural(calls, 'call')} was estimated")
@@ -213,7 +227,7 @@ def _token_counts(pair: Pair) -> Finding | None:
     billed, booked = totals
     counts = f"{billed:,} tokens were billed, and {booked:,} booked"
     # A few more tokens do not explain much more money.
-    explains_it = abs(billed - booked) * pair.booked * 100 >= abs(pair.difference) * booked
+    explains_it = abs(billed - booked) * pair.booked * _DEAREST_TOKEN >= abs(pair.difference) * booked
     if billed > booked and pair.difference > 0 and explains_it:
         return Finding("bypassed_proxy", counts)
     if billed < booked and pair.difference < 0 and explains_it:
@@ -244,13 +258,17 @@ def _run_around(pair: Pair, pairs: Sequence[Pair]) -> list[Pair]:
 def _same_ratios(one: Pair, other: Pair) -> bool:
     ours, theirs = one.by_kind(), other.by_kind()
     amounts = [(ours[kind], theirs[kind]) for kind in ours.keys() & theirs.keys()]
-    for (billed, booked), (their_billed, their_booked) in amounts or [
-        ((one.billed, one.booked), (other.billed, other.booked))
-    ]:
+    if not amounts:
+        amounts = [((one.billed, one.booked), (other.billed, other.booked))]
+    for (billed, booked), (their_billed, their_booked) in amounts:
         slack = one.rounding * their_booked + other.rounding * booked
         if not _is_about(billed * their_booked, their_billed * booked, slack):
             return False
     return True
+
+
+def _is_hundredfold(pair: Pair) -> bool:
+    return _is_about(pair.billed, pair.booked * _CENTS, pair.rounding)
 
 
 def _is_about(amount: Decimal, other: Decimal, slack: Decimal) -> bool:

@@ -150,7 +150,7 @@ class _Pairing:
         charged = {line.name for line in bill.charges if line.name}
         self._is_by_model = bool(charged) or not bill.charges
         self._fees_apart = {line.name for line in bill.charges if line.name and line.name == line.kind}
-        self._names = Names(charged, {(booked.origin.model, booked.origin.request_model): 0 for booked in books})
+        self._names = Names(charged, ((booked.origin.model, booked.origin.request_model) for booked in books))
         self._pairs: dict[tuple[date, ModelKey], dict[str, Pair]] = defaultdict(dict)
         self._billed_as: dict[ModelKey, str] = {}
         self._booked_as: dict[ModelKey, set[str]] = defaultdict(set)
@@ -215,15 +215,10 @@ class _Pairing:
     def _name(self, key: ModelKey) -> str | None:
         """The books' name, which other commands know, unless the row has several."""
         booked_as = self._booked_as[key]
-        return _only([name for name in booked_as if key_of(name) == key]) or _only(booked_as) or self._fallback(key)
-
-    def _fallback(self, key: ModelKey) -> str | None:
-        return self._billed_as.get(key) or min(self._booked_as[key], default=None)
-
-
-def _only(names: Iterable[str]) -> str | None:
-    first, *others = [*names] or [None]
-    return None if others else first
+        for names in ([name for name in booked_as if key_of(name) == key], booked_as):
+            if len(names) == 1:
+                return min(names)
+        return self._billed_as.get(key) or min(booked_as, default=None)
 
 
 def _has_money(pair: Pair) -> bool:

@@ -30,7 +30,7 @@ class RateMender:
         self._pricer, self._catalog, self._zone, self._names_upstream = pricer, catalog, zone, names_upstream
 
     def config_lines(self, wrong: Sequence[Pair], agreeing: Sequence[Pair]) -> list[str]:
-        """For one model, to go under `models:`. Empty if no one price gives all its amounts from the first wrong day."""
+        """For one model, under `models:`. Empty if no one price gives all its amounts from the first wrong day on."""
         start = wrong[0].day
         evidence = [*wrong, *(pair for pair in agreeing if pair.day >= start)]
         origins = sorted({origin for pair in wrong for origin in pair.origins if origin.currency}, key=str)

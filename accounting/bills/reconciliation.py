@@ -92,6 +92,9 @@ class Reconciler:
         wrong: dict[tuple[ModelKey, str], list[Pair]] = defaultdict(list)
         agreeing: dict[tuple[ModelKey, str], list[Pair]] = defaultdict(list)
         for pair, finding in zip(pairs, findings, strict=True):
+            billed_tokens, booked_tokens = pair.token_totals() or (0, 0)
+            if billed_tokens != booked_tokens:
+                continue
             if finding is None and pair.booked:
                 agreeing[pair.key, pair.currency].append(pair)
             elif finding and finding.cause == "wrong_rate":

@@ -36,6 +36,7 @@ _OTHER_TABLES = (
     "_alerts",
     "_alert_turns",
     "_alert_messages",
+    "_forgotten",
 )
 _TotalsByCurrency = defaultdict[str | None, Counter[str]]
 

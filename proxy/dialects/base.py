@@ -4,16 +4,18 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from tallygate.accounting.call import Usage
+from tallygate.proxy.allowance import RateLimited
 from tallygate.proxy.dialects.framing.base import Framing
 from tallygate.proxy.dialects.framing.sse import ServerSentEvents
 from tallygate.proxy.dialects.held_ids import DEEPEST_IN_A_PROMPT, ids_named_in
 from tallygate.proxy.dialects.paths import PathFacts, openai_style, with_deployment
 from tallygate.proxy.dialects.prompt import Prompt
+from tallygate.proxy.dialects.rate_headers import OPENAI_RATE_HEADERS, RateHeaders
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.fields import KnownFields, read_fields
 from tallygate.proxy.dialects.usage.openai import openai_usage
 from tallygate.proxy.refusal import Refusal
-from tallygate.proxy.wire_json import Json, as_count
+from tallygate.proxy.wire_json import Json, as_count, as_objects
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "insufficient_quota"}
 
@@ -34,6 +36,7 @@ class Dialect:
     stores_replies = False
     """The provider keeps each reply, and later calls may ask for it by its id."""
     framing: Framing = ServerSentEvents()
+    rate_headers: RateHeaders = OPENAI_RATE_HEADERS
     key_header = "authorization"
     required_headers: Mapping[str, str] = {}
     """Every client of this API sends these, so they give it away whatever the path."""
@@ -80,6 +83,11 @@ class Dialect:
     def builds_on_stored(self, body: Json) -> bool:
         """Whether a request needs something that only its own provider holds, such as a file or an earlier reply."""
         return bool(ids_named_in(body, depth=DEEPEST_IN_A_PROMPT))
+
+    def has_effects(self, body: Json) -> bool:
+        """Whether a request has the provider do more than answer: keep something, work on, or call other servers."""
+        calls_out = any(tool.get("type") == "mcp" for tool in as_objects(body.get("tools")))
+        return calls_out or any(body.get(name) for name in ("store", "background", "container", "mcp_servers"))
 
     def read_ids(self, body: Json, reply: Reply) -> None:
         """For a path that `shows_ids`."""
@@ -184,4 +192,6 @@ class Dialect:
         """One of the proxy's own errors, in the shape that this API's clients expect."""
         usual_type = "api_error" if refusal.status >= 500 else "invalid_request_error"
         kind = _ERROR_TYPES.get(refusal.status, usual_type)
+        if isinstance(refusal, RateLimited):
+            kind = refusal.unit
         return {"error": {"message": refusal.message, "type": kind, "param": refusal.param, "code": refusal.code}}

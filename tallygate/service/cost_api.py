@@ -41,10 +41,8 @@ def same_account(config: Config, name: str) -> list[str]:
 async def fetch_bill(name: str, settings: UpstreamSettings, provider: str | None, first: date, last: date) -> Bill:
     api = COST_APIS.get(provider or "")
     if api is None:
-        raise UserError(
-            f"only OpenAI's and Anthropic's bills can be fetched, and the provider of {name} is {provider or 'not set'}; "
-            "pass its bill as a file"
-        )
+        whose = f"the provider of {name} is {provider or 'not set'}"
+        raise UserError(f"only OpenAI's and Anthropic's bills can be fetched, and {whose}; pass its bill as a file")
     variable = _key_variable(name, settings, provider, api)
     upstream = Upstream(name, settings, provider, _key_in(variable))
     if upstream.is_stranger_to(upstream.key_issuer):

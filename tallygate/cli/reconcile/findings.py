@@ -14,6 +14,7 @@ from tallygate.accounting.reports import figures
 from tallygate.cli import output
 
 _HEADINGS = ("day", "model", "billed", "booked", "difference", "currency", "cause")
+_NO_MODEL = "(not named)"
 _ADVICE: dict[Cause, str] = {
     "bypassed_proxy": "Look for an app, a key or a project that calls the provider directly.",
     "estimated_calls": "`tallygate calls --where usage_source=estimated` lists them.",
@@ -62,7 +63,7 @@ def _print_table(result: Reconciliation) -> None:
     body = [
         (
             row.day,
-            row.model or "(all)",
+            row.model or _NO_MODEL,
             *_amounts(row.billed, row.booked, row.difference),
             row.currency,
             row.cause or "",
@@ -92,7 +93,7 @@ def _print_notes(result: Reconciliation) -> None:
     for (cause, model, currency), rows in alike.items():
         largest = max(rows, key=lambda row: abs(Decimal(row.difference)))
         amount = figures.amount(sum((Decimal(row.difference) for row in rows), money.ZERO))
-        summary = f"{cause}: {model or 'all models'}, {amount} {currency} on {figures.plural(len(rows), 'day')}."
+        summary = f"{cause}: {model or _NO_MODEL}, {amount} {currency} on {figures.plural(len(rows), 'day')}."
         output.note(output.plain(f"{summary} On {largest.day}, {largest.evidence}. {_ADVICE.get(cause, '')}".strip()))
     for warning in result.warnings:
         output.note(output.plain(warning))
