@@ -12,6 +12,7 @@ from tallygate.accounting.bills.pairing import Pair
 from tallygate.accounting.bills.result import Cause
 from tallygate.accounting.money import ZERO
 from tallygate.accounting.prices.rates import line_amount
+from tallygate.accounting.prices.units import is_term
 from tallygate.accounting.reports import figures
 
 # Providers say that costs can take this long to appear.
@@ -185,7 +186,7 @@ def _more_requests(pair: Pair) -> Finding | None:
 
 def _unpriced(pair: Pair) -> Finding | None:
     unpriced, unmeasured = pair.count("unpriced_calls"), pair.count("unmeasured_calls")
-    lacks_a_multiplier = any(":" in name for name in pair.left_out)
+    lacks_a_multiplier = any(map(is_term, pair.left_out))
     if pair.difference < 0 and not lacks_a_multiplier:
         return None
     totals = pair.token_totals()
@@ -210,7 +211,8 @@ def _estimated(pair: Pair) -> Finding | None:
     else:
         gap = int(booked_tokens * pair.difference / pair.booked) if pair.booked else 0
     most_too_high = pair.count("estimated_tokens") * (1 if totals else _ROUGHNESS)
-    if gap == 0 or not -most_too_high <= gap <= _room_in_estimates(pair):
+    has_no_more_calls = pair.billed_requests is not None and pair.billed_requests <= pair.count("calls")
+    if gap == 0 or gap < -most_too_high or (gap > _room_in_estimates(pair) and not has_no_more_calls):
         return None
     return Finding("estimated_calls", f"the usage of {figures.plural(calls, 'call')} was estimated")
 
@@ -227,7 +229,8 @@ def _token_counts(pair: Pair) -> Finding | None:
     billed, booked = totals
     counts = f"{billed:,} tokens were billed, and {booked:,} booked"
     # A few more tokens do not explain much more money.
-    explains_it = abs(billed - booked) * pair.booked * _DEAREST_TOKEN >= abs(pair.difference) * booked
+    their_worth = abs(billed - booked) * max(pair.booked, pair.billed) / max(billed, booked, 1)
+    explains_it = their_worth * _DEAREST_TOKEN >= abs(pair.difference)
     if billed > booked and pair.difference > 0 and explains_it:
         return Finding("bypassed_proxy", counts)
     if billed < booked and pair.difference < 0 and explains_it:

@@ -103,6 +103,9 @@ def _by_tier(fit: Fit) -> dict[str | None, _Each] | None:
         each = money.EXACT.divide(rate, rated.per)
         if by_tier[tier].setdefault(rated.unit, each) != each:
             return None
+    # A rule for the standard tier would catch the others too, so only that one can be left as it is.
+    if all(rate == Decimal(rated.rate) for (tier, rated), rate in fit.rates.items() if tier is None):
+        by_tier.pop(None, None)
     return by_tier
 
 

@@ -97,7 +97,7 @@ class Reconciler:
                 continue
             if finding is None and pair.booked:
                 agreeing[pair.key, pair.currency].append(pair)
-            elif finding and finding.cause == "wrong_rate":
+            elif finding and (finding.cause == "wrong_rate" or _lacks_only_a_tiers_rate(pair, finding)):
                 wrong[pair.key, pair.currency].append(pair)
         mender = RateMender(self.pricer, self.catalog, bill.zone, names_upstream=len(self.currencies) > 1)
         config, warnings = [], []
@@ -133,6 +133,12 @@ class Reconciler:
             calls=calls,
             upstream=",".join(sorted({origin.upstream or "" for origin in pair.origins}) or upstreams),
         )
+
+
+def _lacks_only_a_tiers_rate(pair: Pair, finding: Finding) -> bool:
+    """Such calls are booked at the standard rate, so the bill shows theirs as it shows a wrong one."""
+    is_for_tiers = all(name.startswith("tier:") for name in pair.left_out)
+    return finding.cause == "unpriced_calls" and is_for_tiers and not pair.count("unpriced_calls")
 
 
 def _totals(pairs: Sequence[Pair]) -> list[Total]:

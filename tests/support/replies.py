@@ -78,7 +78,7 @@ def response_body(text="Hello there", status="completed", usage=IO_USAGE, model=
     return body | {"output": output if text else [], "usage": usage} | fields
 
 
-def response_stream(closing="completed", **fields):
+def response_stream(closing="completed", usage=IO_USAGE, **fields):
     place = {"item_id": "msg_1", "output_index": 0, "content_index": 0}
     item = {"type": "message", "id": "msg_1", "role": "assistant", "status": "in_progress", "content": []}
     events = [
@@ -91,7 +91,7 @@ def response_stream(closing="completed", **fields):
         },
         {"type": "response.output_text.delta", "delta": "Hello", **place},
         {"type": "response.output_text.delta", "delta": " there", **place},
-        {"type": f"response.{closing}", "response": response_body(status=closing, **fields)},
+        {"type": f"response.{closing}", "response": response_body(status=closing, usage=usage, **fields)},
     ]
     return stream(*(event(data | {"sequence_number": n}, named=True) for n, data in enumerate(events)))
 

@@ -44,7 +44,7 @@ class Turn:
         self.model, self.proxy = model, month.proxy
         self.account = month.accounts[provider]
         self.headers = {"x-tallygate-tags": f"day={day}"}
-        self.base = f"//{provider}"
+        self.base = f"/to/{provider}"
         self.messages = [{"role": "user", "content": f"Question {month.random.random()}"}]
 
     def bill(self, is_batch=False):

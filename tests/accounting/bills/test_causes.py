@@ -22,9 +22,9 @@ KINDS, OPENAI = "date,model,token_type,cost", "start_time,line_item,amount_value
 M = 1_000_000
 
 
-def call(day, usage=None, **fields):
+def call(day, usage=None, source="reported", **fields):
     """With the usual usage, gpt-4o costs 2.50 + 5."""
-    return call_at(f"2026-06-{day:02}T12:00Z", usage or Usage(M, M // 2), **fields)
+    return call_at(f"2026-06-{day:02}T12:00Z", usage or Usage(M, M // 2), source, **fields)
 
 
 @pytest.fixture
@@ -67,6 +67,8 @@ def cases():
     yield estimated, COUNTS, [f"01,gpt-4o,7.5125,{M + 1000},{M // 2 + 1000}"], ["estimated_calls"]
     yield estimated, COUNTS, [f"01,gpt-4o,15,{2 * M},{M}"], ["bypassed_proxy"]
     yield estimated, COUNTS, [f"01,gpt-4o,9,{M + 1000},{M // 2 + 10}"], ["wrong_rate"]
+    yield estimated, f"{COUNTS},requests", [f"01,gpt-4o,8.5025,{M + 1000},600000,2"], ["estimated_calls"]
+    yield estimated, f"{COUNTS},requests", [f"01,gpt-4o,7.5125,{M + 1000},501000,3"], ["bypassed_proxy"]
     yield [call(1), pending], COUNTS, [f"01,gpt-4o,15,{2 * M},{M}"], ["unpriced_calls"]
     yield [call(1, model="new")], COUNTS, [f"01,new,3,{M},{M // 2}"], ["unpriced_calls"]
     yield [call(1, model="new")], COUNTS, [f"01,new,6,{2 * M},{M}"], ["bypassed_proxy"]
@@ -134,6 +136,13 @@ def test_the_printed_price_keeps_tiers_and_the_rates_that_the_period_did_not_use
     assert (call(1, pricer=pricer).cost, call(1, pricer=pricer, service_tier="batch").cost) == ("6", "3")
     assert call(1, Usage(M, 0, cache_read=M), pricer=pricer).cost == "1.25"
     assert call(1, Usage(0, 0, extra_units={"web_search": 100}), pricer=pricer).cost == "1"
+
+
+def test_the_bill_gives_the_rate_of_a_tier_that_the_table_lacks(reconcile):
+    result = reconcile([call(1, service_tier="flex")], KINDS, "01,gpt-4o,input,1.25", "01,gpt-4o,output,2.5")
+    flex, standard = (call(1, pricer=mended(result), service_tier=tier) for tier in ("flex", None))
+    assert result.rows[0].cause == "unpriced_calls"
+    assert (flex.cost, flex.flags, standard.cost_source) == ("3.75", (), "table")
 
 
 def test_a_rate_that_one_figure_cannot_settle_says_so(reconcile):

@@ -43,7 +43,7 @@ def planted(launch_shared, module_provider):
             anthropic.charge(day, SONNET, Used(4000, 700))
         if day == ESTIMATE:
             turn = month.turn("openai", GPT, day)
-            turn.bill()
+            openai.charge(day, GPT, Used(20, 900))  # mostly reasoning, which the stream does not show
             turn.ask("/v1/chat/completions", replies.chat_stream(usage=None, model=GPT), stream=True)
         if day == NO_PRICE:
             openai.rates[NEW_MODEL] = {"input": "1", "output": "2"}
