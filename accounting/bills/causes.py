@@ -57,8 +57,8 @@ class Detective:
             _extra_charge,
             self._priority_tier,
             _more_requests,
-            self._unfinished_day,
             _unpriced,
+            self._unfinished_day,
             _estimated,
             _token_counts,
             self._amounts_alone,
@@ -115,20 +115,19 @@ class Detective:
         return None
 
     def _unfinished_day(self, pair: Pair) -> Finding | None:
-        if pair.difference > 0:
+        fetched_at = self._bill.fetched_at
+        is_fresh = fetched_at < self._end_of(pair.day) + _REPORTING_LAG if fetched_at else pair.day >= self._last_charged
+        if pair.difference > 0 or not is_fresh:
             return None
         totals = pair.token_totals()
-        lacks_no_tokens = totals is not None and totals[0] >= totals[1]
-        if self._bill.fetched_at:
-            # A usage report is up to date sooner than the costs are.
-            is_fresh = self._bill.fetched_at < self._end_of(pair.day) + _REPORTING_LAG
-            if is_fresh and not (lacks_no_tokens and pair.charges_count_tokens) and not self._steady_ratio(pair):
-                return Finding("incomplete_day", "the provider may take a day to report all of a day's costs")
-        elif pair.day >= self._last_charged and not lacks_no_tokens and not self._steady_ratio(pair):
-            return Finding(
-                "incomplete_day", "the bill ends here and has less; it was likely made before the day was over"
-            )
-        return None
+        # An API's usage is up to date sooner than its costs are, so there it does not show that they are whole.
+        is_whole = totals and totals[0] >= totals[1] and (pair.charges_count_tokens or not fetched_at)
+        lacks_tokens = totals and totals[0] < totals[1]
+        if is_whole or (self._rate_in_amounts(pair) and not lacks_tokens):
+            return None
+        if fetched_at:
+            return Finding("incomplete_day", "the provider may take a day to report all of a day's costs")
+        return Finding("incomplete_day", "the bill ends here and has less; it was likely made before the day was over")
 
     def _end_of(self, day: date) -> datetime:
         return datetime.combine(day + timedelta(days=1), time(), self._bill.zone)
@@ -137,6 +136,16 @@ class Detective:
         """With no counts, other days and other kinds of token are the evidence."""
         if not pair.billed:
             return Finding("not_on_bill", "it was booked, and the bill has nothing for it")
+        if wrong_rate := self._rate_in_amounts(pair):
+            return wrong_rate
+        agreed = [each.day for each in self._by_model[pair.key] if each.agrees and each.booked > _TELLING * each.rounding]
+        if agreed and max(agreed) > pair.day:
+            if pair.difference > 0:
+                return Finding("bypassed_proxy", "more was billed, and the rates are right, since later days agree")
+            return Finding("not_on_bill", "less was billed, and the rates are right, since later days agree")
+        return None
+
+    def _rate_in_amounts(self, pair: Pair) -> Finding | None:
         by_kind = pair.by_kind()
         differing = [kind for kind, (billed, booked) in by_kind.items() if abs(billed - booked) > pair.rounding]
         # A call adds to both its input and its output.
@@ -145,11 +154,6 @@ class Detective:
             return Finding("wrong_rate", f"the {agreeing[0]} agrees, and the {differing[0]} does not")
         if self._steady_ratio(pair):
             return Finding("wrong_rate", "the bill differs from the books by the same factor on other days")
-        agreed = [each.day for each in self._by_model[pair.key] if each.agrees and each.booked > _TELLING * each.rounding]
-        if agreed and max(agreed) > pair.day:
-            if pair.difference > 0:
-                return Finding("bypassed_proxy", "more was billed, and the rates are right, since later days agree")
-            return Finding("not_on_bill", "less was billed, and the rates are right, since later days agree")
         return None
 
     def _steady_ratio(self, pair: Pair) -> bool:
@@ -187,10 +191,11 @@ def _more_requests(pair: Pair) -> Finding | None:
 def _unpriced(pair: Pair) -> Finding | None:
     unpriced, unmeasured = pair.count("unpriced_calls"), pair.count("unmeasured_calls")
     lacks_a_multiplier = any(map(is_term, pair.left_out))
-    if pair.difference < 0 and not lacks_a_multiplier:
+    billed_tokens, booked_tokens = pair.token_totals() or (0, 0)
+    # Only a discount that the books lack can make them too high.
+    if pair.difference < 0 and (billed_tokens < booked_tokens or not lacks_a_multiplier):
         return None
-    totals = pair.token_totals()
-    if totals and totals[0] - totals[1] > _room_in_estimates(pair) and not unmeasured:
+    if billed_tokens - booked_tokens > _room_in_estimates(pair) and not unmeasured:
         return None
     if unmeasured:
         return Finding("unpriced_calls", f"{figures.plural(unmeasured, 'call')} booked with no usage, or still pending")

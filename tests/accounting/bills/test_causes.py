@@ -85,6 +85,7 @@ def cases():
     yield [call(1)], AMOUNTS, ["01,gpt-4o,7.5", "01,o3,2", "01,seats,40"], [None, "bypassed_proxy", "unseen_charge"]
     yield [call(1)], AMOUNTS, ["01,gpt-4o,7.5", "01,refund,(3.00)"], [None, "unseen_charge"]
     yield [call(1)], KINDS, ["01,gpt-4o,input,2.5", "01,gpt-4o,output,6"], ["wrong_rate"]
+    yield [call(1)], KINDS, ["01,gpt-4o,input,2.5", "01,gpt-4o,output,4"], ["wrong_rate"]
     yield [call(1)], KINDS, ["01,gpt-4o,input,2.5", "01,gpt-4o,output,5", "01,gpt-4o,training,9"], ["unseen_charge"]
     two_snapshots = ["01,gpt-4o-2024-08-06,7.5", "01,gpt-4o-2024-05-13,2"]
     yield [call(1, model="gpt-4o-2024-08-06")], AMOUNTS, two_snapshots, ["bypassed_proxy", None]
