@@ -26,8 +26,8 @@ COLUMNS = (
     "BilledCost", "EffectiveCost", "ListCost", "ContractedCost", "ListUnitPrice", "ContractedUnitPrice",
     "PricingCategory", "PricingQuantity", "PricingUnit", "ConsumedQuantity", "ConsumedUnit",
     "ProviderName", "PublisherName", "InvoiceIssuerName", "InvoiceId", "ServiceCategory", "ServiceSubcategory",
-    "ServiceName", "SkuId", "SkuPriceId", "SkuMeter", "Tags",
-    "x_Model", "x_ServiceTier", "x_CallKind", "x_Key", "x_User", "x_UsageSource", "x_CostSource",
+    "ServiceName", "SkuId", "SkuPriceId", "SkuPriceDetails", "SkuMeter", "Tags",
+    "x_Model", "x_ServiceTier", "x_CallKind", "x_Key", "x_UsageSource", "x_CostSource",
 )  # fmt: skip
 # What the other units count, in FOCUS's spelling. Any that is not here counts requests, as a search does.
 _UNIT_NAMES = {
@@ -37,6 +37,8 @@ _UNIT_NAMES = {
     "annotated_page": "Pages",
     "input_characters": "Characters",
 }
+_COSTS = ("BilledCost", "EffectiveCost", "ListCost", "ContractedCost")
+_DECIMALS = (*_COSTS, "ListUnitPrice", "ContractedUnitPrice", "PricingQuantity", "ConsumedQuantity")
 _LUMP_SUM = "charge"
 _NO_NAME = "unknown"
 
@@ -50,7 +52,6 @@ class _Group(NamedTuple):
     service_tier: str | None
     kind: str
     key: str | None
-    user: str | None
     tags: str
     currency: str | None
     usage_source: str
@@ -104,7 +105,7 @@ def _records(database: Database, selection: Selection, written: Written) -> Iter
             for charge in _charges(group, sums):
                 written.rows[group.currency] += 1
                 written.picos[group.currency] += money.to_picos(charge["BilledCost"])
-                yield shared | charge
+                yield shared | charge | {column: _as_decimal(charge[column]) for column in _DECIMALS}
 
 
 def _periods(day: date, zone: tzinfo) -> Record:
@@ -141,7 +142,6 @@ def _shared_columns(group: _Group) -> Record:
         "x_ServiceTier": group.service_tier,
         "x_CallKind": group.kind,
         "x_Key": group.key,
-        "x_User": group.user,
         "x_UsageSource": group.usage_source,
         "x_CostSource": group.cost_source,
     }
@@ -186,4 +186,9 @@ def _itemised(group: _Group, rated: RatedUnit, quantity: int) -> Record:
 
 def _costs(amount: str) -> Record:
     """The books know one price for a call, so the list price and the contracted one are the same."""
-    return dict.fromkeys(("BilledCost", "EffectiveCost", "ListCost", "ContractedCost"), amount)
+    return dict.fromkeys(_COSTS, amount)
+
+
+def _as_decimal(number: str | int) -> str:
+    """FOCUS types these columns as decimals, and a reader takes a column with no point in it for integers."""
+    return f"{number}" if "." in str(number) else f"{number}.0"

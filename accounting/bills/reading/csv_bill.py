@@ -13,6 +13,7 @@ from tallygate.accounting.bills.reading.layouts import TOKEN_FIELDS, Reading
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.selection_text import parse_zone
 from tallygate.accounting.money import ZERO
+from tallygate.accounting.reports import figures
 from tallygate.accounting.storable import label as storable
 
 _NUMBER_FIELDS = ("amount", "quantity", "requests", *TOKEN_FIELDS)
@@ -26,17 +27,22 @@ def read_csv_bill(source: str, text: str, readings: Sequence[Reading]) -> Bill:
     table = read_table(text, readings)
     reader, layout = _LineReader(table), table.layout
     bill = Bill(source, provider=layout.provider, upstream=layout.reading.upstream, zone=reader.zone)
+    without_amount = []
     for row in table.rows:
         if "day" not in row.cells and reader.is_sum_of(row, bill.charges):
             continue
         line = reader.line(row)
         if "amount" in layout.positions:
             bill.days.add(line.day)
+            if line.amount is None and any(line.tokens.values()):
+                without_amount.append(row.line)
         if line.amount is not None or line.tokens:
             bill.lines.append(line)
-    fewest = _FEWEST_PLACES
-    places = max((-int((line.amount or ZERO).as_tuple().exponent) for line in bill.charges), default=fewest)
-    bill.rounding = Decimal("0.5").scaleb(-max(places, fewest))
+    if without_amount:
+        lines = f"{figures.plural(len(without_amount), 'line')}, from line {without_amount[0]} on"
+        bill.warnings.append(f"{source} has tokens and no amount on {lines}; these count as free.")
+    places = [-int((line.amount or ZERO).as_tuple().exponent) for line in bill.charges]
+    bill.rounding = Decimal("0.5").scaleb(-max([_FEWEST_PLACES, *places]))
     return bill
 
 

@@ -53,14 +53,14 @@ def json_values(text: str) -> Iterator[Any]:
 
 def _read(file: Path, readings: Sequence[Reading], encoding: str | None) -> Bill:
     text = _text_of(file, encoding)
-    if not _OPENS_JSON.match(text):
+    if file.suffix.lower() != ".json" and not _OPENS_JSON.match(text):
         return read_csv_bill(str(file), text, readings)
     pages = [page for value in json_values(text) for page in _pages_in(value)]
     spelt = [repr(page.data) for page in pages if page.data]
     if len(set(spelt)) < len(spelt):
         raise UserError("it has the same page twice; remove one")
     bill = api_pages.read_pages(str(file), pages)
-    if pages[-1].has_more:
+    if pages and pages[-1].has_more:
         bill.warnings.append(f"{file} ends with `has_more`, so there may be more pages than it holds.")
     return bill
 

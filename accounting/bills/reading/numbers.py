@@ -25,7 +25,7 @@ _NUMBER = re.compile(
     r"(?P<digits>[.,]?\d(?:[\d.,' ’]*\d)?)(?:E(?P<exponent>[-+]?\d{1,5}))?"
     rf" ?(?P<currency_after>{_CURRENCY})?(?P<after>[-)]?)"
 )
-_BLANK = re.compile(rf"{_CURRENCY}? ?[-–—]*|N/A|NULL|NONE|NAN")
+_BLANK = re.compile(rf"({_CURRENCY}? ?[-–—]+)?|N/A|NULL|NONE|NAN")
 _SURELY_GROUPS = re.compile(r"[' ’]")
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(_\d{2,3})*_\d{3}|\d*")
@@ -48,8 +48,7 @@ def currency_code(text: str) -> str:
 
 
 def is_blank(cell: str) -> bool:
-    text = unicodedata.normalize("NFKC", cell).upper()
-    return not text or ((not text.isalpha() or text in ("NULL", "NONE", "NAN")) and bool(_BLANK.fullmatch(text)))
+    return bool(_BLANK.fullmatch(unicodedata.normalize("NFKC", cell).upper()))
 
 
 def within_bounds(number: Decimal) -> Decimal:

@@ -101,6 +101,11 @@ def test_a_day_in_two_files_is_not_counted_twice(tmp_path):
         read(tmp_path, SAME_BILL["plain"], SAME_BILL["german"])
 
 
+def test_tokens_with_no_amount_get_a_warning(tmp_path):
+    [bill] = read(tmp_path, "date,model,cost,tokens\n2026-06-01,a,1,5\n2026-06-01,b,NaN,5")
+    assert "no amount on 1 line, from line 3 on" in bill.warnings[0]
+
+
 def test_a_last_page_that_promises_more_gets_a_warning(tmp_path):
     [bill] = read(tmp_path, json.dumps(OPENAI_PAGES[0]))
     assert "has_more" in bill.warnings[0]

@@ -28,8 +28,8 @@ def calls_of_every_shape():
     pricer = Prices.of(Config(models=MODELS)).pricer
     audio = {"api": "other", "model": "listener", "pricer": pricer}
     return [
-        call_at("2026-06-30T15:00Z", Usage(2006, 300, cache_read=1920), tags=TAGS, user="=cmd()"),
-        call_at("2026-06-30T15:30Z", Usage(1000, 200), tags=TAGS, user="=cmd()"),
+        call_at("2026-06-30T15:00Z", Usage(2006, 300, cache_read=1920), tags=TAGS, key="=cmd()"),
+        call_at("2026-06-30T15:30Z", Usage(1000, 200), tags=TAGS, key="=cmd()"),
         call_at("2026-06-30T16:00Z", Usage(10, 5, extra_units={"web_search": 2, "mystery": 1}), "estimated"),
         call_at("2026-06-30T16:00Z", Usage(10, 5, other_models={"gpt-4o-mini": {"input": 7}}), service_tier="batch"),
         call_at("2026-06-30T16:00Z", Usage(10, 5, charge="0.01"), model="routed"),
@@ -70,12 +70,12 @@ def test_the_rows_add_up_to_the_report_and_say_what_they_leave_out(project):
 def test_a_row_is_one_kind_of_token_on_one_local_day_with_its_tags(project):
     rows, _ = exported(project, "--tz", "Asia/Shanghai", "--where", "tag:env=prod")
     assert {row["SkuMeter"]: (row["ConsumedQuantity"], row["BilledCost"]) for row in rows} == {
-        "input": ("1086", "0.002715"),
-        "cache_read": ("1920", "0.0024"),
-        "output": ("500", "0.005"),
+        "input": ("1086.0", "0.002715"),
+        "cache_read": ("1920.0", "0.0024"),
+        "output": ("500.0", "0.005"),
     }
     row = rows[0]
-    assert (json.loads(row["Tags"]), row["x_User"], row["PricingUnit"]) == (TAGS, "'=cmd()", "1000000 Tokens")
+    assert (json.loads(row["Tags"]), row["x_Key"], row["PricingUnit"]) == (TAGS, "'=cmd()", "1000000 Tokens")
     assert (row["ChargePeriodStart"], row["ChargePeriodEnd"]) == ("2026-06-29T16:00:00Z", "2026-06-30T16:00:00Z")
     assert (row["BillingPeriodStart"], row["BillingPeriodEnd"]) == ("2026-05-31T16:00:00Z", "2026-06-30T16:00:00Z")
 
