@@ -25,6 +25,8 @@ COLUMNS = (
     "ChargePeriodStart", "ChargePeriodEnd", "ChargeCategory", "ChargeClass", "ChargeDescription", "ChargeFrequency",
     "BilledCost", "EffectiveCost", "ListCost", "ContractedCost", "ListUnitPrice", "ContractedUnitPrice",
     "PricingCategory", "PricingQuantity", "PricingUnit", "ConsumedQuantity", "ConsumedUnit",
+    "PricingCurrency", "PricingCurrencyEffectiveCost", "PricingCurrencyListUnitPrice",
+    "PricingCurrencyContractedUnitPrice", "CommitmentDiscountStatus",
     "ProviderName", "PublisherName", "InvoiceIssuerName", "InvoiceId", "ServiceCategory", "ServiceSubcategory",
     "ServiceName", "SkuId", "SkuPriceId", "SkuPriceDetails", "SkuMeter", "Tags",
     "x_Model", "x_ServiceTier", "x_CallKind", "x_Key", "x_UsageSource", "x_CostSource",
@@ -39,6 +41,7 @@ _UNIT_NAMES = {
 }
 _COSTS = ("BilledCost", "EffectiveCost", "ListCost", "ContractedCost")
 _DECIMALS = (*_COSTS, "ListUnitPrice", "ContractedUnitPrice", "PricingQuantity", "ConsumedQuantity")
+_ALSO_IN_PRICING_CURRENCY = ("EffectiveCost", "ListUnitPrice", "ContractedUnitPrice")
 _LUMP_SUM = "charge"
 _NO_NAME = "unknown"
 
@@ -105,7 +108,8 @@ def _records(database: Database, selection: Selection, written: Written) -> Iter
             for charge in _charges(group, sums):
                 written.rows[group.currency] += 1
                 written.picos[group.currency] += money.to_picos(charge["BilledCost"])
-                yield shared | charge | {column: _as_decimal(charge[column]) for column in _DECIMALS}
+                record = shared | charge | {column: _as_decimal(charge[column]) for column in _DECIMALS}
+                yield record | {f"PricingCurrency{column}": record[column] for column in _ALSO_IN_PRICING_CURRENCY}
 
 
 def _periods(day: date, zone: tzinfo) -> Record:
@@ -129,6 +133,7 @@ def _shared_columns(group: _Group) -> Record:
         "BillingAccountId": account,
         "BillingAccountName": account,
         "BillingCurrency": group.currency,
+        "PricingCurrency": group.currency,
         "ChargeCategory": "Usage",
         "ChargeFrequency": "Usage-Based",
         "PricingCategory": "Standard",
