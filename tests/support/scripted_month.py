@@ -10,15 +10,15 @@ from datetime import date, timedelta
 from typing import NamedTuple
 
 from tallygate.accounting.ledger import rollups
-from tests.support import replies
-from tests.support.billing import ADMIN_KEY, AnthropicAccount, OpenAIAccount, Used
+from tests.support import native_replies, replies
+from tests.support.billing import ADMIN_KEY, Account, AnthropicAccount, OpenAIAccount, Used
 from tests.support.process import eventually
 
 DAYS = [date(2026, 6, 1) + timedelta(n) for n in range(30)]
 PERIOD = ("--since", "2026-06-01", "--until", "2026-07-01")
 GPT, MINI, EMBEDDER = "gpt-4o-2024-08-06", "gpt-4o-mini-2024-07-18", "text-embedding-3-small"
-SONNET = "claude-sonnet-4-5-20250929"
-# The providers' list prices. The proxy is given none of them, and takes its own from the bundled table.
+SONNET, FLASH, LLAMA = "claude-sonnet-4-5-20250929", "gemini-2.5-flash", "llama3"
+# The providers' list prices. The proxy takes its own from the bundled table, which has none for Ollama.
 PROVIDERS = {
     "openai": (
         OpenAIAccount,
@@ -32,8 +32,10 @@ PROVIDERS = {
         AnthropicAccount,
         {SONNET: {"input": "3", "cache_read": "0.3", "cache_write": "3.75", "output": "15"}},
     ),
+    "google": (Account, {FLASH: {"input": "0.3", "cache_read": "0.03", "output": "2.5"}}),
+    "local": (Account, {LLAMA: {"input": "0.1", "output": "0.4"}}),
 }
-_CALLS_A_DAY = 3
+_CALLS_A_DAY = 5
 
 
 class Turn:
@@ -112,6 +114,38 @@ def _message_stream(turn):
     turn.ask("/v1/messages", replies.message_stream(_message_usage(turn.bill()), turn.model), stream=True)
 
 
+def _gemini_body(turn):
+    used = turn.bill()
+    thoughts = used.output // 3
+    usage = {
+        "promptTokenCount": used.input + used.cache_read,
+        "cachedContentTokenCount": used.cache_read,
+        "candidatesTokenCount": used.output - thoughts,
+        "thoughtsTokenCount": thoughts,
+        "totalTokenCount": sum(used),
+    }
+    return native_replies.gemini_body(usage=usage, model=turn.model)
+
+
+def _ask_gemini(turn, method, reply):
+    request = {"contents": [native_replies.said(str(turn.messages))]}
+    turn.send("POST", f"/v1beta/models/{turn.model}:{method}", reply, json=request)
+
+
+def _gemini(turn):
+    _ask_gemini(turn, "generateContent", replies.whole(_gemini_body(turn)))
+
+
+def _gemini_stream(turn):
+    _ask_gemini(turn, "streamGenerateContent?alt=sse", replies.stream(replies.event(_gemini_body(turn))))
+
+
+def _ollama_stream(turn):
+    used = turn.bill()
+    ending = native_replies.ollama_body(usage={"prompt_eval_count": used.input, "eval_count": used.output})
+    turn.ask("/api/chat", native_replies.lines(native_replies.ollama_body(done_reason=None), ending))
+
+
 def _retried(turn):
     answer = replies.chat(usage=chat_usage(turn.bill()), model=turn.model)
     assert turn.ask("/v1/chat/completions", replies.error(503), answer, rows=2).headers["x-tallygate-attempts"] == "2"
@@ -155,6 +189,9 @@ KINDS = [
     Kind("anthropic", SONNET, _message),
     Kind("anthropic", SONNET, _message_stream),
     Kind("anthropic", SONNET, _declined_at_no_charge),
+    Kind("google", FLASH, _gemini),
+    Kind("google", FLASH, _gemini_stream),
+    Kind("local", LLAMA, _ollama_stream),
 ]
 
 
@@ -165,7 +202,7 @@ class Month:
         shared = {"base_url": server.url, "admin_key_env": "ADMIN_KEY", "retry": {"backoff": 0}}
         config = {
             "upstreams": {name: {"provider": name, **shared} for name in PROVIDERS},
-            "models": {"tiny": {"context_window": 100}},
+            "models": {"tiny": {"context_window": 100}, LLAMA: {"price": {"input": 0.1, "output": 0.4}}},
             "cache": True,
         }
         self.proxy = launch(config, {"ADMIN_KEY": ADMIN_KEY})
