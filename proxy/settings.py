@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tallygate.accounting.settings import AnyCase, Count, Currency, Names, OneOrMore, PerParty, Seconds, Settings
 from tallygate.accounting.bills.settings import BillSettings
+from tallygate.accounting.settings import AnyCase, Count, Currency, Names, OneOrMore, PerParty, Seconds, Settings
 
 
 def _http_url(url: str) -> str:

@@ -116,7 +116,9 @@ class Detective:
 
     def _unfinished_day(self, pair: Pair) -> Finding | None:
         fetched_at = self._bill.fetched_at
-        is_fresh = fetched_at < self._end_of(pair.day) + _REPORTING_LAG if fetched_at else pair.day >= self._last_charged
+        is_fresh = (
+            fetched_at < self._end_of(pair.day) + _REPORTING_LAG if fetched_at else pair.day >= self._last_charged
+        )
         if pair.difference > 0 or not is_fresh:
             return None
         totals = pair.token_totals()
@@ -138,7 +140,9 @@ class Detective:
             return Finding("not_on_bill", "it was booked, and the bill has nothing for it")
         if wrong_rate := self._rate_in_amounts(pair):
             return wrong_rate
-        agreed = [each.day for each in self._by_model[pair.key] if each.agrees and each.booked > _TELLING * each.rounding]
+        agreed = [
+            each.day for each in self._by_model[pair.key] if each.agrees and each.booked > _TELLING * each.rounding
+        ]
         if agreed and max(agreed) > pair.day:
             if pair.difference > 0:
                 return Finding("bypassed_proxy", "more was billed, and the rates are right, since later days agree")

@@ -1,7 +1,7 @@
 """Sets what was billed beside what was booked, for each day, model and currency."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal

@@ -125,7 +125,11 @@ class OpenAIAccount(Account):
                 "model": model,
                 "input_tokens": used["input"] + used["cache_read"],
                 "num_model_requests": self.requests[day][model],
-                **({} if of_embeddings else {"input_cached_tokens": used["cache_read"], "output_tokens": used["output"]}),
+                **(
+                    {}
+                    if of_embeddings
+                    else {"input_cached_tokens": used["cache_read"], "output_tokens": used["output"]}
+                ),
             }
             for model, used in self.used(day).items()
             if ("embedding" in model) == of_embeddings

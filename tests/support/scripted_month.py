@@ -65,7 +65,9 @@ class Turn:
         return reply
 
     def ask(self, path, *script, rows=1, **fields):
-        return self.send("POST", path, *script, rows=rows, json={"model": self.model, "messages": self.messages} | fields)
+        return self.send(
+            "POST", path, *script, rows=rows, json={"model": self.model, "messages": self.messages} | fields
+        )
 
 
 def chat_usage(used):

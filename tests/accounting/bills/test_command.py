@@ -10,7 +10,9 @@ from tallygate.config import Config
 from tallygate.service.prices import Prices
 from tests.support.books import book, call_at
 
-CHINESE = "账单明细\n账单日期,模型名称,输入(千Token),输出(千Token),应付金额（元）\n2026/6/2,通义千问-Plus,1000,500.5,1.801\n"
+CHINESE = (
+    "账单明细\n账单日期,模型名称,输入(千Token),输出(千Token),应付金额（元）\n2026/6/2,通义千问-Plus,1000,500.5,1.801\n"
+)
 COLUMNS = {"day": "账单日期", "model": "模型名称", "amount": "应付金额(元)"}
 COUNTS = {"input_tokens": "输入(千Token)", "output_tokens": "输出(千Token)"}
 
