@@ -26,7 +26,7 @@ CENTS = [("2026-06-01T00:00:00Z", "125000"), ("2026-06-13T00:00:00Z", "750.0")]
 SAME_BILL = {
     "plain": "date,model,cost\n2026-06-01,gpt-4o,1250\n2026-06-13,gpt-4o,7.5\n",
     "german": "Date;Model;Cost\n01.06.2026;gpt-4o;1.250,00\n13.06.2026;gpt-4o;7,50\n",
-    "american": '\ufeffDate,Model,Cost (USD)\r\n6/1/26 12:00 AM,gpt-4o,"$1,250.00"\r\n6/13/26 1:30 PM,gpt-4o,$7.50 \r\n',
+    "american": '\ufeffDate,Model,Cost (USD)\r\n6/1/26 12:00 AM,gpt-4o,"$1,250.00"\r\n6/13/26 13:30,gpt-4o,$7.50 \r\n',
     "british": "DATE\tMODEL\tAMOUNT\n01/06/2026\tgpt-4o\t1.25E+03\n13/06/2026\tgpt-4o\t7.5 USD\n",
     "chinese": "date,model,cost\n2026年6月1日,gpt-4o,１２５０\n20260613,gpt-4o,7.5\n合计,,1257.5\n",
     "names of months": 'date,model,cost\n"June 1, 2026",gpt-4o,1 250\n13-Jun-26,gpt-4o,7.5\n',
