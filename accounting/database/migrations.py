@@ -161,6 +161,10 @@ _CACHE_HITS = ";".join(
     for table in ("_days", "_quarters", "_tag_days", "_tag_quarters", "_user_days", "_prompt_days")
 )
 
+_RECONCILIATIONS = """
+CREATE TABLE _reconciliations (upstreams {text} PRIMARY KEY, made_at {text} NOT NULL, result {json} NOT NULL)
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -176,6 +180,7 @@ MIGRATIONS = {
     "rate_news": _RATE_NEWS,
     "forgotten": _FORGOTTEN,
     "cache_hits": _CACHE_HITS,
+    "reconciliations": _RECONCILIATIONS,
 }
 
 
