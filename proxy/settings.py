@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from tallygate.accounting.bills.settings import BillSettings
 from tallygate.accounting.settings import AnyCase, Count, Currency, Names, OneOrMore, PerParty, Seconds, Settings
 
 
@@ -98,6 +99,9 @@ class UpstreamSettings(Settings):
     )
     sign_with_aws: bool = Field(False, description="Sign its calls with this machine's AWS credentials, for Bedrock.")
     aws_profile: str | None = Field(None, description="The profile that has those. Default: as for the AWS CLI.")
+    admin_key_env: VariableName | None = Field(
+        None, description="The variable with the admin key for `reconcile --from`. See [bills](bills.md)."
+    )
     provider: Annotated[str, AnyCase] | None = Field(
         None, description="Whose table prices apply; `local` is free. Default: known from the host, else none."
     )
@@ -112,6 +116,7 @@ class UpstreamSettings(Settings):
     request_usage: bool = Field(True, description="Ask for usage on chat and completions streams.")
     read_model_list: bool = Field(True, description="Learn context windows from its model list.")
     http_proxy: HttpUrl | None = Field(None, description="A forward proxy to reach it through.")
+    bill: BillSettings | None = None
     timeouts: Timeouts = Timeouts()
     retry: Annotated[RetrySettings | None, Switch] = Field(
         None, description="Send a call again if it was surely not answered."

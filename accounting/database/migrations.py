@@ -198,6 +198,10 @@ CREATE INDEX calls_wasteful ON calls (started_at) WHERE (
 CREATE TABLE _toolsets (id {text} PRIMARY KEY, sizes {json} NOT NULL)
 """
 
+_RECONCILIATIONS = """
+CREATE TABLE _reconciliations (upstreams {text} PRIMARY KEY, made_at {text} NOT NULL, result {json} NOT NULL)
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -216,6 +220,7 @@ MIGRATIONS = {
     "task_column": _TASK_COLUMN,
     "tasks": _TASKS,
     "shapes": _SHAPES,
+    "reconciliations": _RECONCILIATIONS,
 }
 
 

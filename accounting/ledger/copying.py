@@ -32,6 +32,7 @@ _OTHER_TABLES = (
     "_settlements",
     "_homes",
     "_toolsets",
+    "_reconciliations",
     "_cap_holds",
     "_alerts",
     "_alert_turns",
