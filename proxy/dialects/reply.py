@@ -22,6 +22,8 @@ _TROUBLE_CODES = re.compile(
     re.I,
 )
 _QUOTA_CODES = re.compile(r"insufficient_quota|billing_(not_active|error)|credit_balance_exhausted|spend_limit_")
+# Anthropic gives a plain 400 at the customer's own spend limit, and when the credit is used up.
+_QUOTA_WORDS = re.compile(r"reached your specified|credit balance is too low")
 _BEARS_ON_THE_BILL = re.compile(r"(?i:usage|billed|billing|residency|(^|_)(geo|region|tier)$)|(Geo|Region|Tier)$")
 
 
@@ -199,9 +201,8 @@ def _message_in(error: Any, depth: int = 3) -> str | None:
 def _says_out_of_quota(error: Any) -> bool:
     error = as_object(error)
     codes = (error.get("code"), error.get("type"), as_object(error.get("details")).get("error_code"))
-    # Anthropic gives a plain 400 at the customer's own spend limit.
-    is_own_limit = "reached your specified" in as_text(error.get("message"))
-    return is_own_limit or any(_QUOTA_CODES.search(as_text(code)) for code in codes)
+    is_said = bool(_QUOTA_WORDS.search(as_text(error.get("message"))))
+    return is_said or any(_QUOTA_CODES.search(as_text(code)) for code in codes)
 
 
 @lru_cache(maxsize=256)

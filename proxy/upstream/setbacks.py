@@ -1,5 +1,6 @@
 """Whether an attempt's failure is one that another attempt could mend."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,6 +12,12 @@ from tallygate.proxy.upstream.retry_after import seconds_to_wait
 _WORTH_RETRYING = (408, 409, 429)
 # From a fallback, these are about the key or the model that the config gave it, which the caller did not choose.
 _NOT_SET_UP = (401, 403, 404)
+# Google, xAI and Bedrock say the same with a 400, and only the words tell it from a fault in the request.
+_SAYS_NOT_SET_UP = re.compile(
+    r"API key (not valid|expired|not found)|(pass a valid|incorrect|invalid) API key|location is not supported"
+    r"|model identifier is invalid|on-demand throughput isn.t supported",
+    re.IGNORECASE,
+)
 
 
 class Setback(NamedTuple):
@@ -36,6 +43,12 @@ def _setback_behind_200(reply: Reply) -> Setback | None:
     return Setback(may_retry, is_about_key=is_limited or reply.is_out_of_quota, wait=reply.retry_after)
 
 
+def _is_not_set_up(ending: Ending) -> bool:
+    if ending.status == 400:
+        return bool(_SAYS_NOT_SET_UP.search(ending.reply.error_message or ""))
+    return ending.status in _NOT_SET_UP
+
+
 def setback_in(attempt: Attempt, ending: Ending, reply_headers: Mapping[str, str]) -> Setback | None:
     """None for an answer, and for an error that any upstream would give."""
     if ending.how in ("cut", "silent"):
@@ -48,7 +61,7 @@ def setback_in(attempt: Attempt, ending: Ending, reply_headers: Mapping[str, str
         return None
     if ending.reply.is_out_of_quota or ending.status == 402:
         return Setback(may_retry=False, is_about_key=True)
-    if attempt.is_fallback and ending.status in _NOT_SET_UP:
+    if attempt.is_fallback and _is_not_set_up(ending):
         return Setback(may_retry=False, is_about_key=True)
     advice = reply_headers.get("x-should-retry", "").lower()
     if advice != "true" and ending.status < 500 and ending.status not in _WORTH_RETRYING:

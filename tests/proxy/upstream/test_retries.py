@@ -143,11 +143,24 @@ def test_a_failure_behind_a_200_is_mended_while_the_app_has_had_nothing(start, p
 
 def test_a_fallback_with_a_wrong_key_or_model_does_not_end_the_search(start, provider, second_provider):
     fallbacks = [{"upstream": "spare", "model": "retired"}, {"upstream": "spare"}]
-    proxy = start({"fallback": fallbacks, "retry": None}, {"retry": QUICK})
+    proxy = start(to_spare(fallback=fallbacks, retry=None), {"retry": QUICK, "rest": {"after": 1000}})
     provider.script = replies.error(503)
     for status in (401, 403, 404):
         second_provider.script = [replies.error(status), replies.chat()]
         assert [call.status for call in attempts(proxy, proxy.chat())] == [503, status, 200]
+    for message in (
+        "API key not valid. Please pass a valid API key.",
+        "API key expired. Please renew the API key.",
+        "Incorrect API key provided: xa***.",
+        "The provided model identifier is invalid.",
+        "Your credit balance is too low to access the Anthropic API.",
+    ):
+        error = {"error": {"code": 400, "message": message}}
+        for body in (error, [error]):
+            second_provider.script = [replies.whole(body, 400), replies.chat()]
+            assert [call.status for call in attempts(proxy, proxy.chat())] == [503, 400, 200]
+    second_provider.script = [replies.error(400, "The temperature is not valid."), replies.chat()]
+    assert [call.status for call in attempts(proxy, proxy.chat())] == [503, 400]
 
 
 @pytest.mark.parametrize(("spare", "authorization"), [({}, "Bearer sk-spare"), ({"api_key_env": None}, None)])
