@@ -30,6 +30,10 @@ _MULTIPLIERS: dict[tuple[str | None, str], Decimal] = {
     ("openai", "completion_window:8h"): Decimal("0.6"),
     ("azure", "tier:flex"): Decimal("0.5"),
 }
+# From December 2026 the Gemini API answers for these with newer models, at their rates. The table has one price for
+# both of Google's APIs, and notes that Vertex keeps the models and their rates.
+_REPLACED_OUTSIDE_VERTEX = re.compile(r"/publishers/google/models/gemini-2\.5-(pro|flash)(?!-(lite|image))")
+_BEFORE_THE_REPLACEMENT = "2026-11-30T23:59"
 _SEARCHES_ON_EVERY_CALL = re.compile(r"search-preview|search-api|[-:]online$|(^|/)sonar(?!-deep)")
 _SHORTEST_AUDIO_SECONDS = {"groq": 10}
 # A model that takes or makes only one kind of thing has that kind's rate as its plain `input` or `output`.
@@ -53,6 +57,14 @@ def provider_and_region_at(base_url: str) -> tuple[str | None, str | None]:
     if bedrock := BEDROCK_HOST.fullmatch(host):
         return "aws", bedrock["region"]
     return ("together" if host == "api.together.ai" else None), None
+
+
+def minute_of_list_price(started_at: str, endpoint: str | None) -> str:
+    """The minute at which to read the table for a call."""
+    minute = started_at[:16]
+    if endpoint and _REPLACED_OUTSIDE_VERTEX.search(endpoint):
+        return min(minute, _BEFORE_THE_REPLACEMENT)
+    return minute
 
 
 def multiplier(provider: str | None, model: str, term: str, *, is_list_price: bool) -> Decimal | None:

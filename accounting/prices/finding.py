@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import lru_cache
 
 from tallygate.accounting.call import Call
-from tallygate.accounting.prices.billing_rules import FALLBACK, special_tier
+from tallygate.accounting.prices.billing_rules import FALLBACK, minute_of_list_price, special_tier
 from tallygate.accounting.prices.catalog import Catalog
 from tallygate.accounting.prices.price_table import PriceTable, Tiers
 from tallygate.accounting.prices.rates import Rate, Rates
@@ -41,7 +41,7 @@ class RateFinder:
         for rule, rates in self._rules(call.upstream, names):
             if _applies(rule, call, prompt_tokens):
                 return rates
-        minute = call.started_at[:16]
+        minute = minute_of_list_price(call.started_at, call.endpoint)
         for above, rates in self._tiers(call.upstream, call.provider, names, call.service_tier, minute):
             if prompt_tokens > above:
                 return rates

@@ -119,6 +119,17 @@ def test_vertex(genai, proxy, provider, location, model, left_out):
     assert (call.request_model, call.left_out) == (model, left_out) and Decimal(call.cost) > 0
 
 
+def test_vertex_keeps_the_rates_of_models_that_the_gemini_api_replaced(launch, provider):
+    proxy = launch({"upstreams": {"vertex": {"base_url": provider.origin, "provider": "google"}}})
+    audio = [{"modality": "AUDIO", "tokenCount": 1000}]
+    usage = {"promptTokenCount": 1000, "candidatesTokenCount": 500, "promptTokensDetails": audio}
+    for model, cost in {"gemini-2.5-pro": "0.00625", "gemini-2.5-flash": "0.00225"}.items():
+        provider.script = replies.whole(gemini_body(model=model, usage=usage))
+        with_a_key = f"/v1/publishers/google/models/{model}:generateContent"
+        for path in (VERTEX.format("us-central1", model, "generateContent"), with_a_key):
+            assert proxy.booked(proxy.post(path, {"contents": []})).cost == cost
+
+
 def test_embeddings(proxy, provider, client):
     vectors = {"embeddings": [{"values": [0.5]}, {"values": [0.25]}]}
     provider.script = [replies.whole(vectors | {"usageMetadata": {"promptTokenCount": 1000}}), replies.whole(vectors)]
