@@ -42,7 +42,10 @@ def _for_native_api(request: Request, upstreams: Upstreams) -> Upstream:
     if route.upstream is None and model:
         candidates = [upstream for upstream in everyone if upstream.takes(model)] or candidates
     preferences: list[Callable[[Upstream], bool]] = [lambda upstream: upstream.may_serve(dialect, route.path)]
-    if not model:
+    if model:
+        # Else a local server that is listed first would get Bedrock's calls, and the keys that come with them.
+        preferences.append(lambda upstream: upstream.provider == dialect.own_provider or upstream.names(model))
+    else:
         preferences.append(lambda upstream: upstream.provider == dialect.own_provider)
         preferences.append(lambda upstream: upstream.settings.default)
     for is_preferred in preferences:

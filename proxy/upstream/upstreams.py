@@ -65,6 +65,10 @@ class Upstream:
     def takes(self, model: str) -> bool:
         return any(matches(model, glob) for glob in self.settings.models)
 
+    def names(self, model: str) -> bool:
+        """Whether it takes the model by a narrower pattern than `*`."""
+        return any(matches(model, glob) for glob in self.settings.models if glob != "*")
+
     def is_stranger_to(self, issuer: str | None) -> bool:
         """Whether that issuer's keys are surely not meant for it."""
         return self.known_provider is not None and issuer not in (None, TALLYGATE, self.known_provider)

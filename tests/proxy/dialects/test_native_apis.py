@@ -125,6 +125,27 @@ def test_a_call_passes_over_the_upstreams_that_lack_its_api(hosted, provider, me
     assert (hosted.booked(reply).upstream, URL(provider.last.line).path) == (upstream, sent)
 
 
+def test_an_apis_own_provider_outranks_an_upstream_that_takes_any_model(launch, provider):
+    at = {"base_url": provider.origin}
+    upstreams = {
+        "gateway": at | {"models": ["gemini-2.5-pro"]},
+        "unknown": at,
+        "ollama": at | {"provider": "local"},
+        "gemini": at | {"provider": "google", "models": ["gemini-*"]},
+        "bedrock": at | {"provider": "aws"},
+    }
+    proxy = launch({"upstreams": upstreams})
+    provider.script = answer
+    for path, upstream in {
+        FLASH: "gemini",
+        FLASH.replace("flash", "pro"): "gateway",
+        "/model/amazon.nova-pro-v1:0/converse": "bedrock",
+        "/api/chat": "ollama",
+        "/to/unknown" + FLASH: "unknown",
+    }.items():
+        assert proxy.booked(proxy.post(path, CHAT if "api" in path else CONTENTS)).upstream == upstream
+
+
 def test_a_provider_that_lacks_the_api_gets_nothing(hosted, provider):
     reply = hosted.post("/to/openai" + FLASH, CONTENTS)
     assert (reply.status_code, hosted.booked(reply).error_code, provider.requests) == (404, "api_not_served", [])
@@ -132,6 +153,19 @@ def test_a_provider_that_lacks_the_api_gets_nothing(hosted, provider):
 
 def test_ollamas_origin_serves_openais_paths_too():
     assert [openai_path_at(URL(f"http://host:{rest}")) for rest in ("11434", "11434/x", "8080")] == ["/v1", "/x", ""]
+
+
+def test_a_fallback_with_a_bad_google_key_does_not_end_the_search(launch, provider):
+    google = {"base_url": provider.origin, "provider": "google", "api_key_env": "KEY"}
+    upstreams = {"main": google | {"fallback": ["stale", "spare"]}, "stale": google, "spare": google}
+    proxy = launch({"upstreams": upstreams}, {"KEY": GOOGLES_KEY})
+    bad_key = gemini_error(400, "INVALID_ARGUMENT", {"reason": "API_KEY_INVALID"})
+    bad_key["error"]["message"] = "API key not valid. Please pass a valid API key."
+    provider.script = [replies.error(503), replies.whole(bad_key, 400), replies.whole(gemini_body())]
+    reply = proxy.post(FLASH, CONTENTS)
+    assert (reply.status_code, reply.headers["x-tallygate-fallback"]) == (200, "spare")
+    provider.script = replies.whole(bad_key, 400)
+    assert proxy.post(FLASH, CONTENTS).headers["x-tallygate-attempts"] == "1"
 
 
 def test_a_fallback_gets_its_model_in_the_path_and_none_of_the_callers_keys(launch, provider, second_provider):
