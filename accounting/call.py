@@ -114,6 +114,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     request_id: str | None = None
     """The id of its request's first attempt."""
     attempt: int = 1
+    batch_id: str | None = None
+    """On a line of a batch. The call that submitted the batch has its id in `response_id`."""
 
     def flag(self, name: str) -> None:
         if name not in self.flags:

@@ -12,6 +12,7 @@ from tallygate.proxy.context.check import ContextBudget
 from tallygate.proxy.error_words import kept_message
 from tallygate.proxy.faults import Guard
 from tallygate.proxy.heavy_work import off_loop_to_the_end
+from tallygate.proxy.late_news import news_of
 from tallygate.proxy.metering import Metered
 from tallygate.proxy.upstream.attempt import Attempt, Ending, Finished
 from tallygate.proxy.upstream.homes import ids_shown
@@ -78,5 +79,5 @@ class Booker:
                 if result := closing.late_result(attempt, ending, metered):
                     result.error_message = kept_message(attempt, ending, self._redact)
                     self._journal.settled(result)
-                self._journal.ended(call, transcript, ids_shown(attempt, ending))
+                self._journal.ended(call, transcript, ids_shown(attempt, ending), news=news_of(attempt, ending, call))
         return Finished(attempt, ending, call)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tallygate.accounting import timestamps
 from tallygate.accounting.call import FROM_CACHE, Call, Outcome
 from tallygate.accounting.transcript import Transcript
+from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.metering import Metered
 from tallygate.proxy.upstream.attempt import Attempt, Ending, How
 
@@ -74,7 +75,7 @@ def close_call(attempt: Attempt, ending: Ending, metered: Metered) -> Call:
         if _shows_result(ending):
             provider_error = None  # it is the earlier call that failed, not this look at it
     else:
-        _describe(call, ending, metered)
+        describe(call, reply, metered)
     if metered.is_billable and reply.is_pending:
         call.outcome = "pending"
         return call
@@ -93,14 +94,18 @@ def late_result(attempt: Attempt, ending: Ending, metered: Metered) -> Call | No
         return None
     result = _ended(attempt, ending)
     result.flags = ()
-    _describe(result, ending, metered)
+    describe(result, reply, metered)
     result.response_id = path.stored_id
     result.error_code = reply.error_code
-    if reply.finish_reason == "cancelled":
-        result.outcome = "client_abort"
-    else:
-        result.outcome = "upstream_error" if reply.error_code else "ok"
+    result.outcome = outcome_of_result(reply)
     return result
+
+
+def outcome_of_result(reply: Reply) -> Outcome:
+    """Of work that the provider did while no call waited for it."""
+    if reply.finish_reason == "cancelled":
+        return "client_abort"
+    return "upstream_error" if reply.error_code else "ok"
 
 
 def transcript_of(attempt: Attempt, ending: Ending) -> Transcript:
@@ -149,9 +154,8 @@ def _ended(attempt: Attempt, ending: Ending) -> Call:
     return call
 
 
-def _describe(call: Call, ending: Ending, metered: Metered) -> None:
+def describe(call: Call, reply: Reply, metered: Metered) -> None:
     """Copies what the reply said to the call."""
-    reply = ending.reply
     call.model = reply.model or call.model
     call.response_id = reply.response_id
     call.service_tier = reply.service_tier

@@ -1,7 +1,7 @@
 """Makes an error's message fit to keep: short, and without the keys that providers quote when they refuse one."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from urllib.parse import parse_qsl
 
 from tallygate.accounting.storable import clean
@@ -23,8 +23,12 @@ _ECHOED_REQUEST = re.compile(r"""(['"]input['"]: |input_value=).*""", re.DOTALL)
 
 def kept_message(attempt: Attempt, ending: Ending, redact: Callable[[str], str]) -> str | None:
     """The provider's words if it had any, else our own."""
-    message = (ending.reply.error_message or ending.error_message or "")[:_SEARCHED_CHARACTERS]
-    for secret in _secrets(attempt):
+    return fit_to_keep(ending.reply.error_message or ending.error_message or "", _secrets(attempt), redact)
+
+
+def fit_to_keep(message: str, secrets: Sequence[str], redact: Callable[[str], str]) -> str | None:
+    message = message[:_SEARCHED_CHARACTERS]
+    for secret in secrets:
         if len(secret) >= _SHORTEST_SECRET:
             message = message.replace(secret, _BLANK)
     message = _ECHOED_REQUEST.sub(r"\1…", _LOOKS_LIKE_A_KEY.sub(_BLANK, message))

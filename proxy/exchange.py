@@ -43,6 +43,40 @@ class Client(Protocol):
         """The caller left, its own time limit ran out, or the proxy is stopping."""
 
 
+class PassingOn:
+    """A client that hands everything to another. Subclass it to see or change a reply on its way."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    async def read(self, limit: int) -> bytes:
+        return await self._client.read(limit)
+
+    async def send(self, status: int, headers: CIMultiDict[str], body: bytes) -> None:
+        await self._client.send(status, headers, body)
+
+    async def start(self, status: int, headers: CIMultiDict[str]) -> None:
+        await self._client.start(status, headers)
+
+    async def write(self, data: bytes) -> None:
+        await self._client.write(data)
+
+    async def end(self) -> None:
+        await self._client.end()
+
+    async def make_room(self, size: int) -> None:
+        await self._client.make_room(size)
+
+    def break_off(self) -> None:
+        self._client.break_off()
+
+    def why_cancelled(self) -> Interruption:
+        return self._client.why_cancelled()
+
+    async def aclose(self) -> None:
+        """The attempt is over, however it ended."""
+
+
 class Route(NamedTuple):
     """All that a request's method and path say."""
 

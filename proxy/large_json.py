@@ -1,11 +1,12 @@
 """Learns what is needed of a large JSON text without parsing it, which would hold the GIL from start to end."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
 
-from tallygate.proxy.wire_json import Json
+from tallygate.proxy.wire_json import Json, as_object
 
 _SLICE_BYTES = 64 << 10
 _EDGE_BYTES = 4 << 10
@@ -33,8 +34,11 @@ def has_more_values(data: bytes, limit: int) -> bool:
     return values > limit
 
 
-def around_list(data: bytes, field: str) -> Json | None:
-    """The object with its list `field` left empty, read from the text's two ends. None if it has another shape."""
+def around_list(data: bytes, field: str, within: Sequence[str] = ()) -> Json | None:
+    """The object with its list `field` left empty, read from the text's two ends. None if it has another shape.
+
+    `within` are the fields that lead to the list's own object, if that is not the outermost.
+    """
     opening = re.search(rb'"%b"\s*:\s*\[' % field.encode(), data[:_EDGE_BYTES])
     if opening is None:
         return None
@@ -43,5 +47,8 @@ def around_list(data: bytes, field: str) -> Json | None:
     for closing in re.finditer(rb"\]", tail):
         with suppress(ValueError, RecursionError):
             body = msgspec.json.decode(head + tail[closing.start() :])
-            return body if type(body) is dict and body.get(field) == [] else None
+            inner = as_object(body)
+            for name in within:
+                inner = as_object(inner.get(name))
+            return body if inner.get(field) == [] else None
     return None

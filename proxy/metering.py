@@ -6,6 +6,8 @@ from tallygate.accounting.call import Usage, UsageSource
 from tallygate.proxy import wire_json
 from tallygate.proxy.context.check import ContextBudget
 from tallygate.proxy.context.truncation import looks_truncated
+from tallygate.proxy.dialects.base import Dialect
+from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.upstream.attempt import Attempt, Ending
 
 _DEEPEST_USAGE = 16
@@ -24,9 +26,7 @@ class Metered(Struct, frozen=True, gc=False):
 def reported(attempt: Attempt, ending: Ending) -> Metered:
     request, reply = attempt.request, ending.reply
     dialect, path = request.dialect, request.incoming.route.path
-    native = reply.native_usage
-    if native is not None and wire_json.nests_deeper(native, _DEEPEST_USAGE):
-        native = None
+    native = _storable_usage(reply)
     usage = dialect.usage_of(reply, path.rest, request.body.json or {})
     flags: tuple[str, ...] = ("usage_inconsistent",) if native is not None and usage is None else ()
     if path.reads_result:  # the usage is that of the call that started the work
@@ -44,6 +44,13 @@ def reported(attempt: Attempt, ending: Ending) -> Metered:
     if dialect.prompt_field and request.body.json is not None and not reply.unread_because:
         return Metered(True, usage, "none", native, flags, needs_estimate=True)
     return Metered(True, None, "none", native, flags)
+
+
+def of_reply_alone(dialect: Dialect, reply: Reply, path: str) -> Metered:
+    """For a late result. Its request is long gone, so nothing can be estimated."""
+    native, usage = _storable_usage(reply), dialect.usage_of(reply, path, {})
+    flags = ("usage_inconsistent",) if native is not None and usage is None else ()
+    return Metered(True, usage, "reported" if usage and reply.native_usage else "none", native, flags)
 
 
 def estimated(attempt: Attempt, ending: Ending, partial: Metered, budget: ContextBudget) -> Metered:
@@ -71,6 +78,11 @@ def estimated(attempt: Attempt, ending: Ending, partial: Metered, budget: Contex
         usage.completion = max(usage.completion or 0, counted)
         usage.charge = None
     return Metered(True, usage, "estimated", partial.native_usage, flags)
+
+
+def _storable_usage(reply: Reply) -> wire_json.Json | None:
+    native = reply.native_usage
+    return None if native is None or wire_json.nests_deeper(native, _DEEPEST_USAGE) else native
 
 
 def _is_whole(usage: Usage, attempt: Attempt, ending: Ending) -> bool:

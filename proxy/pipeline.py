@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from tallygate.proxy.exchange import Body, Client, ClientGone, Incoming, Request
 from tallygate.proxy.faults import Guard, log_once
 from tallygate.proxy.front_door import attribution, intake
 from tallygate.proxy.heavy_work import PIECE_BYTES, off_loop
+from tallygate.proxy.late.batch_calls import BatchCalls
 from tallygate.proxy.limits.rate_limits import Admission, RateLimits
 from tallygate.proxy.limits.spend_caps import SpendCaps
 from tallygate.proxy.refusal import Refusal
@@ -51,6 +53,7 @@ class Pipeline:
     sampler: Sampler | None
     caps: SpendCaps | None
     rates: RateLimits | None
+    batches: BatchCalls
     booker: Booker
     observers: Sequence[Callable[[Finished], None]]
 
@@ -194,7 +197,12 @@ class _Journey:
             else:
                 await self._refuse(ending, refusal)
             return following
-        return await self._forward(step)
+        if self._request.incoming.route.path.batch_step:
+            async with aclosing(
+                self._stages.batches.client_for(self._attempt, step.stop.upstream, self._client)
+            ) as client:
+                return await self._forward(step, client)
+        return await self._forward(step, self._client)
 
     async def _prepare(self, step: _Step) -> None:
         """All that must be settled about an attempt before it is sent."""
@@ -209,6 +217,8 @@ class _Journey:
             key_guard.check(request, upstream)
         if attempt.fit.refusal:
             raise attempt.fit.refusal
+        if request.incoming.route.path.batch_step:
+            await stages.batches.prepare(attempt, upstream)
         self._begin_span()
         is_apps_question = request.incoming.kind == "app" and request.dialect.generates
         if stages.sampler and is_apps_question and request.body.json is not None:
@@ -237,8 +247,8 @@ class _Journey:
         if self._admission:
             self._request.allowances = self._admission.allowances
 
-    async def _forward(self, step: _Step) -> _Step | None:
-        self._relay = relay = Relay(self._attempt, step.stop.upstream, self._client, self._stages.limits)
+    async def _forward(self, step: _Step, client: Client) -> _Step | None:
+        self._relay = relay = Relay(self._attempt, step.stop.upstream, client, self._stages.limits)
         try:
             ending = await relay.run()
             if self._itinerary and (following := await self._step_after(step, ending, relay, self._itinerary)):

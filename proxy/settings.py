@@ -95,6 +95,11 @@ class UpstreamSettings(Settings):
     check_keys: bool = Field(True, description="Refuse to send it a key that is plainly another provider's.")
     request_usage: bool = Field(True, description="Ask for usage on chat and completions streams.")
     read_model_list: bool = Field(True, description="Learn context windows from its model list.")
+    poll_every: float = Field(
+        60,
+        ge=0,
+        description="With `api_key_env`, the most seconds between looks at a pending batch or reply. 0: never.",
+    )
     http_proxy: HttpUrl | None = Field(None, description="A forward proxy to reach it through.")
     timeouts: Timeouts = Timeouts()
     retry: RetrySettings | None = Field(None, description="Send a call again if it was surely not answered.")

@@ -161,6 +161,33 @@ _CACHE_HITS = ";".join(
     for table in ("_days", "_quarters", "_tag_days", "_tag_quarters", "_user_days", "_prompt_days")
 )
 
+_BATCHES = """
+ALTER TABLE calls ADD COLUMN batch_id {text};
+CREATE TABLE _batches (id {text} PRIMARY KEY, call_id {text}, state {json});
+CREATE TABLE _batch_files (id {text} PRIMARY KEY, uploaded_to {text}, manifest {json}, batch_id {text}, is_read {int});
+CREATE TABLE _batch_lines (
+    batch {text}, mark {text}, call_id {text} NOT NULL, is_imported {int} NOT NULL, PRIMARY KEY (batch, mark)
+) {clustered};
+CREATE INDEX _batch_lines_by_mark ON _batch_lines (mark);
+CREATE TABLE _polls (
+    upstream {text}, id {text}, endpoint {text} NOT NULL, started_at {text} NOT NULL, scope {json} NOT NULL,
+    due_at {text} NOT NULL, PRIMARY KEY (upstream, id)
+);
+CREATE INDEX _polls_by_due ON _polls (upstream, due_at);
+INSERT INTO _batches (id, call_id)
+SELECT response_id, MAX(id) FROM calls
+WHERE cost IS NULL AND endpoint IN ('POST /batches', 'POST /messages/batches') AND response_id IS NOT NULL
+GROUP BY response_id;
+INSERT INTO _polls
+SELECT upstream, response_id, MAX(endpoint), MAX(started_at), '{{"type":"Scope"}}', '' FROM calls
+WHERE cost IS NULL AND outcome = 'pending' AND upstream IS NOT NULL AND response_id IS NOT NULL AND endpoint IS NOT NULL
+GROUP BY upstream, response_id
+""" + "".join(
+    f";ALTER TABLE {table} ADD COLUMN {name} {{int}} DEFAULT 0"
+    for table in ("_days", "_quarters", "_tag_days", "_tag_quarters", "_user_days", "_prompt_days")
+    for name in ("batch_lines", "failed_batch_lines")
+)
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -176,6 +203,7 @@ MIGRATIONS = {
     "rate_news": _RATE_NEWS,
     "forgotten": _FORGOTTEN,
     "cache_hits": _CACHE_HITS,
+    "batches": _BATCHES,
 }
 
 

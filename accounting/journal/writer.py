@@ -6,6 +6,7 @@ import os
 import secrets
 import threading
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -17,6 +18,7 @@ from tallygate.accounting.errors import UserError
 from tallygate.accounting.file_identity import identity
 from tallygate.accounting.incidents import Incidents
 from tallygate.accounting.journal.segment import Segment
+from tallygate.accounting.late_news import News
 from tallygate.accounting.storable import to_json
 from tallygate.accounting.transcript import Transcript
 
@@ -30,14 +32,18 @@ log = logging.getLogger(__name__)
 
 
 class Entry(Struct, omit_defaults=True, gc=False):
-    """`ended` is complete in itself. `settled` carries the result of a background call, seen by a later read."""
+    """`ended` is complete in itself. `settled` carries the result of a background call, seen by a later read.
+
+    `seen` carries only news of a batch, and its call is booked only if the news makes it a new line.
+    """
 
     version: int
-    event: Literal["began", "ended", "settled"]
+    event: Literal["began", "ended", "settled", "seen"]
     call: Call
     transcript: Transcript | None = None
     held_ids: tuple[str, ...] = ()
     """Of the files, batches and so on that the reply showed its upstream to hold."""
+    news: tuple[News, ...] = ()
 
 
 def segments_of(lock_path: Path) -> list[Path]:
@@ -94,11 +100,23 @@ class Journal:
     def began(self, call: Call) -> None:
         self._append(Entry(VERSION, "began", call))
 
-    def ended(self, call: Call, transcript: Transcript | None = None, held_ids: tuple[str, ...] = ()) -> None:
-        self._append(Entry(VERSION, "ended", call, transcript, held_ids))
+    def ended(
+        self,
+        call: Call,
+        transcript: Transcript | None = None,
+        held_ids: tuple[str, ...] = (),
+        news: tuple[News, ...] = (),
+    ) -> None:
+        self._append(Entry(VERSION, "ended", call, transcript, held_ids, news=news))
 
     def settled(self, result: Call) -> None:
         self._append(Entry(VERSION, "settled", result))
+
+    def seen(self, entries: Sequence[Entry]) -> None:
+        """In one write, if the disk takes it."""
+        if entries and not self._write(b"".join(to_json(entry) + b"\n" for entry in entries), len(entries)):
+            for entry in entries:
+                self._append(entry)
 
     @property
     def unwritten(self) -> int:

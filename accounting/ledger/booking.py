@@ -1,46 +1,30 @@
 """Writes calls to the books. Booking the same entry again changes nothing."""
 
+import time
 from collections.abc import Sequence
 
-import msgspec
-
-from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database
 from tallygate.accounting.journal.writer import Entry
 from tallygate.accounting.ledger import call_rows, cap_store, forgotten, rollups
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.home_store import HomeStore
+from tallygate.accounting.ledger.late_results import LateResults
 from tallygate.accounting.prices.pricing import Pricer
 from tallygate.accounting.storable import to_json
 from tallygate.accounting.transcript import Transcript
 
-_SETTLEMENT_KEPT_SECONDS = 7 * 86400
 # A short wait for the write lock, as the calls are safe in the journal and the bookkeeper comes back for them.
 _BOOKING_WAIT = 1
-# What a pending call takes over from its result.
-_RESULT_FIELDS = (
-    "outcome",
-    "error_code",
-    "finish_reason",
-    "service_tier",
-    "tool_calls",
-    "tool_names",
-    *rollups.TOKEN_SUMS,
-    "native_usage",
-    "usage_source",
-    "extra_units",
-    "other_models",
-    "error_message",
-    "provider_charge",
-    "provider_currency",
-)
+# A batch's lines come by the ten thousand. Short transactions with a pause between let the checks of caps in.
+_NEWS_AT_ONCE = 200
+_PAUSE_SECONDS = 0.005
 
 
 class Ledger:
     """The one way in which calls are written, so that the roll-ups and the caps' accounts always agree with them.
 
-    A background call is booked as `pending`. It is settled when both it and its result have come in, in either order.
+    What is billed after its call has ended, it leaves to `LateResults`.
     """
 
     def __init__(self, database: Database, pricer: Pricer) -> None:
@@ -58,11 +42,22 @@ class Ledger:
             self._insert(calls)
             self._store_text([(entry.call, entry.transcript) for entry in ended.values() if entry.transcript])
             HomeStore(self.database).add(ended.values())
-            if results:
-                self._store_results(results)
-            pending = [call for call in calls if call.outcome == "pending"]
-            for call in results + pending:
-                self._settle(call.upstream, call.response_id)
+            LateResults(self).follow(ended.values(), results)
+        self.take_news([entry for entry in entries if entry.event == "seen"], patiently=patiently)
+
+    def take_news(self, entries: Sequence[Entry], *, patiently: bool = False) -> int:
+        """For entries that are no call of their own. Returns how many lines of batches were new."""
+        new_lines = 0
+        for start in range(0, len(entries), _NEWS_AT_ONCE):
+            time.sleep(_PAUSE_SECONDS)
+            with self.database.transaction(wait=PATIENT_WAIT if patiently else _BOOKING_WAIT):
+                new_lines += LateResults(self).take_news(entries[start : start + _NEWS_AT_ONCE])
+        return new_lines
+
+    def add(self, calls: Sequence[Call]) -> None:
+        """For calls that are known to be new, and come with no text. Call it inside a transaction."""
+        if calls:
+            self._insert(calls)
 
     def replace(self, changed: Sequence[Call]) -> None:
         """Puts new versions of booked calls in place of the old. Call it inside a transaction."""
@@ -103,35 +98,3 @@ class Ledger:
         self.database.insert("transcripts", ("call_id", "started_at", "transcript"), texts)
         jobs = [(call.id, call.started_at) for call, transcript in with_text if transcript.to_judge]
         self.database.insert("_jobs", ("call_id", "due_at"), jobs)
-
-    def _store_results(self, results: Sequence[Call]) -> None:
-        """Kept for a while, because another process may not have booked the pending call yet."""
-        rows = [(call.upstream, call.response_id, timestamps.now(), to_json(call).decode()) for call in results]
-        columns = ("upstream", "response_id", "seen_at", "result")
-        self.database.insert("_settlements", columns, rows, "ON CONFLICT DO NOTHING")
-        self.database.execute("DELETE FROM _settlements WHERE seen_at < ?", [timestamps.now(-_SETTLEMENT_KEPT_SECONDS)])
-
-    def _settle(self, upstream: str | None, response_id: str | None) -> None:
-        """Gives a response's pending calls their result, if it has been seen."""
-        is_this_response = "upstream = ? AND response_id = ?"
-        params = [upstream, response_id]
-        stored = self.database.query(f"SELECT result FROM _settlements WHERE {is_this_response}", params)
-        if not stored:
-            return
-        result = msgspec.json.decode(stored[0][0], type=Call)
-        is_pending = f"api = 'responses' AND outcome = 'pending' AND {is_this_response}"
-        pending = CallStore(self.database).matching(is_pending, params)
-        self.replace([self._settled(call, result) for call in pending])
-        if any(forgotten.FLAG in call.flags for call in pending):
-            self.database.execute(f"DELETE FROM _settlements WHERE {is_this_response}", params)
-
-    def _settled(self, pending: Call, result: Call) -> Call:
-        from_result = {name: getattr(result, name) for name in _RESULT_FIELDS}
-        call = msgspec.structs.replace(pending, **from_result)
-        call.model = result.model or pending.model
-        call.add_terms(result.terms or ())
-        for flag in ("background", *result.flags):
-            if flag != forgotten.FLAG:  # which is about the call that saw the result
-                call.flag(flag)
-        self.pricer.price(call)
-        return forgotten.stripped(call) if forgotten.FLAG in call.flags else call

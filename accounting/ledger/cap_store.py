@@ -138,7 +138,7 @@ def release(database: Database, calls: Sequence[Call]) -> None:
         if call.cost is None:
             continue
         if call.outcome == "interrupted" and call.billable:
-            _hold_the_rest(database, call.id, call.cost)
+            hold_the_rest(database, call.id, call.cost)
         else:
             wholly_known.append(call.id)
     is_known, params = database.one_of("call_id", wholly_known)
@@ -231,8 +231,8 @@ def _fill(cap: Cap, account: Account, spent: int, held: int) -> Record:
     }
 
 
-def _hold_the_rest(database: Database, call_id: str, cost: str) -> None:
-    """The known part of an interrupted call's cost is charged, so its hold shrinks by as much."""
+def hold_the_rest(database: Database, call_id: str, cost: str) -> None:
+    """The known part of the cost of an interrupted call or a batch is charged, so its hold shrinks by as much."""
     for (reserved,) in database.query("SELECT reserved FROM _cap_holds WHERE call_id = ? LIMIT 1", [call_id]):
         rest = max(0, money.to_picos(reserved) - money.to_picos(cost))
         database.execute("UPDATE _cap_holds SET amount = ? WHERE call_id = ?", [money.from_picos(rest), call_id])

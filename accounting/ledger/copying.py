@@ -37,6 +37,8 @@ _OTHER_TABLES = (
     "_alert_messages",
     "_forgotten",
 )
+# Before the calls, as booking a pending one would list it for polling without its scope.
+_LATE_TABLES = ("_polls", "_batches", "_batch_files", "_batch_lines")
 _TotalsByCurrency = defaultdict[str | None, Counter[str]]
 
 
@@ -44,6 +46,8 @@ def copy_ledger(source: SQLite, destination: Ledger) -> list[Record]:
     """What is already there is left alone, so it can be run again. Returns the totals of both sides, by currency."""
     target = destination.database
     _check_keys(source, target)
+    for table in _LATE_TABLES:
+        _copy_table(source, target, table)
     sent: _TotalsByCurrency = defaultdict(Counter)
     arrived: _TotalsByCurrency = defaultdict(Counter)
     for batch in CallStore(source).in_batches(Selection(), _CALLS_AT_ONCE):

@@ -14,6 +14,7 @@ from tallygate.accounting.call import Call, Usage
 from tallygate.accounting.database.interface import PATIENT_WAIT
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.rollups import IS_BATCH_LINE
 
 FLAG = "booked_by_app"
 # The run and the proxy may be on machines whose clocks differ a little.
@@ -35,7 +36,7 @@ def _made_during(store: CallStore, call: Call) -> list[Call]:
     since = datetime.fromisoformat(call.started_at) - _CLOCK_SLACK
     until = datetime.fromisoformat(call.completed_at or call.started_at) + _CLOCK_SLACK
     period = [timestamps.from_datetime(since), timestamps.from_datetime(until)]
-    found = store.matching("kind = 'app' AND started_at >= ? AND started_at <= ?", period)
+    found = store.matching(f"kind = 'app' AND NOT {IS_BATCH_LINE} AND started_at >= ? AND started_at <= ?", period)
     return [inner for inner in found if inner.billable]
 
 

@@ -133,7 +133,7 @@ def _obeying(entry: Entry, notices: Sequence[Notice], forgotten_parent: Call | N
         return entry
     if entry.event == "settled":
         call.response_id = entry.call.response_id
-    return Entry(entry.version, entry.event, call)
+    return Entry(entry.version, entry.event, call, news=entry.news)
 
 
 def _is_an_id(part_of_path: str, call: Call, names: Sequence[str]) -> bool:

@@ -34,6 +34,9 @@ _ESTIMATED = "CASE WHEN usage_source = 'estimated' THEN {} END"
 _WAS_USED = "(usage_source <> 'none' OR api = 'other' AND outcome = 'ok')"
 HAS_NO_PRICE = f"cost IS NULL AND {_WAS_USED}"
 PRICE_IS_INCOMPLETE = "CAST(flags AS TEXT) LIKE '%price_incomplete%'"
+# By its tier and its missing times, as an imported line may not know its `batch_id`.
+IS_BATCH_LINE = "(service_tier IS NOT NULL AND service_tier = 'batch' AND duration_ms IS NULL)"
+_HAS_FAILED = "outcome IN ('upstream_error', 'timeout')"
 # What each call adds to each sum.
 MEASURES = {
     "calls": "1",
@@ -47,7 +50,9 @@ MEASURES = {
     "estimated_picos": _ESTIMATED.format("cost_picos"),
     "unpriced_calls": "CASE WHEN cost IS NULL THEN 1 END",
     "no_price_calls": f"CASE WHEN {HAS_NO_PRICE} THEN 1 END",
-    "failed_calls": "CASE WHEN outcome IN ('upstream_error', 'timeout') THEN 1 END",
+    "failed_calls": f"CASE WHEN {_HAS_FAILED} THEN 1 END",
+    "batch_lines": f"CASE WHEN {IS_BATCH_LINE} THEN 1 END",
+    "failed_batch_lines": f"CASE WHEN {IS_BATCH_LINE} AND {_HAS_FAILED} THEN 1 END",
     "rejected_calls": "CASE WHEN outcome = 'rejected' THEN 1 END",
     "incomplete_calls": f"CASE WHEN {PRICE_IS_INCOMPLETE} THEN 1 END",
     "cache_hit_calls": f"CASE WHEN cost_source = '{FROM_CACHE}' THEN 1 END",

@@ -25,6 +25,7 @@ COLUMN_OF = {
     "api": "api",
     "outcome": "outcome",
     "run": "run_id",
+    "batch": "batch_id",
     "currency": "currency",
     "usage_source": "usage_source",
 }

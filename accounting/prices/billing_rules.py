@@ -6,6 +6,7 @@ from functools import lru_cache
 from urllib.parse import urlsplit
 
 PLAIN_TIERS = frozenset({"default", "standard", "auto", "on_demand"})
+BATCH_TIER = "batch"
 # Two terms that the dialects set. Any other is `KIND:NAME`, such as `region:us`.
 FALLBACK = "fallback"
 """The provider had another model answer than the one that was asked for."""
@@ -23,6 +24,8 @@ _MULTIPLIERS: dict[tuple[str | None, str], Decimal] = {
     ("openai", "completion_window:2h"): Decimal("0.7"),
     ("openai", "completion_window:8h"): Decimal("0.6"),
     ("azure", "tier:flex"): Decimal("0.5"),
+    # For the models that the table has no batch rates for.
+    **{(provider, f"tier:{BATCH_TIER}"): Decimal("0.5") for provider in ("openai", "azure", "anthropic")},
 }
 _SEARCHES_ON_EVERY_CALL = re.compile(r"search-preview|search-api|[-:]online$|(^|/)sonar(?!-deep)")
 _SHORTEST_AUDIO_SECONDS = {"groq": 10}

@@ -25,6 +25,11 @@ def _left_out(unit: str, quantity: int) -> str:
 
 
 def _source_of_cost(call: Call) -> str:
+    is_submission = (call.endpoint or "").rstrip("/").endswith("/batches") and call.response_id is not None
+    if is_submission and call.outcome == "pending":
+        return "Not known yet: the batch's lines are booked as calls of their own, when its results are seen."
+    if is_submission and not call.billable:
+        return "Free: the batch's lines are booked as calls of their own."
     if not call.billable:
         return "Free: the provider cannot have billed this call."
     if call.outcome == "pending":

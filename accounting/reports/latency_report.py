@@ -130,6 +130,7 @@ def _read(database: Database, selection: Selection, grouping: Grouping, one_in: 
     where, params = selection.where(database)
     columns = ", ".join([*grouping.columns, "outcome", "ttft_ms", "duration_ms", "completion_tokens", _IS_RETRIED])
     sql = f"SELECT {columns} FROM calls WHERE {where}{_SAMPLES[one_in]} AND {_WENT_TO_A_MODEL}"
+    sql += f" AND NOT {rollups.IS_BATCH_LINE}"
     dimensions = len(grouping.columns)
     timings: dict[Row, _Timings] = defaultdict(_Timings)
     for row in database.stream(sql, [*grouping.params, *params]):
@@ -137,16 +138,20 @@ def _read(database: Database, selection: Selection, grouping: Grouping, one_in: 
     return timings
 
 
+def _count_timed(database: Database, selection: Selection) -> int:
+    return sum(sums["calls"] - sums["batch_lines"] for sums in rollups.sums(database, selection, []).values())
+
+
 def _thinning(database: Database, selection: Selection, most_calls: int) -> int:
     """The densest sample that has no more than `most_calls`, or else the thinnest."""
     if rollups.can_answer([], selection):
-        calls = rollups.count_calls(database, selection)
+        calls = _count_timed(database, selection)
     else:
         # The whole period is quick to count, and is often few enough already.
-        calls = rollups.count_calls(database, replace(selection, filters={}))
+        calls = _count_timed(database, replace(selection, filters={}))
         if calls > most_calls:
             where, params = selection.where(database)
-            sql = f"SELECT COUNT(*) FROM calls WHERE {where}{_SAMPLES[_COUNTED_SAMPLE]}"
+            sql = f"SELECT COUNT(*) FROM calls WHERE {where}{_SAMPLES[_COUNTED_SAMPLE]} AND NOT {rollups.IS_BATCH_LINE}"
             [(sampled,)] = database.query(sql, params)
             calls = sampled * _COUNTED_SAMPLE
     for one_in in _SAMPLES:

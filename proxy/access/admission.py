@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from tallygate.accounting.late_news import Manifest
 from tallygate.proxy.access.key_ring import KeyRing, presented_keys
 from tallygate.proxy.access.origins import host_name, is_from_another_site
 from tallygate.proxy.access.strangers import Strangers
@@ -10,6 +11,7 @@ from tallygate.proxy.key_shapes import key_in
 from tallygate.proxy.loopback import is_loopback
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import ListenSettings
+from tallygate.proxy.wire_json import Json
 
 _ASK_FOR_KEY = {"WWW-Authenticate": 'Basic realm="Tallygate: the password is an admin key"'}
 
@@ -74,20 +76,43 @@ class Access:
 
 def check_models(caller: Caller, request: Request) -> None:
     """Every model that the request names, anywhere, must be one that the key may use."""
-    json, incoming = request.body.json or {}, request.incoming
-    # Some servers read field names in any letter case, and Azure goes by the path.
-    named = [value for name, value in json.items() if name.lower() == "model" and value]
-    if isinstance(json.get("models"), list):  # OpenRouter's fallbacks
-        named += json["models"]
-    named += [request.body.model, incoming.route.path.model]
-    models = [str(model) for model in named if model is not None]
+    incoming = request.incoming
+    path = incoming.route.path
+    # Azure goes by the path.
+    models = [*models_named_in(request.body.json or {}), *filter(None, (request.body.model, path.model))]
     if models:
         is_allowed = all(caller.may_use(model) for model in models)
     else:
-        is_allowed = not request.dialect.may_be_billed(incoming.method, incoming.route.path.rest, None)
+        # A batch names its models in its lines, which `check_batch_models` sees.
+        is_allowed = path.batch_step == "submit" or not request.dialect.may_be_billed(incoming.method, path.rest, None)
     if not is_allowed:
-        message = f"The key {caller.name} may use only these models: {', '.join(caller.models)}."
-        raise Refusal(403, "model_not_allowed", message, param="model")
+        raise _not_allowed(caller)
+
+
+def check_batch_models(caller: Caller, manifest: Manifest | None) -> None:
+    """A batch runs whole or not at all, so every line must be seen to ask for a model that the key may use."""
+    if manifest is None:
+        raise _not_allowed(
+            caller, " Tallygate cannot read this batch's input to check that; upload it through Tallygate."
+        )
+    if manifest.unreadable_lines or not all(requests.model for requests in manifest.requests):
+        raise _not_allowed(caller, " Some lines of this batch name no model that can be read.")
+    for model in manifest.models:
+        if not caller.may_use(model):
+            raise _not_allowed(caller, f" A line of this batch asks for {model[:80]!r}.")
+
+
+def models_named_in(json: Json) -> list[str]:
+    # Some servers read field names in any letter case.
+    named = [value for name, value in json.items() if name.lower() == "model" and value]
+    if isinstance(json.get("models"), list):  # OpenRouter's fallbacks
+        named += json["models"]
+    return [str(model) for model in named if model is not None]
+
+
+def _not_allowed(caller: Caller, detail: str = "") -> Refusal:
+    message = f"The key {caller.name} may use only these models: {', '.join(caller.models)}.{detail}"
+    return Refusal(403, "model_not_allowed", message, param="model")
 
 
 def _basic_password(headers: Mapping[str, str]) -> list[str]:

@@ -6,17 +6,29 @@ a `prompt.Prompt` and a reply into a `reply.Reply`. Nothing here does I/O.
 
 from collections.abc import Collection, Mapping, Sequence
 
+from tallygate.proxy.dialects.anthropic_batches import AnthropicBatches
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.chat import Chat
 from tallygate.proxy.dialects.completions import Completions
 from tallygate.proxy.dialects.embeddings import Embeddings
 from tallygate.proxy.dialects.messages import Messages
+from tallygate.proxy.dialects.openai_batches import OpenAIBatches
 from tallygate.proxy.dialects.other import Other
 from tallygate.proxy.dialects.paths import AZURE_KEY_HEADER
 from tallygate.proxy.dialects.responses import Responses, StoredResponse
 
 # The first that matches a path takes it. So chat comes before completions, whose path is the end of its own.
-DIALECTS: list[Dialect] = [Chat(), Completions(), Embeddings(), Responses(), Messages(), StoredResponse(), Other()]
+DIALECTS: list[Dialect] = [
+    Chat(),
+    Completions(),
+    Embeddings(),
+    Responses(),
+    Messages(),
+    StoredResponse(),
+    OpenAIBatches(),
+    AnthropicBatches(),
+    Other(),
+]
 # Every header in which a caller may send a key.
 KEY_HEADERS: list[str] = list(dict.fromkeys([*(dialect.key_header for dialect in DIALECTS), AZURE_KEY_HEADER]))
 

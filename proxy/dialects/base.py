@@ -40,6 +40,9 @@ class Dialect:
     key_header = "authorization"
     required_headers: Mapping[str, str] = {}
     """Every client of this API sends these, so they give it away whatever the path."""
+    scope_headers: tuple[str, ...] = ("openai-organization", "openai-project")
+    scope_parameters: tuple[str, ...] = ("api-version",)
+    """The headers and query parameters of a call that a later look at its work must repeat."""
     own_provider: str | None = None
     """Whose API it is. None for those in OpenAI's style, which nearly every upstream serves."""
     unspoken_by: tuple[str, ...] = ()

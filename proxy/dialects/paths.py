@@ -1,7 +1,7 @@
 """What a request's path says, and the reading of paths in OpenAI's style, which most APIs share."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import quote, unquote
 
 from tallygate.accounting.storable import label
@@ -16,6 +16,8 @@ _API_ROOTS = frozenset({
     "files", "fine_tuning", "images", "messages", "models", "moderations", "rerank", "responses", "threads",
     "uploads", "vector_stores", "videos",
 })  # fmt: skip
+
+BatchStep = Literal["upload", "submit", "look", "download"]
 
 
 class PathFacts(NamedTuple):
@@ -39,6 +41,8 @@ class PathFacts(NamedTuple):
     lists_models: bool = False
     describes_model: str | None = None
     """The model that the call asks about, without running it."""
+    batch_step: BatchStep | None = None
+    """Set only by a `BatchApi`."""
 
 
 def openai_style(path: str) -> PathFacts | None:

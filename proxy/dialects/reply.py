@@ -1,9 +1,11 @@
 """What has been learnt about a reply so far, in one form for every dialect."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from tallygate.accounting.late_news import BatchEnded
 from tallygate.accounting.prices.billing_rules import special_tier
 from tallygate.accounting.storable import label
 from tallygate.accounting.transcript import ToolCall
@@ -41,12 +43,13 @@ class Reply:
     """By the model that refused."""
     held_ids: set[str] | None = None
     """Of the things in it that the provider keeps, such as the files that a hosted tool wrote."""
+    ended_batches: Sequence[BatchEnded] = ()
     has_output = False
     refused = False
     closed = False
     """The stream's closing event has come."""
     unfinished = False
-    """A background response that the provider is still working on."""
+    """A background response or a batch that the provider is still working on."""
     characters = 0
     answers_expected = 1
     """More than one where the request has `n`, or the stream shows more choices."""

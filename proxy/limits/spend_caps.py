@@ -6,13 +6,17 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import ceil
 
 import msgspec
 
 from tallygate.accounting import money
 from tallygate.accounting.call import Call
+from tallygate.accounting.late_news import Manifest
 from tallygate.accounting.ledger.cap_store import Account, Claim, Standing
+from tallygate.accounting.prices.billing_rules import BATCH_TIER
 from tallygate.accounting.prices.pricing import Pricer
+from tallygate.accounting.prices.rates import Rates
 from tallygate.accounting.reports import figures
 from tallygate.accounting.settings import Cap
 from tallygate.accounting.storable import label
@@ -52,7 +56,7 @@ class SpendCaps:
     events: CapEvents
 
     async def hold(self, call: Call, attempt: Attempt) -> bool:
-        """Raises Refusal if the call does not fit under a cap. Returns False if the database did not answer."""
+        """Raises Refusal if the call does not fit under a cap. Returns False if that could not be found out."""
         accounts = self._accounts_of(call)
         if not accounts or not call.billable:
             return True
@@ -72,7 +76,8 @@ class SpendCaps:
                 raise _over(standing, picos)
         for standing, (_, account) in zip(standings, accounts, strict=True):
             self._warn_if_near(standing, account, picos)
-        return True
+        is_unread_batch = attempt.request.incoming.route.path.batch_step and attempt.manifest is None
+        return not is_unread_batch
 
     def let_pass_unchecked(self, call: Call) -> None:
         """For a call whose caps could not be checked, for whatever reason. Raises Refusal if the config says so."""
@@ -80,7 +85,7 @@ class SpendCaps:
         events.counts.update((cap.words, "unchecked") for cap, _ in self._accounts_of(call))
         if time.monotonic() >= events.next_outage_warning:
             events.next_outage_warning = time.monotonic() + _SECONDS_BETWEEN_OUTAGE_WARNINGS
-            log.warning("the caps could not be checked in time; on_outage is %s", self.settings.on_outage)
+            log.warning("the caps could not be checked; on_outage is %s", self.settings.on_outage)
         if self.settings.on_outage == "refuse":
             raise Refusal(503, "caps_unavailable", "Tallygate cannot check the spend caps just now; try again.")
 
@@ -94,10 +99,11 @@ class SpendCaps:
     async def _upper_cost(self, call: Call, attempt: Attempt, caps: Sequence[Cap]) -> int | None:
         """In units of 1e-12. None for a free model."""
         request, model = attempt.request, call.request_model
+        if request.incoming.route.path.batch_step:
+            return self._upper_cost_of_batch(call, attempt.manifest, caps)
         json, has_prompt = request.body.json or {}, request.dialect.prompt_field is not None
         call = msgspec.structs.replace(call, service_tier=label(json.get("service_tier")))
-        rates = self.pricer.rates(call, 0)
-        if rates and not any(rate.each for rate in rates.by_unit.values()):
+        if _is_free(self.pricer.rates(call, 0)):
             return None
         if model is None and not has_prompt:
             raise _cannot_cap("this endpoint's cost cannot be known beforehand; call the provider directly for it")
@@ -107,7 +113,31 @@ class SpendCaps:
         if has_prompt and not prompt_tokens:
             size = await off_loop_if_large(len(request.body.raw), lambda: self.budget.measure(attempt.prompt, model))
             prompt_tokens = size.total
-        bound = self.pricer.upper_bound(call, prompt_tokens, request.dialect.most_output(json, self.assumed_output))
+        output_tokens = request.dialect.most_output(json, self.assumed_output)
+        return self._bound(call, prompt_tokens, output_tokens, has_prompt, caps)
+
+    def _upper_cost_of_batch(self, call: Call, manifest: Manifest | None, caps: Sequence[Cap]) -> int | None:
+        if manifest is None:
+            return 1  # so that a full cap stops it
+        picos = 0
+        for requests in manifest.requests:
+            model, lines = requests.model, requests.lines
+            line = msgspec.structs.replace(
+                call, model=model, request_model=model, endpoint=requests.endpoint, service_tier=BATCH_TIER
+            )
+            if _is_free(self.pricer.rates(line, 0)):
+                continue
+            if model is None:
+                raise _cannot_cap("some of its lines name no model; give each a `model`")
+            # By the mean line, as rates depend on the length of one prompt.
+            prompt_tokens, output_tokens = ceil(requests.prompt_tokens / lines), ceil(requests.most_output / lines)
+            picos += lines * self._bound(line, prompt_tokens, output_tokens, requests.has_prompt, caps)
+        return picos or None
+
+    def _bound(self, call: Call, prompt_tokens: int, output_tokens: int, has_prompt: bool, caps: Sequence[Cap]) -> int:
+        model = call.request_model
+        bound = self.pricer.upper_bound(call, prompt_tokens, output_tokens)
+        rates = self.pricer.rates(call, 0) if bound is None else None
         if bound is None and rates and not has_prompt and not {"input", "output"} <= rates.by_unit.keys():
             bound = money.ZERO, rates.currency  # priced by a unit that a request does not show, such as seconds
         if bound is None:
@@ -131,6 +161,10 @@ class SpendCaps:
         self.events.counts[cap.words, "warning"] += 1
         who = f" for {standing.who!r}" if standing.who else ""
         log.warning("the cap of %s%s is %s used, holds included", cap.words, who, figures.share(used / amount))
+
+
+def _is_free(rates: Rates | None) -> bool:
+    return rates is not None and not any(rate.each for rate in rates.by_unit.values())
 
 
 def _only_holds_are_in_the_way(standings: Sequence[Standing], picos: int) -> bool:

@@ -8,6 +8,7 @@ from opentelemetry.trace import Span
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call, new_id
+from tallygate.accounting.late_news import Manifest
 from tallygate.accounting.transcript import Sampling
 from tallygate.proxy.dialects.paths import PathFacts
 from tallygate.proxy.dialects.prompt import Prompt
@@ -66,6 +67,8 @@ class Attempt:
     trace: Trace | None = None
     opened: Call | None = None
     """The call as the journal was told of its start. None if the request was refused before that."""
+    manifest: Manifest | None = None
+    """Of the batch that it submits, or whose input it uploads."""
 
     model: str | None = None
     """The one that it asks for. A fallback's may differ from the request's."""

@@ -30,6 +30,7 @@ COMMANDS = {
     "caps": "Show how full the spend caps are.",
     "alerts": "Show what is firing and what fired; test the webhooks.",
     "budget": "Say how many retrieved chunks fit in a window.",
+    "import": "Book a file of a batch's results.",
     "reprice": "Price stored usage again with today's config.",
     "prices": "Download a newer price table.",
     "prune": "Drop stored text.",
@@ -37,6 +38,9 @@ COMMANDS = {
     "copy-ledger": "Copy a SQLite ledger into PostgreSQL.",
     "doctor": "Check the installation.",
 }
+
+# No module can be named after a keyword of Python.
+_MODULES = {"import": "import_results"}
 
 # Exit statuses. The second is the one that shells give for Ctrl-C.
 _MISTAKE = 2
@@ -54,7 +58,7 @@ class _LazyGroup(click.Group):
             return None
         # Imports make many objects and no garbage, so collecting among them only slows the start and the exit.
         gc.disable()
-        module = importlib.import_module(f"tallygate.cli.{cmd_name.replace('-', '_')}")
+        module = importlib.import_module(f"tallygate.cli.{_MODULES.get(cmd_name) or cmd_name.replace('-', '_')}")
         gc.freeze()
         gc.enable()
         command: click.Command = module.command

@@ -6,12 +6,14 @@ from types import TracebackType
 from typing import Self
 
 from tallygate.accounting.database.interface import Database
+from tallygate.accounting.ledger.batch_store import BatchStore
 from tallygate.config import Config
 from tallygate.evaluators.judges.local import LocalJudge
 from tallygate.proxy.access.admission import Access
 from tallygate.proxy.booking import Booker
 from tallygate.proxy.context.check import ContextBudget
 from tallygate.proxy.exchange import Client, Incoming
+from tallygate.proxy.late.batch_calls import BatchCalls
 from tallygate.proxy.limits.rate_limits import RateLimits
 from tallygate.proxy.limits.spend_caps import SpendCaps
 from tallygate.proxy.pipeline import Pipeline
@@ -101,6 +103,15 @@ def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
             books.reserver,
             books.cap_events,
         )
+    batches = BatchCalls(
+        books.journal,
+        budget,
+        config.limits,
+        config.assumed_output_tokens,
+        bool(config.caps),
+        runtime.redactor.text,
+        BatchStore(books.database).manifest_of,
+    )
     return Pipeline(
         access=Access(books.keys, books.strangers, config.listen, runtime.holds_provider_key),
         limits=config.limits,
@@ -113,6 +124,13 @@ def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
         sampler=runtime.sampler,
         caps=caps,
         rates=RateLimits(config.rate_limits, budget, books.rates) if config.rate_limits else None,
+        batches=batches,
         booker=Booker(books.journal, pricer, budget, runtime.sampler, runtime.redactor.text),
-        observers=[spans.end, books.call_metrics.observe, runtime.windows.observe, books.homes.observe],
+        observers=[
+            spans.end,
+            books.call_metrics.observe,
+            runtime.windows.observe,
+            books.homes.observe,
+            batches.observe,
+        ],
     )

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.ledger.call_search import SORTS_OF_CALL
+from tallygate.accounting.ledger.rollups import IS_BATCH_LINE
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.reports import figures
 from tallygate.alert_settings import Rule
@@ -19,7 +20,8 @@ _SUBJECT = "requests"
 _FAILED = SORTS_OF_CALL["errors"]
 # A request is its last attempt. It counts when it ends: one that times out may have begun before the window did.
 _IS_REQUEST = (
-    "kind = 'app' AND outcome <> 'rejected' AND CAST(flags AS TEXT) NOT LIKE '%\"retried\"%' AND completed_at >= ?"
+    "kind = 'app' AND outcome <> 'rejected' AND CAST(flags AS TEXT) NOT LIKE '%\"retried\"%' AND completed_at >= ? "
+    f"AND NOT {IS_BATCH_LINE}"
 )
 
 

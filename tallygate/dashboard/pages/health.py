@@ -115,6 +115,10 @@ def _has_failures(counts: Mapping[str, int]) -> bool:
 
 def _counts_by_model(visit: Visit, selection: Selection) -> dict[str | None, Counter[str]]:
     as_booked = rollups.sums(visit.database, selection, model_names.with_requested(["model"]))
+    for sums in as_booked.values():
+        # A batch's lines say nothing of how the provider answers now.
+        sums["calls"] -= sums["batch_lines"]
+        sums["failed_calls"] -= sums["failed_batch_lines"]
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
     for (model,), sums in model_names.beside_failures(["model"], as_booked, _has_failures):
         counts[model].update(sums)

@@ -30,7 +30,7 @@ COLUMNS = {
             id started_at kind api upstream provider request_model model service_tier outcome error_code finish_reason
             flags tool_names native_usage usage_source extra_units other_models provider_currency currency cost_source
             cost_lines price_version first_token_at completed_at trimmed prompt_hash parent_call_id run_id terms
-            left_out request_id
+            left_out request_id batch_id
         """,
     ),
     "transcripts": _columns(cleared="transcript", impersonal="call_id started_at"),
@@ -46,6 +46,11 @@ COLUMNS = {
     "_jobs": _columns(impersonal="call_id due_at"),
     "_settlements": _columns(cleared="response_id result", impersonal="upstream seen_at"),
     "_homes": _columns(cleared="id", impersonal="upstream"),
+    # The provider's ids, counts and digests. They name nobody, and keep a line from being booked twice.
+    "_batches": _columns(impersonal="id call_id state"),
+    "_batch_files": _columns(impersonal="id uploaded_to manifest batch_id"),
+    "_batch_lines": _columns(impersonal="batch mark call_id"),
+    "_polls": _columns(impersonal="upstream id endpoint started_at scope due_at"),
     "_cap_scopes": _columns(impersonal="scope"),
     "_cap_spend": _columns(cleared="who", impersonal="scope period currency"),
     "_cap_holds": _columns(cleared="who", impersonal="call_id scope period currency"),

@@ -1,4 +1,4 @@
-"""Slow background work beside a serving gateway: keys, model lists, and the retention of stored text."""
+"""Slow background work beside a serving gateway: keys, model lists, polling, and the retention of stored text."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -9,6 +9,7 @@ from functools import partial
 from tallygate.accounting.database.interface import DatabaseUnavailable
 from tallygate.accounting.ledger.forgotten import NoticeStore
 from tallygate.evaluators.live.text_store import prune_text
+from tallygate.proxy.late.polling import Poller
 from tallygate.service.gateway import Gateway
 
 _FIRST_READING_SECONDS = 0.3
@@ -37,6 +38,10 @@ async def upkeep_of_runtime(gateway: Gateway) -> AsyncIterator[None]:
             first_readings.append(asyncio.Event())
             read = partial(runtime.windows.keep_reading, upstream, first_readings[-1])
             await jobs.enter_async_context(supervisor.running("model lists", read))
+            if upstream.key and upstream.settings.poll_every:
+                books = gateway.books
+                poller = Poller(upstream, books.database, books.journal, runtime.config.limits, runtime.redactor.text)
+                await jobs.enter_async_context(supervisor.running("polling", poller.run))
         # A local server answers at once, so that the very first call is checked against its window.
         with suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_READING_SECONDS):
