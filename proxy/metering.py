@@ -50,6 +50,8 @@ def of_reply_alone(dialect: Dialect, reply: Reply, path: str) -> Metered:
     """For a late result. Its request is long gone, so nothing can be estimated."""
     native, usage = _storable_usage(reply), dialect.usage_of(reply, path, {})
     flags = ("usage_inconsistent",) if native is not None and usage is None else ()
+    if usage and dialect.generates and (usage.is_only_total or None in (usage.prompt, usage.completion)):
+        usage = None
     return Metered(True, usage, "reported" if usage and reply.native_usage else "none", native, flags)
 
 

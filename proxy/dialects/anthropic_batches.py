@@ -36,8 +36,8 @@ class AnthropicBatches(BatchApi):
     def path_of_file(self, file_id: str) -> PathFacts:
         return PathFacts(f"/messages/batches/{quote(file_id, safe='')}/results")
 
-    def batch_read_at(self, path: PathFacts) -> str | None:
-        return path.stored_id
+    def batch_named_by(self, file_id: str) -> str | None:
+        return file_id
 
     def read_request(self, line: Json) -> RequestLine | None:
         params = line.get("params")

@@ -54,6 +54,9 @@ class BatchApi(Other, ABC):
                 return facts._replace(batch_step=step)
         return None
 
+    def may_be_billed(self, method: str, path: str, model: str | None) -> bool:
+        return self.steps["submit"].fullmatch(f"{method} {path}") is not None
+
     def input_file_of(self, submission: Json) -> str | None:
         return None
 
@@ -77,8 +80,8 @@ class BatchApi(Other, ABC):
     def path_of_file(self, file_id: str) -> PathFacts:
         """From which its content is downloaded."""
 
-    def batch_read_at(self, path: PathFacts) -> str | None:
-        """The batch whose results are at this path, if the path says."""
+    def batch_named_by(self, file_id: str) -> str | None:
+        """The batch whose results are in this file, if its id says. Otherwise a look at the batch tells the ledger."""
         return None
 
     def batches_in(self, body: Json) -> Iterator[tuple[str, Json]]:

@@ -65,8 +65,7 @@ class BatchCalls:
         assert isinstance(api, BatchApi)
         if path.batch_step == "download" and path.stored_id:
             source = Source.of(upstream, self.redact)
-            batch_id = api.batch_read_at(path)
-            reader = ResultReader(api, source, self.journal, path.stored_id, batch_id, self.limits.body_bytes)
+            reader = ResultReader(api, source, self.journal, path.stored_id, self.limits.body_bytes)
             return ResultTap(client, reader, attempt.faults)
         return LinkRewriter(client, api, incoming, attempt.faults) if api.link_field else PassingOn(client)
 

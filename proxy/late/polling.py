@@ -128,8 +128,9 @@ class Poller:
         for file_id in filter(None, (end.answers_file, end.errors_file)):
             if await asyncio.to_thread(BatchStore(self.database).is_read, file_id):
                 continue
-            reader = ResultReader(api, source, self.journal, file_id, work.id, self.limits.body_bytes)
-            await self._download(self._get(work, api, api.path_of_file(file_id)), reader, work, polls)
+            path = api.path_of_file(file_id)
+            reader = ResultReader(api, source, self.journal, file_id, self.limits.body_bytes)
+            await self._download(self._get(work, api, path), reader, work, polls)
             if reader.unreadable:
                 log.warning(
                     "%d lines of the results of %s cannot be read, and are not booked", reader.unreadable, work.id

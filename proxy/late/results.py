@@ -100,13 +100,13 @@ class ResultReader:
     """Takes a download piece by piece, and writes each line to the journal. It gives up on any other kind of file."""
 
     def __init__(
-        self, api: BatchApi, source: Source, journal: Journal, file_id: str, batch_id: str | None, longest_line: int
+        self, api: BatchApi, source: Source, journal: Journal, file_id: str, longest_line: int
     ) -> None:
         self._api = api
         self._source = source
         self._journal = journal
         self._file_id = file_id
-        self._batch_id = batch_id
+        self._batch_id = api.batch_named_by(file_id)
         self._splitter = LineSplitter(longest_line)
         self._lines = 0
         self._other_lines = 0

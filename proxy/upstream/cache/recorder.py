@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from multidict import CIMultiDict
 
 from tallygate.accounting.call import Call
-from tallygate.proxy.exchange import Client
+from tallygate.proxy.exchange import Client, PassingOn
 from tallygate.proxy.upstream.attempt import Finished
 from tallygate.proxy.upstream.cache.store import PIECE_OVERHEAD, Answer, AnswerStore
 
@@ -13,16 +13,14 @@ from tallygate.proxy.upstream.cache.store import PIECE_OVERHEAD, Answer, AnswerS
 _KEPT_HEADERS = ("content-type", "x-tallygate-context")
 
 
-class Recorder:
+class Recorder(PassingOn):
     """Stands in for the client. A call is booked before its last bytes go out, so those find it `finished`.
 
     The answer is kept before they are passed on, as the client may ask again the moment that it has them.
     """
 
     def __init__(self, client: Client, store: AnswerStore, key: bytes, finished: Callable[[], Finished | None]) -> None:
-        self.read, self.make_room = client.read, client.make_room
-        self.break_off, self.why_cancelled = client.break_off, client.why_cancelled
-        self._client = client
+        super().__init__(client)
         self._store = store
         self._key = key
         self._finished = finished
