@@ -2,7 +2,7 @@ import resource
 
 import click
 
-from benchmarks import books, neighbours, pages, relay, team
+from benchmarks import batches, books, neighbours, pages, relay, team
 from benchmarks.processes import Servers, Target
 
 _ON_THE_RELAY = (relay.calls, relay.streams, relay.latency, relay.stalls, relay.footprint, relay.stalled_judge)
@@ -12,6 +12,7 @@ SECTIONS = {
     for section in (
         *_ON_THE_RELAY,
         neighbours.neighbours,
+        batches.batches,
         team.keys,
         team.rates,
         team.caps,

@@ -64,7 +64,7 @@ def _repeat(target: Target, large: Large, has_begun: Event, stop: Event) -> None
     uvloop.run(repeat())
 
 
-def _time_calls(target: Target, body: bytes, duration: float) -> list[float]:
+def time_calls(target: Target, body: bytes, duration: float) -> list[float]:
     async def measure() -> list[float]:
         seconds, end = [], time.perf_counter() + duration
         async with asyncio.timeout(duration + 60), load.Connection(target) as connection:
@@ -78,7 +78,7 @@ def _time_calls(target: Target, body: bytes, duration: float) -> list[float]:
     return uvloop.run(measure())
 
 
-def _show(name: str, seconds: list[float], idle: float) -> None:
+def show_beside_idle(name: str, seconds: list[float], idle: float) -> None:
     p99 = quantiles(seconds, n=100, method="inclusive")[98]
     times = f"idle {idle * 1e3:.2f} ms, p99 {p99 * 1e3:.1f} ms, longest {max(seconds) * 1e3:.0f} ms"
     show(name, p99 / idle, "x", f"{times}, {len(seconds)} calls")
@@ -91,18 +91,18 @@ def neighbours(servers: Servers, peers: list[Target]) -> None:
     processes = multiprocessing.get_context("fork")
     print("\nA small call's p99 over its idle median, beside")
     load.drive(target, _SMALL, 1, 100)
-    alone = _time_calls(target, _SMALL, SECONDS)
-    _show("nothing", alone, median(alone))
+    alone = time_calls(target, _SMALL, SECONDS)
+    show_beside_idle("nothing", alone, median(alone))
     for large in _loads():
-        idle = median(_time_calls(target, large.beside, SECONDS / 5))
+        idle = median(time_calls(target, large.beside, SECONDS / 5))
         has_begun, stop = processes.Event(), processes.Event()
         sender = processes.Process(target=_repeat, args=(target, large, has_begun, stop))
         sender.start()
         try:
             assert has_begun.wait(60), f"the first of the {large.name} failed"
-            seconds = _time_calls(target, large.beside, SECONDS)
+            seconds = time_calls(target, large.beside, SECONDS)
         finally:
             stop.set()
             sender.join()
         assert sender.exitcode == 0
-        _show(large.name, seconds, idle)
+        show_beside_idle(large.name, seconds, idle)

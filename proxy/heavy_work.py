@@ -29,12 +29,15 @@ class _QuickTurns:
         self._running = 0
         self._lock = threading.Lock()
 
-    def run(self, work: Callable[[], T]) -> T:
+    def __enter__(self) -> None:
         self._count(1)
-        try:
+
+    def __exit__(self, *error: object) -> None:
+        self._count(-1)
+
+    def run(self, work: Callable[[], T]) -> T:
+        with self:
             return work()
-        finally:
-            self._count(-1)
 
     def _count(self, change: int) -> None:
         with self._lock:
@@ -42,12 +45,12 @@ class _QuickTurns:
             sys.setswitchinterval(self._SECONDS if self._running else self._usual)
 
 
-_quick_turns = _QuickTurns()
+quick_turns = _QuickTurns()
 
 
 def off_loop(size: int, work: Callable[[], T]) -> asyncio.Future[T]:
     lane = _HUGE_LANE if size > HUGE_BYTES else _USUAL_LANE
-    return asyncio.get_running_loop().run_in_executor(lane, _quick_turns.run, work)
+    return asyncio.get_running_loop().run_in_executor(lane, quick_turns.run, work)
 
 
 async def off_loop_if_large(size: int, work: Callable[[], T]) -> T:

@@ -44,7 +44,7 @@ class BatchBooking:
     def take(self, call: Call, news: News) -> None:
         """`call` is the one that brought the news."""
         match news:
-            case Uploaded():
+            case Uploaded() if forgotten.FLAG not in call.flags:
                 self._store.note_upload(news.file_id, call.upstream, news.manifest)
             case Submitted():
                 self._submitted(call, news)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database
@@ -30,6 +31,8 @@ class Ledger:
     def __init__(self, database: Database, pricer: Pricer) -> None:
         self.database = database
         self.pricer = pricer
+        self.long_work: AbstractContextManager[None] = nullcontext()
+        """Entered for work that may go on for many seconds, so that the process can favour its other threads."""
 
     def book(self, entries: Sequence[Entry], *, patiently: bool = False) -> None:
         with self.database.transaction(wait=PATIENT_WAIT if patiently else _BOOKING_WAIT):
@@ -50,7 +53,7 @@ class Ledger:
         new_lines = 0
         for start in range(0, len(entries), _NEWS_AT_ONCE):
             time.sleep(_PAUSE_SECONDS)
-            with self.database.transaction(wait=PATIENT_WAIT if patiently else _BOOKING_WAIT):
+            with self.long_work, self.database.transaction(wait=PATIENT_WAIT if patiently else _BOOKING_WAIT):
                 new_lines += LateResults(self).take_news(entries[start : start + _NEWS_AT_ONCE])
         return new_lines
 

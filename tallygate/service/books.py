@@ -22,6 +22,7 @@ from tallygate.proxy.access.key_ring import KeyRing
 from tallygate.proxy.access.key_store import KeyStore
 from tallygate.proxy.access.strangers import Strangers
 from tallygate.proxy.context.vocabulary import Vocabularies
+from tallygate.proxy.heavy_work import quick_turns
 from tallygate.proxy.limits.rate_file import RateFile
 from tallygate.proxy.limits.rate_limits import RateCounters
 from tallygate.proxy.limits.reserver import Reserver
@@ -54,6 +55,7 @@ class Books:
         self.telemetry = Telemetry(self.metrics)
         self.journal = Journal(config.journal_path, ledger_id(self.database))
         self._ledger = Ledger(self.database, pricer)
+        self._ledger.long_work = quick_turns
         self.bookkeeper = Bookkeeper(self.journal, self._ledger, eager=bool(config.caps))
         self.keys = KeyRing(KeyStore(self.database))
         self.homes = Homes(HomeStore(self.database).home_of)

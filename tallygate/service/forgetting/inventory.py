@@ -48,7 +48,7 @@ COLUMNS = {
     "_homes": _columns(cleared="id", impersonal="upstream"),
     # The provider's ids, counts and digests. They name nobody, and keep a line from being booked twice.
     "_batches": _columns(impersonal="id call_id state"),
-    "_batch_files": _columns(impersonal="id uploaded_to manifest batch_id"),
+    "_batch_files": _columns(cleared="id", impersonal="uploaded_to manifest batch_id"),
     "_batch_lines": _columns(impersonal="batch mark call_id"),
     "_polls": _columns(impersonal="upstream id endpoint started_at scope due_at"),
     "_cap_scopes": _columns(impersonal="scope"),

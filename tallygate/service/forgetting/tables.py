@@ -106,3 +106,5 @@ def _strip(ledger: Ledger, calls: Sequence[Call], left: Sequence[Call]) -> None:
         for table, column in (("_homes", "id"), ("_settlements", "response_id")):
             is_among, params = database.one_of(column, ids)
             database.execute(f"DELETE FROM {table} WHERE upstream = ? AND {is_among}", [upstream, *params])
+        is_among, params = database.one_of("id", ids)
+        database.execute(f"DELETE FROM _batch_files WHERE uploaded_to = ? AND {is_among}", [upstream, *params])

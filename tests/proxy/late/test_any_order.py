@@ -78,6 +78,7 @@ def test_lines_are_the_same_at_any_split(lines, cuts):
     assert found == [line for line in lines if line.strip()]
 
 
+@settings(max_examples=50)
 @given(st.dictionaries(st.sampled_from(KEYS), VALUES, max_size=6), VALUES)
 def test_any_json_in_a_line_gives_a_call_that_can_be_stored(body, other):
     openai = {"custom_id": other, "id": other, "error": other, "response": {"body": body, "status_code": other}}

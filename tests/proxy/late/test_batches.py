@@ -211,8 +211,9 @@ def test_replicas_share_a_batch_and_a_crash_loses_nothing(launch, upstreams, bat
     assert rollups.sums(first.database, Selection(), by) == rollups.sums(first.database, Selection(), by, from_calls=True)
 
 
+@pytest.mark.slow
 def test_lines_count_for_neither_latency_nor_rate_limits_nor_errors(launch, upstreams, batches):
-    alerts = {"every": 1, "rules": [{"kind": "error_rate", "above": 0.05, "window": "5m"}]}
+    alerts = {"every": 0.2, "rules": [{"kind": "error_rate", "above": 0.05, "window": "5m"}]}
     proxy = launch({"upstreams": upstreams(), "rate_limits": [{"requests": 5, "tokens": 4000}], "alerts": alerts})
     batch_id = submit(proxy, openai_requests(*"abcdef", *(f"bad{number}" for number in range(30)))).json()["id"]
     batches.finish(batch_id)

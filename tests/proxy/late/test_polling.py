@@ -1,17 +1,21 @@
 """With a key of its own, the proxy books results that no app reads through it."""
 
+import sqlite3
 from collections import Counter
+from contextlib import closing
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
 from tallygate.accounting import timestamps
 from tests.support import replies
-from tests.support.batches import anthropic_requests, openai_requests, read_results, submit
+from tests.support.batches import anthropic_requests, jsonl, openai_requests, openai_result, read_results, submit
 from tests.support.process import eventually
 from tests.support.replies import CUT, Reply
 
 pytestmark = pytest.mark.sql
+FORMAT_1 = Path(__file__).parents[2] / "tallygate/format_1/ledger.sql"
 KEY = {"KEY": "the-providers-key"}
 
 
@@ -98,3 +102,21 @@ def test_work_that_the_provider_has_lost_is_given_up_and_stays_pending(proxy, ba
         proxy.database.execute("UPDATE _polls SET started_at = ?", [timestamps.now(-3600)])
     wait_until_nothing_is_polled(proxy)
     assert (proxy.booked(made).outcome, proxy.booked(made).cost) == ("pending", None)
+
+
+@pytest.mark.no_sql
+def test_work_that_was_begun_under_format_1_is_taken_up(launch, upstreams, batches, provider):
+    config = {"database": "tallygate.db", "upstreams": {"main": upstreams(api_key_env="KEY", poll_every=0.1)["openai"]}}
+    proxy = launch(config, KEY, serve="later")
+    file_id = batches.add_file(jsonl(map(openai_result, openai_requests("a"))))
+    batches.batches["batch_old"] = {"id": "batch_old", "status": "completed", "output_file_id": file_id}
+    with closing(sqlite3.connect(proxy.location)) as ledger, ledger:
+        ledger.executescript(FORMAT_1.read_text(encoding="utf-8"))
+        change = "UPDATE calls SET api = ?, endpoint = ?, outcome = ?, response_id = ?, cost = NULL WHERE kind = ?"
+        ledger.execute(change, ["other", "POST /batches", "ok", "batch_old", "app"])
+        ledger.execute(change, ["responses", "POST /responses", "pending", "resp_old", "eval"])
+    done = replies.whole(replies.response_body(id="resp_old"))
+    provider.script = lambda seen: done if seen.path.endswith("/responses/resp_old") else batches(seen)
+    read_results(proxy.start(), "batch_old")
+    assert [line.user for line in proxy.calls(1, batch="batch_old")] == ["ada"]
+    assert proxy.calls(1, api="responses", outcome="ok")[0].cost == "0.0075"
