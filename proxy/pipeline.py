@@ -191,9 +191,8 @@ class _Journey(WindUp):
                 await self._refuse(ending, refusal)
             return following
         if self._request.incoming.route.path.batch_step:
-            async with aclosing(
-                self._stages.batches.client_for(self._attempt, step.stop.upstream, self._client)
-            ) as client:
+            client = self._stages.batches.client_for(self._attempt, step.stop.upstream, self._client)
+            async with aclosing(client):
                 return await self._forward(step, client)
         return await self._forward(step, self._client)
 
