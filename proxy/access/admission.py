@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from tallygate.accounting.late_news import Manifest
-from tallygate.proxy.access.key_ring import KeyRing, presented_keys
+from tallygate.proxy.access.key_ring import KeyRing, keys_in_query, presented_keys
 from tallygate.proxy.access.origins import host_name, is_from_another_site
 from tallygate.proxy.access.strangers import Strangers
-from tallygate.proxy.exchange import Caller, Request
+from tallygate.proxy.exchange import Caller, Incoming, Request
 from tallygate.proxy.key_shapes import key_in
 from tallygate.proxy.loopback import is_loopback
 from tallygate.proxy.refusal import Refusal
@@ -24,8 +24,10 @@ class Access:
         self._is_local = is_loopback(listen.host)
         self._holds_provider_key = holds_provider_key
 
-    async def identify(self, headers: Mapping[str, str]) -> Caller | None:
-        secrets = presented_keys(headers)
+    async def identify(self, incoming: Incoming) -> Caller | None:
+        secrets = presented_keys(incoming.headers)
+        if incoming.query:
+            secrets += keys_in_query(incoming.query, incoming.route.dialect.key_parameters)
         keys = await self._ring.find(secrets) if secrets else []
         if not keys:
             return None
@@ -78,8 +80,8 @@ def check_models(caller: Caller, request: Request) -> None:
     """Every model that the request names, anywhere, must be one that the key may use."""
     incoming = request.incoming
     path = incoming.route.path
-    # Azure goes by the path.
-    models = [*models_named_in(request.body.json or {}), *filter(None, (request.body.model, path.model))]
+    models = request.dialect.models_named_in(request.body.json or {})
+    models += filter(None, (request.body.model, path.model))  # Azure goes by the path
     if models:
         is_allowed = all(caller.may_use(model) for model in models)
     else:
@@ -100,14 +102,6 @@ def check_batch_models(caller: Caller, manifest: Manifest | None) -> None:
     for model in manifest.models:
         if not caller.may_use(model):
             raise _not_allowed(caller, f" A line of this batch asks for {model[:80]!r}.")
-
-
-def models_named_in(json: Json) -> list[str]:
-    # Some servers read field names in any letter case.
-    named = [value for name, value in json.items() if name.lower() == "model" and value]
-    if isinstance(json.get("models"), list):  # OpenRouter's fallbacks
-        named += json["models"]
-    return [str(model) for model in named if model is not None]
 
 
 def _not_allowed(caller: Caller, detail: str = "") -> Refusal:

@@ -17,7 +17,11 @@ _KEPT_CHARACTERS = 2_000_000
 _KEPT_TOOL_CALLS = 4096
 _KEPT_FIELDS = 32
 _KEPT_IDS = 10_000
-_TROUBLE_CODES = re.compile(r"408|429|5\d\d|api_error|.*(overloaded|server_error|rate_limit|unavailable).*", re.I)
+_TROUBLE_CODES = re.compile(
+    r"408|429|5\d\d|api_error|resource_exhausted|internal|deadline_exceeded"
+    r"|.*(overloaded|server_error|rate_limit|unavailable).*",
+    re.I,
+)
 _QUOTA_CODES = re.compile(r"insufficient_quota|billing_(not_active|error)|credit_balance_exhausted|spend_limit_")
 _BEARS_ON_THE_BILL = re.compile(r"(?i:usage|billed|billing|residency|(^|_)(geo|region|tier)$)|(Geo|Region|Tier)$")
 
@@ -36,6 +40,13 @@ class Reply:
     error_message: str | None = None
     is_out_of_quota = False
     """The account has no money or allowance left, so waiting a moment will not help."""
+    retry_after: float | None = None
+    """Seconds, where an error's body says how long to wait."""
+    ran_nothing = False
+    """The call only loaded or unloaded a model."""
+    prompt_was_cut = False
+    """The reply says so itself."""
+    search_queries: frozenset[str] = frozenset()
     seen_units: dict[str, int] | None = None
     """Hosted tools and media in the output, which may have fees of their own."""
     beside_usage: Json | None = None

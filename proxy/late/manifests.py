@@ -12,7 +12,6 @@ import msgspec
 from tallygate.accounting.late_news import Manifest, Requests
 from tallygate.accounting.storable import label
 from tallygate.proxy import wire_json
-from tallygate.proxy.access.admission import models_named_in
 from tallygate.proxy.context.check import ContextBudget
 from tallygate.proxy.dialects.batches import BatchApi, RequestLine
 from tallygate.proxy.heavy_work import PIECE_BYTES
@@ -82,7 +81,7 @@ class ManifestBuilder:
             self._unreadable += 1
             return
         self._ids.add(request.custom_id)
-        self._models.update(label(model) or "" for model in models_named_in(request.body))
+        self._models.update(label(model) or "" for model in request.dialect.models_named_in(request.body))
         group = self._group_of(request)
         group.requests.lines += 1
         group.requests.most_output += request.dialect.most_output(request.body, self._assumed_output)

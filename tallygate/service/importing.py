@@ -121,7 +121,7 @@ def find_source(runtime: Runtime, ledger: Ledger, survey: Survey, batch_id: str 
     takers = [
         each
         for each in runtime.upstreams.by_name.values()
-        if any(matches(survey.model or "", glob) for glob in each.settings.models)
+        if each.takes(survey.model or "")
         and survey.first.dialect.may_be_spoken_by(each.provider)
     ]
     takers.sort(key=lambda each: each.provider != survey.api.maker)
