@@ -11,7 +11,6 @@ from tallygate.proxy.key_shapes import key_in
 from tallygate.proxy.loopback import is_loopback
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import ListenSettings
-from tallygate.proxy.wire_json import Json
 
 _ASK_FOR_KEY = {"WWW-Authenticate": 'Basic realm="Tallygate: the password is an admin key"'}
 

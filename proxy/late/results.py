@@ -99,9 +99,7 @@ def _made_at(reply: wire_json.Json) -> int | None:
 class ResultReader:
     """Takes a download piece by piece, and writes each line to the journal. It gives up on any other kind of file."""
 
-    def __init__(
-        self, api: BatchApi, source: Source, journal: Journal, file_id: str, longest_line: int
-    ) -> None:
+    def __init__(self, api: BatchApi, source: Source, journal: Journal, file_id: str, longest_line: int) -> None:
         self._api = api
         self._source = source
         self._journal = journal

@@ -11,7 +11,6 @@ from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.batch_store import BatchStore, is_stand_in
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.call_store import CallStore
-from tallygate.accounting.prices.catalog import matches
 from tallygate.accounting.storable import label
 from tallygate.proxy import wire_json
 from tallygate.proxy.dialects import DIALECTS
@@ -121,8 +120,7 @@ def find_source(runtime: Runtime, ledger: Ledger, survey: Survey, batch_id: str 
     takers = [
         each
         for each in runtime.upstreams.by_name.values()
-        if each.takes(survey.model or "")
-        and survey.first.dialect.may_be_spoken_by(each.provider)
+        if each.takes(survey.model or "") and survey.first.dialect.may_be_spoken_by(each.provider)
     ]
     takers.sort(key=lambda each: each.provider != survey.api.maker)
     return Source.of(takers[0], redact) if takers else Source(None, survey.api.maker, (), redact)

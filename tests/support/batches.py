@@ -90,7 +90,10 @@ class BatchProvider:
         if batch_id.startswith("msgbatch"):
             self.files[batch_id] = jsonl(map(anthropic_result, requests))
             batch["results_url"] = f"{self.origin}/v1/messages/batches/{batch_id}/results"
-            batch |= {"processing_status": "ended", "request_counts": {"succeeded": len(answered), "errored": len(failed)}}
+            batch |= {
+                "processing_status": "ended",
+                "request_counts": {"succeeded": len(answered), "errored": len(failed)},
+            }
             return batch
         for name, some in (("output_file_id", answered), ("error_file_id", failed)):
             batch[name] = self.add_file(jsonl(map(openai_result, some))) if some else None

@@ -29,7 +29,9 @@ from tests.support.readers import KEYS, WORDS
 SOURCE = Source("main", "openai", (), str)
 LINES = [OpenAIBatches().read_result(openai_result(request)) for request in openai_requests("a", "b", "c")]
 SCALARS = st.none() | st.integers() | st.floats() | st.sampled_from(WORDS) | st.text(max_size=3)
-VALUES = st.recursive(SCALARS, lambda v: st.lists(v, max_size=2) | st.dictionaries(st.sampled_from(KEYS), v, max_size=4))
+VALUES = st.recursive(
+    SCALARS, lambda v: st.lists(v, max_size=2) | st.dictionaries(st.sampled_from(KEYS), v, max_size=4)
+)
 
 
 def news(piece):

@@ -113,7 +113,9 @@ def test_only_the_link_in_a_list_of_batches_is_changed(proxy, batches, provider,
     assert listed.headers["x-tallygate-rewrote"] == "results_url"
 
 
-@pytest.mark.parametrize(("model", "url", "api"), [(GPT, "responses", "responses"), (EMBEDDER, "embeddings", "embeddings")])
+@pytest.mark.parametrize(
+    ("model", "url", "api"), [(GPT, "responses", "responses"), (EMBEDDER, "embeddings", "embeddings")]
+)
 def test_lines_of_other_endpoints_have_their_batch_rates(proxy, batches, model, url, api):
     batch_id = submit(proxy, openai_requests("a", "b", model=model, url=f"/v1/{url}")).json()["id"]
     batches.finish(batch_id)
@@ -175,7 +177,12 @@ def test_results_of_a_batch_from_elsewhere_are_nobodys_and_an_uploaded_copy_is_n
     for file_id in (made_up, batches.add_file(bytes(range(256)) * 99), real, real):
         assert proxy.http.get(f"/v1/files/{file_id}/content", headers=BOB).content == batches.files[file_id]
     [line] = (lines_of(proxy, "none") or proxy.calls(api="chat"))[before:]
-    assert (Decimal(line.cost), line.user, line.batch_id, line.flags) == (LINE_COST[GPT], None, None, ("submitter_unknown",))
+    assert (Decimal(line.cost), line.user, line.batch_id, line.flags) == (
+        LINE_COST[GPT],
+        None,
+        None,
+        ("submitter_unknown",),
+    )
 
 
 def test_a_large_file_passes_in_flat_memory(proxy, batches):
@@ -208,7 +215,9 @@ def test_replicas_share_a_batch_and_a_crash_loses_nothing(launch, upstreams, bat
     totals = {row["model"]: Decimal(row["cost"]) for row in first.json("report")["rows"] if row["model"]}
     assert totals == {GPT: batches.bill[GPT], CLAUDE: batches.bill[CLAUDE]}
     by = ["user", "model"]
-    assert rollups.sums(first.database, Selection(), by) == rollups.sums(first.database, Selection(), by, from_calls=True)
+    assert rollups.sums(first.database, Selection(), by) == rollups.sums(
+        first.database, Selection(), by, from_calls=True
+    )
 
 
 @pytest.mark.slow

@@ -89,7 +89,10 @@ def test_bad_files_are_named_and_whole_lines_are_kept(launch):
         (jsonl(openai_requests("a")), "requests"),
         (json.dumps(results, indent=2).encode(), "one whole JSON object"),
         (jsonl(results).decode().encode("utf-16"), "--encoding"),
-        (jsonl(results)[:-20], "booked 1 line of an unknown batch, but 1 line cannot be read, the first at results.jsonl:2"),
+        (
+            jsonl(results)[:-20],
+            "booked 1 line of an unknown batch, but 1 line cannot be read, the first at results.jsonl:2",
+        ),
     ]:
         assert cause in project.mistake("import", saved(project, content))
     assert "cannot read" in project.mistake("import", "missing.jsonl")
