@@ -1,6 +1,6 @@
 """A script for the provider that plays OpenAI's and Anthropic's batch APIs, and keeps a bill of its own.
 
-A request's `custom_id` says how it ends: one that starts with `bad`, `late` or `stopped` fails, expires or is cancelled.
+A request whose `custom_id` starts with `bad`, `late` or `stopped` fails, expires or is cancelled.
 """
 
 import json

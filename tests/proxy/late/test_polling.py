@@ -117,6 +117,6 @@ def test_work_that_was_begun_under_format_1_is_taken_up(launch, upstreams, batch
         ledger.execute(change, ["responses", "POST /responses", "pending", "resp_old", "eval"])
     done = replies.whole(replies.response_body(id="resp_old"))
     provider.script = lambda seen: done if seen.path.endswith("/responses/resp_old") else batches(seen)
-    read_results(proxy.start(), "batch_old")
+    read_results(proxy.start(), "batch_old", {"authorization": "Bearer tg-" + "0" * 48})
     assert [line.user for line in proxy.calls(1, batch="batch_old")] == ["ada"]
     assert proxy.calls(1, api="responses", outcome="ok")[0].cost == "0.0075"
