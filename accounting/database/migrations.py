@@ -161,6 +161,10 @@ _CACHE_HITS = ";".join(
     for table in ("_days", "_quarters", "_tag_days", "_tag_quarters", "_user_days", "_prompt_days")
 )
 
+_RECONCILIATIONS = """
+CREATE TABLE _reconciliations (upstreams {text} PRIMARY KEY, made_at {text} NOT NULL, result {json} NOT NULL)
+"""
+
 _BATCHES = """
 ALTER TABLE calls ADD COLUMN batch_id {text};
 CREATE TABLE _batches (id {text} PRIMARY KEY, call_id {text}, state {json});
@@ -203,6 +207,7 @@ MIGRATIONS = {
     "rate_news": _RATE_NEWS,
     "forgotten": _FORGOTTEN,
     "cache_hits": _CACHE_HITS,
+    "reconciliations": _RECONCILIATIONS,
     "batches": _BATCHES,
 }
 

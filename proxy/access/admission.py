@@ -87,23 +87,23 @@ def check_models(caller: Caller, request: Request) -> None:
         # A batch names its models in its lines, which `check_batch_models` sees.
         is_allowed = path.batch_step == "submit" or not request.dialect.may_be_billed(incoming.method, path.rest, None)
     if not is_allowed:
-        raise _not_allowed(caller)
+        raise model_refusal(caller)
 
 
 def check_batch_models(caller: Caller, manifest: Manifest | None) -> None:
     """A batch runs whole or not at all, so every line must be seen to ask for a model that the key may use."""
     if manifest is None:
-        raise _not_allowed(
+        raise model_refusal(
             caller, " Tallygate cannot read this batch's input to check that; upload it through Tallygate."
         )
     if manifest.unreadable_lines or not all(requests.model for requests in manifest.requests):
-        raise _not_allowed(caller, " Some lines of this batch name no model that can be read.")
+        raise model_refusal(caller, " Some lines of this batch name no model that can be read.")
     for model in manifest.models:
         if not caller.may_use(model):
-            raise _not_allowed(caller, f" A line of this batch asks for {model[:80]!r}.")
+            raise model_refusal(caller, f" A line of this batch asks for {model[:80]!r}.")
 
 
-def _not_allowed(caller: Caller, detail: str = "") -> Refusal:
+def model_refusal(caller: Caller, detail: str = "") -> Refusal:
     message = f"The key {caller.name} may use only these models: {', '.join(caller.models)}.{detail}"
     return Refusal(403, "model_not_allowed", message, param="model")
 

@@ -8,6 +8,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 from tallygate.proxy.dialects.anthropic_batches import AnthropicBatches
 from tallygate.proxy.dialects.base import Dialect
+from tallygate.proxy.dialects.bedrock.converse import Converse
+from tallygate.proxy.dialects.bedrock.invoke import Invoke
+from tallygate.proxy.dialects.bedrock.other import BedrockEmbedding, BedrockOther
 from tallygate.proxy.dialects.chat import Chat
 from tallygate.proxy.dialects.completions import Completions
 from tallygate.proxy.dialects.embeddings import Embeddings
@@ -20,6 +23,7 @@ from tallygate.proxy.dialects.openai_batches import OpenAIBatches
 from tallygate.proxy.dialects.other import Other
 from tallygate.proxy.dialects.paths import AZURE_KEY_HEADER
 from tallygate.proxy.dialects.responses import Responses, StoredResponse
+from tallygate.proxy.dialects.sockets.realtime import Realtime
 
 # The first that matches a path takes it. So chat comes before completions, whose path is the end of its own.
 DIALECTS: list[Dialect] = [
@@ -39,6 +43,11 @@ DIALECTS: list[Dialect] = [
     GeminiEmbedding("predict", "instances"),
     GeminiGenerating(),
     GeminiOther(),
+    BedrockEmbedding(),
+    BedrockOther(),
+    Converse(),
+    Invoke(),
+    Realtime(),
     OpenAIBatches(),
     AnthropicBatches(),
     Other(),

@@ -19,6 +19,7 @@ _KEPT_FIELDS = 32
 _KEPT_IDS = 10_000
 _TROUBLE_CODES = re.compile(
     r"408|429|5\d\d|api_error|resource_exhausted|internal|deadline_exceeded"
+    r"|(throttling|internalServer|modelStreamError|modelTimeout)Exception"
     r"|.*(overloaded|server_error|rate_limit|unavailable).*",
     re.I,
 )
@@ -55,6 +56,10 @@ class Reply:
     """By the model that refused."""
     held_ids: set[str] | None = None
     """Of the things in it that the provider keeps, such as the files that a hosted tool wrote."""
+    hosts_counts: Json | None = None
+    """The tokens as counted by a host that passes on a model's own reply."""
+    is_guarded = False
+    """A guardrail, which has a fee of its own, looked at the call."""
     ended_batches: Sequence[BatchEnded] = ()
     has_output = False
     refused = False
