@@ -10,6 +10,7 @@ from tallygate.accounting.bills.bill import ALL_TOKENS, TOKEN_KINDS, Bill
 from tallygate.accounting.bills.names import ModelKey
 from tallygate.accounting.bills.pairing import Pair
 from tallygate.accounting.bills.result import Cause
+from tallygate.accounting.bills.unread_batches import UnreadBatch
 from tallygate.accounting.money import ZERO
 from tallygate.accounting.prices.rates import line_amount
 from tallygate.accounting.prices.units import is_term
@@ -38,7 +39,10 @@ class Finding(NamedTuple):
 
 
 class Detective:
-    def __init__(self, bill: Bill, pairs: Sequence[Pair], is_model: Callable[[str], bool]) -> None:
+    def __init__(
+        self, bill: Bill, pairs: Sequence[Pair], is_model: Callable[[str], bool], unread: Sequence[UnreadBatch]
+    ) -> None:
+        self._unread = unread
         self._bill, self._is_model = bill, is_model
         self._last_charged = max((line.day for line in bill.charges if line.amount), default=max(bill.days))
         self._by_model: dict[ModelKey, list[Pair]] = defaultdict(list)
@@ -53,6 +57,7 @@ class Detective:
             self._other_currency,
             self._cents,
             self._other_day,
+            self._unread_batch,
             self._nothing_booked,
             _extra_charge,
             self._priority_tier,
@@ -94,6 +99,14 @@ class Detective:
             f"{run[0].day} to {run[-1].day} agree in sum; the bill's days may not be {self._bill.zone}'s, "
             "or a call or batch ended on the day after it began",
         )
+
+    def _unread_batch(self, pair: Pair) -> Finding | None:
+        """Its submission names no model, so it is not among the pair's own unpriced calls."""
+        batch = next((batch for batch in self._unread if batch.may_be_in(pair)), None)
+        totals = pair.token_totals()
+        if batch is None or pair.difference < 0 or (totals and totals[0] <= totals[1]):
+            return None
+        return Finding("unpriced_calls", f"the batch {batch.id} is still pending; `tallygate import` books its results")
 
     def _nothing_booked(self, pair: Pair) -> Finding | None:
         if pair.sums or pair.booked or pair.left_out:

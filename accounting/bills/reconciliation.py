@@ -13,6 +13,7 @@ from tallygate.accounting.bills.names import ModelKey
 from tallygate.accounting.bills.pairing import BookedDay, Pair
 from tallygate.accounting.bills.rate_mend import RateMender
 from tallygate.accounting.bills.result import Reconciliation, Row, Total
+from tallygate.accounting.bills.unread_batches import unread_batches
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.selection import Selection
@@ -42,7 +43,7 @@ class Reconciler:
 
         lines = [line for line in bill.lines if first <= line.day <= last]
         pairs = pairing.pair_up(bill, lines, books, self._currency(bill, upstreams, books))
-        detective = Detective(bill, pairs, self._is_model)
+        detective = Detective(bill, pairs, self._is_model, unread_batches(self.database, upstreams, bill.zone))
         findings = [None if pair.agrees else detective.explain(pair) for pair in pairs]
         config, unmended = self._mend(bill, pairs, findings)
         return Reconciliation(

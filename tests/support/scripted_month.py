@@ -10,7 +10,7 @@ from datetime import date, timedelta
 from typing import NamedTuple
 
 from tallygate.accounting.ledger import rollups
-from tests.support import native_replies, replies
+from tests.support import batches, native_replies, replies
 from tests.support.billing import ADMIN_KEY, Account, AnthropicAccount, OpenAIAccount, Used
 from tests.support.process import eventually
 
@@ -148,6 +148,32 @@ def _ollama_stream(turn):
     turn.ask("/api/chat", native_replies.lines(native_replies.ollama_body(done_reason=None), ending))
 
 
+def _submit_and_read_twice(turn, path, submission, ended, results_path, results):
+    turn.send("POST", path, replies.whole({"id": ended["id"]}), rows=1 + len(results), json=submission)
+    turn.send("GET", f"{path}/{ended['id']}", replies.whole(ended))
+    for _ in range(2):
+        turn.send("GET", results_path, replies.Reply(batches.jsonl(results)))
+
+
+def _openai_batch(turn):
+    results = [batches.openai_result(request) for request in batches.openai_requests("a", "b", model=turn.model)]
+    for result in results:
+        used = Used(3000, 700)  # the table has no batch rate for this model's cache
+        turn.account.charge(turn.day, turn.model, used, is_batch=True)
+        result["response"]["body"]["usage"] = chat_usage(used)
+    file_id = batches.new_id("file-")
+    ended = {"id": batches.new_id("batch_"), "status": "completed", "output_file_id": file_id}
+    _submit_and_read_twice(turn, "/v1/batches", {"input_file_id": "in"}, ended, f"/v1/files/{file_id}/content", results)
+
+
+def _anthropic_batch(turn):
+    requests = batches.anthropic_requests("a", "late", model=turn.model)
+    results = [batches.anthropic_result(request) for request in requests]
+    results[0]["result"]["message"]["usage"] = _message_usage(turn.bill(is_batch=True))
+    path, ended = "/v1/messages/batches", {"id": batches.new_id("msgbatch_"), "processing_status": "ended"}
+    _submit_and_read_twice(turn, path, {"requests": requests}, ended, f"{path}/{ended['id']}/results", results)
+
+
 def _retried(turn):
     answer = replies.chat(usage=chat_usage(turn.bill()), model=turn.model)
     assert turn.ask("/v1/chat/completions", replies.error(503), answer, rows=2).headers["x-tallygate-attempts"] == "2"
@@ -188,6 +214,8 @@ KINDS = [
     Kind("openai", GPT, _cache_hit),
     Kind("openai", GPT, _refused_by_the_provider),
     Kind("openai", GPT, _refused_by_us),
+    Kind("openai", MINI, _openai_batch),
+    Kind("anthropic", SONNET, _anthropic_batch),
     Kind("anthropic", SONNET, _message),
     Kind("anthropic", SONNET, _message_stream),
     Kind("anthropic", SONNET, _declined_at_no_charge),

@@ -97,3 +97,19 @@ def test_bad_files_are_named_and_whole_lines_are_kept(launch):
         assert cause in project.mistake("import", saved(project, content))
     assert "cannot read" in project.mistake("import", "missing.jsonl")
     assert project.json("import", saved(project, jsonl(results)))[0]["booked"] == 1
+
+
+def test_a_bill_is_said_to_differ_by_a_pending_batch_until_that_is_imported(launch, batches):
+    proxy = launch()
+    submitter = proxy.booked(submit(proxy, openai_requests(*map(str, range(8)))))
+    results = batches.files[batches.finish(submitter.response_id)["output_file_id"]]
+    day = submitter.started_at[:10]
+    bill = saved(proxy, f"date,model,cost\n{day},{GPT},{batches.bill[GPT]}\n{day},o3,5\n".encode(), "bill.csv")
+
+    def causes():
+        rows = proxy.json("reconcile", bill, status=1)["rows"]
+        return {row["model"]: row["cause"] for row in rows if row["model"]}
+
+    assert causes() == {GPT: "unpriced_calls", "o3": "bypassed_proxy"}
+    proxy.run("import", saved(proxy, results))
+    assert causes() == {GPT: None, "o3": "bypassed_proxy"}
