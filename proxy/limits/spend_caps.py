@@ -82,7 +82,7 @@ class SpendCaps:
     async def refuse_if_full(self, call: Call) -> None:
         """Holds nothing. It is for a connection, whose calls are each checked when they come."""
         accounts, rates = self._accounts_of(call), self.pricer.rates(call, 0)
-        if not accounts or (rates and not any(rate.each for rate in rates.by_unit.values())):
+        if not accounts or _is_free(rates):
             return
         for standing in await self.reserver.reserve(Claim(call.id, 0, accounts), self.settings.wait) or ():
             if not standing._replace(held=0).has_room_for(1):
@@ -124,7 +124,7 @@ class SpendCaps:
             size = await off_loop_if_large(len(request.body.raw), lambda: self.budget.measure(attempt.prompt, model))
             prompt_tokens = size.total
         output_tokens = request.dialect.most_output(json, self.assumed_output)
-        return self._bound(call, prompt_tokens, output_tokens, has_prompt, caps)
+        return max(attempt.least_hold, self._bound(call, prompt_tokens, output_tokens, has_prompt, caps))
 
     def _upper_cost_of_batch(self, call: Call, manifest: Manifest | None, caps: Sequence[Cap]) -> int | None:
         if manifest is None:
@@ -157,7 +157,7 @@ class SpendCaps:
             if cap.currency != currency:
                 raise _cannot_cap(f"{model} is priced in {currency}; price it in {cap.currency}, as the cap is")
         # Never nothing, so that a full cap stops it.
-        return max(1, attempt.least_hold, money.to_picos(amount))
+        return max(1, money.to_picos(amount))
 
     def _warn_if_near(self, standing: Standing, account: Account, picos: int) -> None:
         cap, warned = standing.cap, self.events.warned
