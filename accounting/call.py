@@ -123,6 +123,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     """A hash of the whole system prompt."""
     prompt_shape: str | None = None
     """A packed `Shape`, if the call was examined."""
+    batch_id: str | None = None
+    """On a line of a batch. The call that submitted the batch has its id in `response_id`."""
 
     @property
     def request(self) -> str:

@@ -13,6 +13,7 @@ from tallygate.proxy.context.check import ContextBudget
 from tallygate.proxy.error_words import kept_message
 from tallygate.proxy.faults import Guard
 from tallygate.proxy.heavy_work import off_loop_to_the_end
+from tallygate.proxy.late_news import news_of
 from tallygate.proxy.metering import Metered
 from tallygate.proxy.shapes.choosing import Chooser
 from tallygate.proxy.shapes.examining import examine
@@ -103,5 +104,6 @@ class Booker:
                 if result := closing.late_result(attempt, ending, metered):
                     result.error_message = kept_message(attempt, ending, self._redact)
                     self._journal.settled(result)
-                self._journal.ended(call, transcript, ids_shown(attempt, ending), clues, toolset)
+                news = news_of(attempt, ending, call)
+                self._journal.ended(call, transcript, ids_shown(attempt, ending), clues, toolset, news)
         return Finished(attempt, ending, call)

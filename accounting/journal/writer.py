@@ -6,6 +6,7 @@ import os
 import secrets
 import threading
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -18,6 +19,7 @@ from tallygate.accounting.errors import UserError
 from tallygate.accounting.file_identity import identity
 from tallygate.accounting.incidents import Incidents
 from tallygate.accounting.journal.segment import Segment
+from tallygate.accounting.late_news import News
 from tallygate.accounting.shape import Toolset
 from tallygate.accounting.storable import to_json
 from tallygate.accounting.transcript import Transcript
@@ -32,16 +34,20 @@ log = logging.getLogger(__name__)
 
 
 class Entry(Struct, omit_defaults=True, gc=False):
-    """`ended` is complete in itself. `settled` carries the result of a background call, seen by a later read."""
+    """`ended` is complete in itself. `settled` carries the result of a background call, seen by a later read.
+
+    `seen` carries only news of a batch, and its call is booked only if the news makes it a new line.
+    """
 
     version: int
-    event: Literal["began", "ended", "settled"]
+    event: Literal["began", "ended", "settled", "seen"]
     call: Call
     transcript: Transcript | None = None
     held_ids: tuple[str, ...] = ()
     """Of the files, batches and so on that the reply showed its upstream to hold."""
     clues: Clues | None = None
     toolset: Toolset | None = None
+    news: tuple[News, ...] = ()
 
 
 def segments_of(lock_path: Path) -> list[Path]:
@@ -105,11 +111,18 @@ class Journal:
         held_ids: tuple[str, ...] = (),
         clues: Clues | None = None,
         toolset: Toolset | None = None,
+        news: tuple[News, ...] = (),
     ) -> None:
-        self._append(Entry(VERSION, "ended", call, transcript, held_ids, clues, toolset))
+        self._append(Entry(VERSION, "ended", call, transcript, held_ids, clues, toolset, news))
 
     def settled(self, result: Call) -> None:
         self._append(Entry(VERSION, "settled", result))
+
+    def seen(self, entries: Sequence[Entry]) -> None:
+        """In one write, if the disk takes it."""
+        if entries and not self._write(b"".join(to_json(entry) + b"\n" for entry in entries), len(entries)):
+            for entry in entries:
+                self._append(entry)
 
     @property
     def unwritten(self) -> int:
