@@ -13,6 +13,7 @@ from tests.support import replies
 ADMIN_KEY = "admin-key-of-the-test"
 _DAYS_ON_A_PAGE = 7
 _OPENAI_WORDS = {"input": "input", "cache_read": "cached input", "output": "output"}
+_OPENAI_WORDS |= {"audio_in": "input", "audio_out": "output"}
 _ANTHROPIC_WORDS = {
     "input": ("uncached_input_tokens", "input_no_cache"),
     "cache_read": ("cache_read_input_tokens", "input_cache_read"),
@@ -28,6 +29,8 @@ class Used(NamedTuple):
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    audio_in: int = 0
+    audio_out: int = 0
 
 
 class Charge(NamedTuple):
@@ -123,12 +126,12 @@ class OpenAIAccount(Account):
         return [
             {
                 "model": model,
-                "input_tokens": used["input"] + used["cache_read"],
+                "input_tokens": used["input"] + used["cache_read"] + used["audio_in"],
                 "num_model_requests": self.requests[day][model],
                 **(
                     {}
                     if of_embeddings
-                    else {"input_cached_tokens": used["cache_read"], "output_tokens": used["output"]}
+                    else {"input_cached_tokens": used["cache_read"], "output_tokens": used["output"] + used["audio_out"]}
                 ),
             }
             for model, used in self.used(day).items()
@@ -138,7 +141,8 @@ class OpenAIAccount(Account):
     def _line_item(self, charge):
         if charge.model is None:
             return charge.kind
-        return f"{'batch api | ' * charge.is_batch}{charge.model}, {_OPENAI_WORDS[charge.kind]}"
+        subject = f"{charge.model} audio" if "audio" in charge.kind else charge.model
+        return f"{'batch api | ' * charge.is_batch}{subject}, {_OPENAI_WORDS[charge.kind]}"
 
 
 class AnthropicAccount(Account):

@@ -93,6 +93,8 @@ class Provider:
         if reply.body is CUT:
             request.transport.close()
             return web.Response()
+        if reply.status == 101:
+            return await self._converse(request, reply.body)
         if isinstance(reply.body, bytes):
             return web.Response(status=reply.status, headers=reply.headers, body=reply.body)
         response = web.StreamResponse(status=reply.status, headers=reply.headers)
@@ -106,3 +108,12 @@ class Provider:
             else:
                 await asyncio.sleep(step)
         return response
+
+    async def _converse(self, request, answers):
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        answers = iter(answers)
+        async for _ in socket:
+            for event in next(answers):
+                await socket.send_json(event)
+        return socket

@@ -24,6 +24,11 @@ def whole(body, status=200, delay=0, **headers):
     return Reply(json.dumps(body).encode(), status, headers, delay)
 
 
+def over_a_socket(*answers):
+    """Accepts a WebSocket, and answers each message with the next list of events."""
+    return Reply(answers, 101)
+
+
 def error(status, message="It went wrong.", code=None, **headers):
     return whole({"error": {"message": message, "type": "invalid_request_error", "code": code}}, status, **headers)
 

@@ -3,14 +3,17 @@
 To cover a new kind of call, add it to `KINDS`. If it has a new provider, add that to `PROVIDERS`.
 """
 
+import json
 import random
 from collections.abc import Callable
 from copy import deepcopy
 from datetime import date, timedelta
 from typing import NamedTuple
 
+from websockets.sync.client import connect
+
 from tallygate.accounting.ledger import rollups
-from tests.support import batches, native_replies, replies
+from tests.support import batches, bedrock_replies, native_replies, replies, socket_provider
 from tests.support.billing import ADMIN_KEY, Account, AnthropicAccount, OpenAIAccount, Used
 from tests.support.process import eventually
 
@@ -18,6 +21,7 @@ DAYS = [date(2026, 6, 1) + timedelta(n) for n in range(30)]
 PERIOD = ("--since", "2026-06-01", "--until", "2026-07-01")
 GPT, MINI, EMBEDDER = "gpt-4o-2024-08-06", "gpt-4o-mini-2024-07-18", "text-embedding-3-small"
 SONNET, FLASH, LLAMA = "claude-sonnet-4-5-20250929", "gemini-2.5-flash", "llama3"
+VOICE, HOSTED_SONNET = "gpt-realtime", "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 # The providers' list prices. The proxy takes its own from the bundled table, which has none for Ollama.
 PROVIDERS = {
     "openai": (
@@ -26,6 +30,7 @@ PROVIDERS = {
             GPT: {"input": "2.5", "cache_read": "1.25", "output": "10"},
             MINI: {"input": "0.15", "cache_read": "0.075", "output": "0.6"},
             EMBEDDER: {"input": "0.02"},
+            VOICE: {"input": "4", "cache_read": "0.4", "output": "16", "audio_in": "32", "audio_out": "64"},
         },
     ),
     "anthropic": (
@@ -33,6 +38,7 @@ PROVIDERS = {
         {SONNET: {"input": "3", "cache_read": "0.3", "cache_write": "3.75", "output": "15"}},
     ),
     "google": (Account, {FLASH: {"input": "0.3", "cache_read": "0.03", "output": "2.5"}}),
+    "aws": (Account, {HOSTED_SONNET: {"input": "3.3", "cache_read": "0.33", "cache_write": "4.125", "output": "16.5"}}),
     "local": (Account, {LLAMA: {"input": "0.1", "output": "0.4"}}),
 }
 _CALLS_A_DAY = 5
@@ -68,6 +74,16 @@ class Turn:
         return self.send(
             "POST", path, *script, rows=rows, json={"model": self.model, "messages": self.messages} | fields
         )
+
+    def converse(self, path, request, *answers):
+        """Sends the request over one WebSocket for each list of events that the provider answers with."""
+        self._month.server.script = [replies.over_a_socket(*answers)]
+        self._month.rows += len(answers)
+        address = f"ws://127.0.0.1:{self.proxy.port}{self.base}{path}"
+        with connect(address, additional_headers=self.headers, proxy=None) as app:
+            for events in answers:
+                app.send(json.dumps({"type": "response.create"} | request))
+                assert [json.loads(app.recv(15)) for _ in events] == events
 
 
 def chat_usage(used):
@@ -148,6 +164,55 @@ def _ollama_stream(turn):
     turn.ask("/api/chat", native_replies.lines(native_replies.ollama_body(done_reason=None), ending))
 
 
+def _converse_usage(used):
+    cache = {"cacheReadInputTokens": used.cache_read, "cacheWriteInputTokens": used.cache_write}
+    return {"inputTokens": used.input, "outputTokens": used.output, "totalTokens": sum(used), **cache}
+
+
+def _ask_bedrock(turn, operation, reply):
+    request = {"messages": [bedrock_replies.said(str(turn.messages))]}
+    turn.send("POST", f"/model/{turn.model}/{operation}", reply, json=request)
+
+
+def _converse(turn):
+    _ask_bedrock(turn, "converse", replies.whole(bedrock_replies.converse_body(usage=_converse_usage(turn.bill()))))
+
+
+def _converse_stream(turn):
+    events = bedrock_replies.converse_events(_converse_usage(turn.bill()))
+    _ask_bedrock(turn, "converse-stream", bedrock_replies.frames(*(bedrock_replies.frame(*each) for each in events)))
+
+
+def _invoke_model(turn):
+    reply = replies.whole(replies.message_body(usage=_message_usage(turn.bill()), model=SONNET))
+    request = {"anthropic_version": "bedrock-2023-05-31", "max_tokens": 9000, "messages": turn.messages}
+    turn.send("POST", f"/model/{turn.model}/invoke", reply, json=request)
+
+
+def _voice_usage(used):
+    text_in = used.input + used.cache_read
+    cache = {"cached_tokens": used.cache_read, "cached_tokens_details": {"text_tokens": used.cache_read}}
+    return {
+        "input_tokens": text_in + used.audio_in,
+        "output_tokens": used.output + used.audio_out,
+        "input_token_details": {"text_tokens": text_in, "audio_tokens": used.audio_in, **cache},
+        "output_token_details": {"text_tokens": used.output, "audio_tokens": used.audio_out},
+    }
+
+
+def _realtime(turn):
+    answers = [
+        [socket_provider.begun(name), socket_provider.spoken(name, _voice_usage(turn.bill()))] for name in ("a", "b")
+    ]
+    turn.converse(f"/v1/realtime?model={turn.model}", {}, *answers)
+
+
+def _response_over_a_socket(turn):
+    body = replies.response_body(usage=_response_usage(turn.bill()), model=turn.model)
+    events = [socket_provider.begun(body["id"]), {"type": "response.completed", "response": body}]
+    turn.converse("/v1/responses", {"model": turn.model, "input": turn.messages}, events)
+
+
 def _submit_and_read_twice(turn, path, submission, ended, results_path, results):
     turn.send("POST", path, replies.whole({"id": ended["id"]}), rows=1 + len(results), json=submission)
     turn.send("GET", f"{path}/{ended['id']}", replies.whole(ended))
@@ -214,6 +279,8 @@ KINDS = [
     Kind("openai", GPT, _cache_hit),
     Kind("openai", GPT, _refused_by_the_provider),
     Kind("openai", GPT, _refused_by_us),
+    Kind("openai", VOICE, _realtime),
+    Kind("openai", GPT, _response_over_a_socket),
     Kind("openai", MINI, _openai_batch),
     Kind("anthropic", SONNET, _anthropic_batch),
     Kind("anthropic", SONNET, _message),
@@ -221,6 +288,9 @@ KINDS = [
     Kind("anthropic", SONNET, _declined_at_no_charge),
     Kind("google", FLASH, _gemini),
     Kind("google", FLASH, _gemini_stream),
+    Kind("aws", HOSTED_SONNET, _converse),
+    Kind("aws", HOSTED_SONNET, _converse_stream),
+    Kind("aws", HOSTED_SONNET, _invoke_model),
     Kind("local", LLAMA, _ollama_stream),
 ]
 
