@@ -14,14 +14,14 @@ from tallygate.accounting import money, timestamps
 from tallygate.accounting.call import Call, new_id
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.late_news import BatchEnded, FileRead, Line, News, Submitted, Uploaded
-from tallygate.accounting.ledger import cap_store, forgotten
+from tallygate.accounting.ledger import cap_store, forgotten, task_booking
 from tallygate.accounting.ledger.batch_store import Batch, BatchStore, BookedLine, is_stand_in, stand_in
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.poll_store import PollStore
 from tallygate.accounting.prices.pricing import Pricer
 
 SUBMITTER_UNKNOWN = "submitter_unknown"
-_FROM_SUBMITTER = ("upstream", "provider", "key", "user", "session", "tags", "trace_id")
+_FROM_SUBMITTER = ("upstream", "provider", "key", "user", "session", "tags", "trace_id", "task")
 _MOVED_AT_ONCE = 1000
 
 
@@ -121,7 +121,11 @@ class BatchBooking:
             return
         submitter = self._submitter_of(batch)
         calls = self._calls.matching(*self._books.database.one_of("id", [line.call_id for line in lines]))
-        self._books.replace([self._placed(call, batch, submitter) for call in calls])
+        placed = [self._placed(call, batch, submitter) for call in calls]
+        self._books.replace(placed)
+        if submitter and submitter.task:
+            remembered = [call.id for call in placed if forgotten.FLAG not in call.flags]
+            task_booking.put_in(self._books.database, submitter.task, remembered)
         self._store.remove_lines(lines)
         self._store.add_lines([line._replace(batch=batch.id) for line in lines])
 

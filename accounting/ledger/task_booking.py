@@ -34,6 +34,14 @@ def assign(database: Database, entries: Collection[Entry]) -> set[str]:
     return joined | {move.task for move in moves}
 
 
+def put_in(database: Database, task: str, call_ids: Sequence[str]) -> None:
+    """Moves booked calls to a task, as when it becomes known who submitted a batch's lines."""
+    is_among, params = database.one_of("id", call_ids)
+    left = tasks_where(database, is_among, params)
+    database.execute(f"UPDATE calls SET task = ? WHERE {is_among}", [task, *params])
+    summaries.sum_again(database, left | {task})
+
+
 def detach(database: Database, calls: Sequence[Call]) -> None:
     """Takes forgotten calls out of their tasks, and drops the hashes of their text."""
     is_among, params = database.one_of("id", [call.id for call in calls])

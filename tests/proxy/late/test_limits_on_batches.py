@@ -122,3 +122,20 @@ def test_one_line_for_a_model_that_the_key_may_not_use_refuses_the_batch(proxy, 
     refused = submit(proxy, requests, proxy.keys["narrow"])
     assert refused.status_code == 403 and cause in refused.json()["error"]["message"]
     assert batches.batches == {}
+
+
+@pytest.mark.parametrize("is_imported_first", [False, True])
+def test_a_batchs_cost_stays_under_its_sessions_cap(launch, upstreams, batches, is_imported_first):
+    proxy = launch({"upstreams": upstreams(), "caps": [{"amount": 0.02, "per": "session"}], "cap_check": {"wait": 5}})
+    session = {"x-tallygate-session": "nightly"}
+    reply = submit(proxy, openai_requests(*"abcdef", max_tokens=10), session)
+    submitter, batch_id = proxy.booked(reply), reply.json()["id"]
+    content = batches.files[batches.finish(batch_id)["output_file_id"]]
+    if is_imported_first:
+        # Part of a file does not show whose it is.
+        (proxy.folder / "part.jsonl").write_bytes(content.splitlines()[0])
+        assert "unknown batch" in proxy.run("import", "part.jsonl").stderr
+    read_results(proxy, batch_id)
+    eventually(lambda: proxy.booked(reply).outcome == "ok")
+    assert [call.task for call in proxy.calls(batch=batch_id)] == [submitter.task] * 6
+    assert proxy.post("/v1/chat/completions", openai_requests("a", max_tokens=1)[0]["body"], session).status_code == 429
