@@ -55,6 +55,7 @@ class Route(NamedTuple):
     """From `/t/TAGS` prefixes."""
     climbs: bool
     """The path has a `..` segment."""
+    is_socket: bool = False
 
 
 @dataclass(slots=True)

@@ -22,14 +22,19 @@ _FEWEST_FOR_CLAUDE = (
     (r"opus-4[-.][56]\b|haiku", 4096),
     (r"sonnet|opus-4", 1024),
 )
+_FEWEST_FOR_GEMINI_2 = 2048
 # For a model whose minimum is not known, so that no advice rests on a prefix that may be too short.
 _HIGHEST_MINIMUM = 4096
 
 
 @lru_cache(maxsize=1024)
 def cache_rules(model: str) -> CacheRules:
-    """Claude keeps its rules whoever serves it. Any other model is taken to follow OpenAI's."""
+    """A model keeps its rules whoever serves it. One that is not named here is taken to follow OpenAI's."""
     name = model.lower()
+    if "gemini" in name:
+        return CacheRules(_FEWEST_FOR_GEMINI_2 if "gemini-2" in name else _HIGHEST_MINIMUM, must_ask=False)
+    if "amazon.nova" in name:
+        return _AUTOMATIC._replace(must_ask=True)
     if "claude" not in name:
         return _AUTOMATIC
     minimums = (tokens for pattern, tokens in _FEWEST_FOR_CLAUDE if re.search(pattern, name))

@@ -41,6 +41,8 @@ class Dialect:
     """The server shortens a prompt that does not fit, and its reply does not say so."""
     stores_replies = False
     """The provider keeps each reply, and later calls may ask for it by its id."""
+    clients_drop_tool_ids = False
+    """A tool call's id is optional, and a history may quote the call without it."""
     framing: Framing = ServerSentEvents()
     rate_headers: RateHeaders = OPENAI_RATE_HEADERS
     key_header = "authorization"
@@ -187,8 +189,11 @@ class Dialect:
         return self.system_opening(body)
 
     def first_words(self, body: Json) -> str:
-        """What the user said first, found without reading the whole prompt."""
-        return first_words(body.get(self.prompt_field or ""))
+        """What the user said first, found without reading all of a conversation."""
+        items = body.get(self.prompt_field or "")
+        if self.generates and type(items) is list:
+            return first_words(items)
+        return items if type(items) is str else next((turn.text for turn in self.read_prompt(body).messages()), "")
 
     def asks_for_cache(self, raw: bytes) -> bool:
         """Whether a request marks a prefix for the provider's cache. Routers take Anthropic's mark in any API."""
@@ -200,6 +205,10 @@ class Dialect:
 
     def read_prompt(self, body: Json) -> Prompt:
         return Prompt(has_unseen_parts=True)
+
+    def read_items(self, body: Json, items: list[Any]) -> Prompt:
+        """Some of the items of the request's own list, without its system prompt and tools."""
+        return self.read_prompt({self.prompt_field or "": items})
 
     def after_trimming(self, body: Json, kept: list[Any]) -> list[Any] | None:
         """The items that trimming keeps, in a form that the API takes. None if it would refuse them."""

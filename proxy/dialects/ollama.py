@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from hashlib import blake2b
 from typing import Any
 
 from tallygate.accounting.call import Usage
-from tallygate.accounting.storable import label
+from tallygate.accounting.storable import label, to_json
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.framing.ndjson import JsonLines
 from tallygate.proxy.dialects.paths import PathFacts
-from tallygate.proxy.dialects.prompt import Prompt, system_opening, tool_call
+from tallygate.proxy.dialects.prompt import Prompt, system_opening, system_texts, tool_call
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.ollama import ollama_usage, usage_fields
 from tallygate.proxy.refusal import Refusal
@@ -118,6 +119,7 @@ class OllamaChat(_Running):
     path_end = "/api/chat"
     operation = "chat"
     prompt_field = "messages"
+    clients_drop_tool_ids = True
 
     def own_call(self, body: Json, host: str, earlier_path: str | None) -> tuple[str, Json]:
         path = OllamaChat.path_end if "messages" in body else OllamaGenerate.path_end
@@ -134,6 +136,9 @@ class OllamaChat(_Running):
 
     def system_opening(self, body: Json) -> str:
         return system_opening(body.get("messages"))
+
+    def system_text(self, body: Json) -> str:
+        return "\n".join(system_texts(body.get("messages")))
 
     def read_prompt(self, body: Json) -> Prompt:
         prompt = Prompt()
@@ -175,11 +180,28 @@ class OllamaGenerate(OllamaChat):
     def system_opening(self, body: Json) -> str:
         return as_text(body.get("system"))
 
+    def system_text(self, body: Json) -> str:
+        return self.system_opening(body)
+
+    def reply_followed(self, body: Json) -> str | None:
+        return _name_of_context(body)
+
     def read_prompt(self, body: Json) -> Prompt:
-        prompt = Prompt(has_unseen_parts=bool(body.get("context")))
+        has_context = bool(body.get("context"))
+        prompt = Prompt(has_unseen_parts=has_context, has_held_history=has_context)
         prompt.add("user", _content(as_text(body.get("prompt")) + as_text(body.get("suffix")), body.get("images")))
         prompt.begin_with(self.system_opening(body))
         return prompt
+
+    def read_reply(self, body: Json, reply: Reply) -> None:
+        super().read_reply(body, reply)
+        reply.handle = _name_of_context(body) or reply.handle
+
+
+def _name_of_context(body: Json) -> str | None:
+    """A reply's `context` is the conversation so far as tokens, which the app sends back to go on from there."""
+    context = body.get("context")
+    return blake2b(to_json(context), digest_size=8).hexdigest() if context else None
 
 
 def _content(text: str, images: Any) -> str | list[Json]:

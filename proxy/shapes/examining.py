@@ -20,9 +20,11 @@ def examine(attempt: Attempt, call: Call, weight: int) -> tuple[Shape, Toolset |
     shape = Shape(weight, parts.sizes_of(prompt, list(map(len, contents)), request.annotations.documents()))
     if prompt.has_held_history:
         shape.unseen = parts.HISTORY
-    else:
+    elif prompt.has_unseen_parts:
+        shape.unseen = parts.UNKNOWN
+    # A stored conversation grows, so the same words ask something new each time.
+    if not request.dialect.conversation_of(request.body.json or {}):
         shape.request = _request_hash(request)
-        shape.unseen = parts.UNKNOWN if prompt.has_unseen_parts else None
 
     tools = [to_json(tool) for tool in prompt.tools]
     toolset = _toolset(prompt, tools)

@@ -68,7 +68,7 @@ async def relay_socket(current: Callable[[], Pipeline], incoming: Incoming, clie
 def _as_call(incoming: Incoming, dialect: Dialect, model: str | None, method: str = "GET") -> Incoming:
     route = incoming.route
     path = PathFacts(route.path.rest, model=model, key_header=route.path.key_header)
-    route = route._replace(dialect=dialect, path=path, endpoint=f"WS {dialect.path_end}")
+    route = route._replace(dialect=dialect, path=path, endpoint=f"WS {dialect.path_end}", is_socket=True)
     return dataclasses.replace(incoming, method=method, route=route)
 
 

@@ -110,9 +110,15 @@ class ClueReader:
 
     def _alias(self, said: Said, comes_after_tools: bool) -> Link | None:
         dialect = self._request.dialect
-        if dialect.stores_replies and self._body.get("store") is not False:
+        if said.handle:
+            return self._by_id(said.handle)
+        # A WebSocket remembers its own replies, even those that are not to be stored.
+        is_kept = self._body.get("store") is not False or self._request.incoming.route.is_socket
+        if dialect.stores_replies and is_kept:
             name = dialect.conversation_of(self._body) or said.response_id
             return self._by_id(name) if name else None
+        if dialect.clients_drop_tool_ids and said.tool_calls and hashes.looks_random(said.tool_calls[0].id):
+            return self._by_content("", said.tool_calls, self._history.context(0))
         # Some apps write each of several tool calls as a turn of its own, so that the last one ends the history.
         if len(said.tool_calls) > 1 and hashes.looks_random(said.tool_calls[-1].id):
             return self._by_id(said.tool_calls[-1].id)

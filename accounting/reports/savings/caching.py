@@ -5,11 +5,12 @@ from statistics import median
 from typing import NamedTuple
 
 from tallygate.accounting.prices.cache_rules import KEPT_SECONDS, cache_rules
+from tallygate.accounting.prices.pricing import LOCAL_PROVIDER
 from tallygate.accounting.reports import figures
+from tallygate.accounting.reports.savings.cache_advice import cause_and_advice, name_of_mark
 from tallygate.accounting.reports.savings.findings import Finding, Share, count_of, is_worth_a_change, picos_of
 from tallygate.accounting.reports.savings.reading import Seen
 from tallygate.accounting.reports.savings.repeats import Repeat
-from tallygate.accounting.shape import PARTS
 
 _FEWEST_MISSES = 2
 _FEWEST_WRITES = 3
@@ -21,6 +22,7 @@ _MISSES_TO_EXPECT = 0.25
 _SERVED, _SERVED_UNASKED = 0.8, 0.5
 # Tokens read for each one written. Below the first, no price makes a write pay; below the second, nothing is read.
 _TOO_FEW_READS, _NO_READS = 0.1, 0.01
+_LOCAL_PROVIDERS = (LOCAL_PROVIDER, "ollama")
 _MINUTES = KEPT_SECONDS // 60
 
 
@@ -49,7 +51,7 @@ def uncached_prefix(feature: Sequence[Seen], repeats: Mapping[Seen, Repeat]) -> 
     shares = [_saved_by(call, once_cached(call, repeats[call])) for call in feature]
     if not is_worth_a_change(shares, feature, _LEAST_SAVING):
         return None
-    cause, advice = _cause_and_advice(missed, repeats)
+    cause, advice = cause_and_advice(missed, repeats)
     typical = round(median(repeats[call].shared for call in missed))
     served = 1 - missed_tokens / repeated_tokens
     evidence = (
@@ -67,18 +69,19 @@ def unread_writes(feature: Sequence[Seen], all_calls: Sequence[Seen], repeats: M
     written = round(sum(call.weight * call.written for call in writers))
     read = round(sum(call.weight * call.read for call in all_calls))
     evidence = f"{figures.plural(count_of(writers), 'call')} wrote {written:,} tokens to the cache, at a premium"
+    mark = name_of_mark(writers[0])
     options = [
         Finding(
             "unread_cache_write",
             _without_marks(feature, all_calls, repeats),
             f"{evidence}, and {read:,} tokens were read from it.",
-            "Take the cache marks (`cache_control`) off these calls: they are too unlike, or too far apart, to gain.",
+            f"Take the cache marks (`{mark}`) off these calls: they are too unlike, or too far apart, to gain.",
         ),
         Finding(
             "unread_cache_write",
             _without_tails(writers, all_calls, repeats),
             f"{evidence}, and only the part that all the calls share was read.",
-            "Keep the cache mark (`cache_control`) on the last block that all calls share, and drop the later ones.",
+            f"Keep the cache mark (`{mark}`) on the last block that all calls share, and drop the later ones.",
         ),
     ]
     worthwhile = [option for option in options if is_worth_a_change(option.shares, feature, _LEAST_SAVING)]
@@ -86,6 +89,9 @@ def unread_writes(feature: Sequence[Seen], all_calls: Sequence[Seen], repeats: M
 
 
 def _was_missed(call: Seen, repeat: Repeat) -> bool:
+    # A local server reuses prefixes by itself, and has no discount unless the config gives it one.
+    if call.rates is None and (call.stored.api == "ollama" or call.stored.provider in _LOCAL_PROVIDERS):
+        return False
     is_apps_doing = repeat.changes_at is not None or cache_rules(call.model).must_ask
     enough = _SERVED if is_apps_doing else _SERVED_UNASKED
     return call.stored.usage_source == "reported" and call.read < enough * repeat.shared
@@ -126,43 +132,3 @@ def _without_tails(writers: Sequence[Seen], all_calls: Sequence[Seen], repeats: 
     read_past_head = sum(max(0, call.read - head) for call in all_calls)
     tails_are_unread = read_past_head < _NO_READS * sum(share.tokens for share in shares)
     return shares if head and tails_are_unread else []
-
-
-def _cause_and_advice(missed: Sequence[Seen], repeats: Mapping[Seen, Repeat]) -> tuple[str, str]:
-    def most(calls: Sequence[Seen]) -> bool:
-        return len(calls) * 2 >= len(missed)
-
-    causes, advice = [], []
-    changing = [call for call in missed if repeats[call].changes_at is not None]
-    if most(changing):
-        place = median(repeats[call].changes_at or 0 for call in changing)
-        causes.append(f"Something changes between calls {_place_in_words(changing[0], place)}.")
-        advice.append("Move what changes, such as a timestamp or an id, to after the part that stays the same.")
-    marks = "on the last block that all the calls share"
-    if most([call for call in missed if repeats[call].is_in_conversation]):
-        marks = "at the top level of the request, so that it follows the conversation, and on the system prompt"
-    if cache_rules(missed[0].model).must_ask:
-        if most([call for call in missed if not call.shape.asks_for_cache]):
-            causes.append("The requests have no `cache_control`.")
-        elif not causes:
-            causes.append("Their `cache_control` is not at the end of the part that repeats.")
-        advice.append(f'Put `cache_control: {{"type": "ephemeral"}}` {marks}.')
-    elif most([call for call in missed if call.rates and call.rates.write > call.rates.input]):
-        causes = causes or ["This model reads its cache only up to a breakpoint, and none ends the part that repeats."]
-        advice.append("Put `prompt_cache_breakpoint` on the last block that all the calls share.")
-    elif not causes and all(call.stored.cache_read_tokens is None for call in missed):
-        causes.append("The prefix is the same each time, and the provider reports no cached tokens at all.")
-        advice.append("Find out whether this provider caches prefixes, and what turns that on.")
-    elif not causes:
-        causes.append("The prefix is the same each time, so the calls may be reaching different machines.")
-        advice.append("Send the same `prompt_cache_key` with them, and a further key for each 15 calls a minute.")
-    return " ".join(causes), " ".join(advice)
-
-
-def _place_in_words(call: Seen, tokens_in: float) -> str:
-    parts = dict(zip(PARTS, call.shape.tokens(call.prompt), strict=True))
-    if tokens_in < parts["tools"] - 1:
-        return "in the tool definitions or their order"
-    if tokens_in <= parts["tools"] + 1:
-        return "at the start of the system prompt" if parts["system"] else "at the start of the first message"
-    return f"about {tokens_in:,.0f} tokens into the prompt"

@@ -32,6 +32,8 @@ class _Stored(NamedTuple):
     started_at: str
     upstream: str | None
     provider: str | None
+    api: str
+    endpoint: str | None
     model: str | None
     request_model: str | None
     service_tier: str | None

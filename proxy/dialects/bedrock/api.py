@@ -7,9 +7,9 @@ from urllib.parse import quote, unquote
 from tallygate.accounting.call import Usage
 from tallygate.accounting.storable import label
 from tallygate.proxy.dialects.base import Dialect
-from tallygate.proxy.dialects.claude_code import without_billing_line
 from tallygate.proxy.dialects.framing.event_stream import EventStream
 from tallygate.proxy.dialects.paths import PathFacts
+from tallygate.proxy.dialects.prompt import whole_text
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.bedrock import bedrock_usage, guardrail_units
 from tallygate.proxy.refusal import Refusal
@@ -75,8 +75,7 @@ class BedrockApi(Dialect):
         return b'"cachePoint"' in raw or b'"cache_control"' in raw
 
     def system_text(self, body: Json) -> str:
-        texts = (as_text(block.get("text")) for block in as_objects(body.get("system")))
-        return "\n".join(filter(None, map(without_billing_line, texts))) or self.system_opening(body)
+        return whole_text(body.get("system"))
 
     def read_headers(self, headers: Mapping[str, str], reply: Reply) -> None:
         reply.error_code = label(headers.get("x-amzn-errortype", "").partition(":")[0])

@@ -13,7 +13,7 @@ from tallygate.proxy.dialects.bedrock import converse
 from tallygate.proxy.dialects.bedrock.api import BedrockApi, note_guardrail, path_of, with_bedrocks_own
 from tallygate.proxy.dialects.chat import Chat
 from tallygate.proxy.dialects.messages import Messages
-from tallygate.proxy.dialects.prompt import Prompt, opening_text, system_opening
+from tallygate.proxy.dialects.prompt import Prompt, opening_text, system_opening, whole_text
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.anthropic import anthropic_usage, fallback_model
 from tallygate.proxy.dialects.usage.bedrock import agrees_with, bedrock_usage, is_bedrocks
@@ -63,6 +63,9 @@ class Invoke(BedrockApi):
     def system_opening(self, body: Json) -> str:
         return opening_text(body.get("system")) or system_opening(body.get("messages"))
 
+    def system_text(self, body: Json) -> str:
+        return whole_text(body.get("system")) or _CHAT.system_text(body)
+
     def server_trims(self, body: Json) -> bool:
         return _MESSAGES.server_trims(body)
 
@@ -72,6 +75,10 @@ class Invoke(BedrockApi):
         prompt = Prompt(has_unseen_parts=bool(body.get("chat_history") or body.get("documents")))
         prompt.add_inputs(_first(body, _PROMPTS))
         return prompt
+
+    def read_items(self, body: Json, items: list[Any]) -> Prompt:
+        """Only the whole body shows which format they are in."""
+        return (_format_of(body) or _CONVERSE).read_items(body, items)
 
     def after_trimming(self, body: Json, kept: list[Any]) -> list[Any] | None:
         own = _format_of(body)

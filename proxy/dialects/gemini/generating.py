@@ -26,6 +26,7 @@ class GeminiGenerating(MeteredGemini):
     operation = "generate_content"
     prompt_field = "contents"
     framing = EventsOrArray()
+    clients_drop_tool_ids = True
 
     def match(self, method: str, path: str) -> PathFacts | None:
         found = method_of_model(method, path)
@@ -83,14 +84,23 @@ class GeminiGenerating(MeteredGemini):
     def system_opening(self, body: Json) -> str:
         return next(iter(texts_of(field(body, "systemInstruction"))), "")
 
+    def system_text(self, body: Json) -> str:
+        return "\n".join(texts_of(field(body, "systemInstruction")))
+
+    def first_words(self, body: Json) -> str:
+        contents = body.get("contents")
+        first = contents[0] if type(contents) is list and contents else contents
+        return "\n".join(texts_of(first))
+
     def read_prompt(self, body: Json) -> Prompt:
-        prompt = Prompt(has_unseen_parts=bool(field(body, "cachedContent")))
+        is_cached = bool(field(body, "cachedContent"))
+        prompt = Prompt(has_unseen_parts=is_cached, has_held_history=is_cached)
         contents = body.get("contents")
         if type(contents) is dict:
             read_content(contents, None, prompt)
         for position, content in prompt.numbered(contents):
             read_content(content, position, prompt)
-        prompt.begin_with("\n".join(texts_of(field(body, "systemInstruction"))))
+        prompt.begin_with(self.system_text(body))
         read_tools(body.get("tools"), prompt)
         return prompt
 

@@ -5,7 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from tallygate.proxy.dialects.bedrock.invoke import Invoke
+from tallygate.proxy.dialects.bedrock.other import BedrockEmbedding
 from tallygate.proxy.dialects.chat import Chat
+from tallygate.proxy.dialects.gemini.embedding import GeminiEmbedding
+from tallygate.proxy.dialects.gemini.generating import GeminiGenerating
+from tallygate.proxy.dialects.ollama import OllamaGenerate
 from tallygate.proxy.shapes.choosing import Chooser
 
 
@@ -34,3 +39,20 @@ def test_every_worker_takes_or_leaves_a_conversation_whole():
         for n in range(200):
             weights[n].add(workers[turn % 2].weight_of(attempt(f"Opening {n}", *["More"] * turn)))
     assert {tuple(seen) for seen in weights.values()} == {(0,), (4,)}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "body"),
+    [
+        (GeminiGenerating(), {"contents": [{"parts": [{"text": "Hello"}]}, {"parts": [{"text": "More"}]}]}),
+        (GeminiGenerating(), {"contents": {"parts": {"text": "Hello"}}}),
+        (GeminiEmbedding("embedContent", "content"), {"content": {"parts": [{"text": "Hello"}]}}),
+        (GeminiEmbedding("batchEmbedContents", "requests"), {"requests": [{"content": {"parts": [{"text": "Hello"}]}}]}),
+        (OllamaGenerate(), {"system": "Help.", "prompt": "Hello"}),
+        (Invoke(), {"messages": [{"role": "user", "content": [{"text": "Hello"}]}]}),
+        (Invoke(), {"inputText": "Hello"}),
+        (BedrockEmbedding(), {"inputText": "Hello"}),
+    ],
+)
+def test_the_first_words_are_found_in_every_api(dialect, body):
+    assert dialect.first_words(body) == "Hello"
