@@ -68,7 +68,7 @@ def tasks(servers: Servers, peers: list[Target]) -> None:
     print(f"\nWhole commands over {books.CALLS:,} calls, of which {in_them:,} are in {shared:,} tasks of several")
     last_week = f"{datetime.now(UTC) - timedelta(days=7):%Y-%m-%d}"
     for command in (
-        "tasks --until 2001-01-01",
+        "calls --limit 1",
         "tasks",
         f"tasks --since {last_week}",
         "tasks --where tag:team=team-3",

@@ -74,8 +74,10 @@ class LinkStore:
         return [(request_id, Link(reply, context)) for request_id, reply, context in rows]
 
     def write(self, nodes: Sequence[Node]) -> None:
-        rows = list(map(msgspec.structs.astuple, nodes))
-        self._database.insert("_task_links", _FIELDS, rows, _OVERWRITE)
+        # Nulls are slow to pass, and most calls have little else.
+        columns = zip(_FIELDS, zip(*map(msgspec.structs.astuple, nodes), strict=True), strict=True)
+        in_use = {name: values for name, values in columns if values.count(None) < len(values)}
+        self._database.insert("_task_links", list(in_use), list(zip(*in_use.values(), strict=True)), _OVERWRITE)
         self._keep_newest("_task_links", REQUESTS_KEPT)
 
     def add_waits(self, waits: Sequence[tuple[str, Link]]) -> None:
