@@ -75,10 +75,13 @@ class History:
         last_call = max((link.position for link in self.prompt.links() if not link.is_result), default=0)
         return [link.call_id for link in results if link.position > last_call]
 
-    def repeats_a_result(self) -> bool:
+    def repeats_a_step(self) -> bool:
         """A quick look, before any loop is searched for."""
         newest = [turn.message.text for turn in self.exchanges[-1].inputs if turn.message.role == "tool"]
-        return any(turn.message.text in newest for exchange in self.exchanges[:-1] for turn in exchange.inputs)
+        if not any(turn.message.text in newest for exchange in self.exchanges[:-1] for turn in exchange.inputs):
+            return False
+        earlier = {hashes.of_call(call) for exchange in self.exchanges[:-2] for call in exchange.tool_calls}
+        return not earlier.isdisjoint(map(hashes.of_call, self.exchanges[-2].tool_calls))
 
     def rounds(self) -> list[Round]:
         """Since the model last answered with no tool."""

@@ -75,7 +75,7 @@ class ClueReader:
     def shows_loop(self) -> bool:
         """In the request's own history. The ledger also follows the steps that a request no longer shows."""
         history = self._history
-        if len(history.exchanges) < 3 or not history.repeats_a_result():
+        if len(history.exchanges) < 3 or not history.repeats_a_step():
             return False
         if not history.is_whole:
             history = History(self._request, MANY_ITEMS)
