@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -10,6 +11,7 @@ from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, GroupKey, Selection
 from tallygate.accounting.record import Record, Report
+from tallygate.accounting.tasks.summaries import WORTH
 
 _KINDS = ("app", "judge", "eval")
 FIELDS = (
@@ -44,6 +46,15 @@ def cost_report(database: Database, selection: Selection, by: Sequence[str]) -> 
     totals = _folded(totals)
     currencies = sorted(totals, key=lambda currency: (currency is None, currency))
     return Report(rows, [_record(currency, totals[currency]) for currency in currencies])
+
+
+def dearest_tasks_report(database: Database, selection: Selection, tasks: int) -> Report:
+    """The cost report by task, with only the dearest rows. Tasks are nearly as many as calls, so SQL chooses them."""
+    where, params = selection.where(database)
+    sql = f"SELECT COALESCE(task, id) FROM calls WHERE {where} GROUP BY 1 ORDER BY SUM({WORTH}) DESC NULLS LAST"
+    dearest = [task for (task,) in database.query(f"{sql} LIMIT {tasks:d}", params)]
+    rows = cost_report(database, replace(selection, filters=selection.filters | {"task": dearest}), ["task"]).rows
+    return Report(rows, cost_report(database, selection, []).totals)
 
 
 def unpriced_models(database: Database, selection: Selection) -> list[Record]:

@@ -31,4 +31,6 @@ def call_at(moment, usage=None, source="reported", pricer=PRICER, **fields):
 
 def book(database, calls, transcript=None):
     Ledger(database, PRICER).book([Entry(VERSION, "ended", call, transcript) for call in calls])
+    for call in calls:  # as it is read back
+        call.task = call.task or call.id
     return calls

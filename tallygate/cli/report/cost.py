@@ -7,7 +7,7 @@ from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.prices.catalog import Catalog
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures, mends
-from tallygate.accounting.reports.cost_report import FIELDS, cost_report, unpriced_models
+from tallygate.accounting.reports.cost_report import FIELDS, cost_report, dearest_tasks_report, unpriced_models
 from tallygate.accounting.reports.ordering import AS_IT_COMES, Ordering
 from tallygate.cli import output
 from tallygate.cli.report.table import Columns, print_report
@@ -22,7 +22,11 @@ def show(
     form: str,
     ordering: Ordering = AS_IT_COMES,
 ) -> None:
-    report = cost_report(database, selection, by)
+    if list(by) == ["task"] and ordering.limit and ordering.sort in (None, "cost"):
+        # One more than is shown, to learn whether any are left out.
+        report = dearest_tasks_report(database, selection, ordering.limit + 1)
+    else:
+        report = cost_report(database, selection, by)
     columns: Columns = {
         "calls": lambda row: f"{row['calls']:,}",
         "prompt": lambda row: figures.count(row["prompt_tokens"]),
