@@ -1,7 +1,10 @@
 """Which upstreams are surely one provider, and so have no use for another's key."""
 
+import re
+
 from yarl import URL
 
+from tallygate.accounting.prices.billing_rules import BEDROCK_HOST
 from tallygate.proxy.loopback import is_loopback
 
 # Hosts that relay the caller's key to other providers, such as Cloudflare's and Azure's API gateways, are left out.
@@ -33,6 +36,20 @@ _BY_DOMAIN = {
     "dashscope.aliyuncs.com": "dashscope",
     "dashscope-intl.aliyuncs.com": "dashscope",
 }
+_VERTEX = re.compile(r"([\w-]+-)?aiplatform(\.\w+\.rep)?\.googleapis\.com")
+_OLLAMA_PORT = 11434
+
+
+def openai_path_at(base_url: URL) -> str:
+    """What goes before a path in OpenAI's style. A native API's base URL is an origin, where such paths are not."""
+    path = base_url.raw_path.rstrip("/")
+    if path:
+        return path
+    if base_url.host == "generativelanguage.googleapis.com":
+        return "/v1beta/openai"
+    if bedrock := BEDROCK_HOST.fullmatch(base_url.host or ""):
+        return "/v1" if "mantle" in bedrock[0] else "/openai/v1"
+    return "/v1" if base_url.port == _OLLAMA_PORT else ""
 
 
 def known_provider(base_url: URL, declared: str | None) -> str | None:
@@ -41,7 +58,11 @@ def known_provider(base_url: URL, declared: str | None) -> str | None:
     An address on this machine has no name to go by, as with a tunnel, so there the config is taken at its word.
     """
     host = (base_url.host or "").rstrip(".")
+    if _VERTEX.fullmatch(host):
+        return "google"
     for domain, provider in _BY_DOMAIN.items():
         if host == domain or host.endswith(f".{domain}"):
             return provider
-    return declared if is_loopback(host) and declared in _BY_DOMAIN.values() else None
+    if BEDROCK_HOST.fullmatch(host):
+        return "aws"
+    return declared if is_loopback(host) and declared in (*_BY_DOMAIN.values(), "aws") else None
