@@ -19,6 +19,7 @@ from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_
 _PATH = re.compile(r"(?:/+v1)?/*(/api/.+?)/?")
 _MANAGING = re.compile(r"/api/(tags|ps|show|version|pull|push|create|copy|delete|blobs/sha256[:-]\w+)")
 _RUNS_NOTHING = ("load", "unload")
+_TOKENS_IN_A_HANDLE = 64
 
 
 class OllamaApi(Dialect):
@@ -180,6 +181,18 @@ class OllamaGenerate(OllamaChat):
         prompt.add("user", _content(as_text(body.get("prompt")) + as_text(body.get("suffix")), body.get("images")))
         prompt.begin_with(self.system_opening(body))
         return prompt
+
+    def reply_followed(self, body: Json) -> str | None:
+        return _handle(body.get("context"))
+
+    def read_reply(self, body: Json, reply: Reply) -> None:
+        super().read_reply(body, reply)
+        reply.handle = _handle(body.get("context")) or reply.handle
+
+
+def _handle(context: Any) -> str | None:
+    """A `context` is the tokens of the conversation so far, which the app hands back."""
+    return f"{len(context)}{context[-_TOKENS_IN_A_HANDLE:]}" if type(context) is list and context else None
 
 
 def _content(text: str, images: Any) -> str | list[Json]:

@@ -31,6 +31,7 @@ class Said(NamedTuple):
     text: str
     tool_calls: tuple[ToolCall, ...]
     response_id: str | None
+    handle: str | None
 
 
 class Reply:
@@ -39,6 +40,8 @@ class Reply:
     # Defaults live on the class, so that a new reply costs next to nothing.
     model: str | None = None
     response_id: str | None = None
+    handle: str | None = None
+    """What `Dialect.reply_followed` gives for a request that carries on from it, if that is not its id."""
     service_tier: str | None = None
     finish_reason: str | None = None
     error_code: str | None = None
@@ -179,7 +182,7 @@ class Reply:
         return tuple(ToolCall(name, "".join(parts), call_id) for name, call_id, parts in self.tools.values())
 
     def said(self) -> Said:
-        return Said("".join(self.answer), self.tool_calls() if self.tools else (), self.response_id)
+        return Said("".join(self.answer), self.tool_calls() if self.tools else (), self.response_id, self.handle)
 
     def output_text(self) -> str:
         calls = [call.name + call.arguments for call in self.tool_calls()]

@@ -46,8 +46,8 @@ class History:
         self.is_whole = True
         if type(listed) is list and len(listed) > items:
             self.is_whole = False
-            self.prompt = request.dialect.read_prompt({field: listed[-items:]})
-            self.opening = _opening(request.dialect.read_prompt({field: listed[:_OPENING_ITEMS]}))
+            self.prompt = request.dialect.read_prompt(body | {field: listed[-items:], "tools": None})
+            self.opening = _opening(request.dialect.read_prompt(body | {field: listed[:_OPENING_ITEMS], "tools": None}))
         else:
             self.prompt = request.prompt
             self.opening = _opening(self.prompt)

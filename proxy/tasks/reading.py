@@ -110,7 +110,9 @@ class ClueReader:
 
     def _alias(self, said: Said, comes_after_tools: bool) -> Link | None:
         dialect = self._request.dialect
-        if dialect.stores_replies and self._body.get("store") is not False:
+        if said.handle:
+            return self._by_id(said.handle)
+        if dialect.stores_replies:  # over a WebSocket, even one that is not stored can be followed
             name = dialect.conversation_of(self._body) or said.response_id
             return self._by_id(name) if name else None
         # Some apps write each of several tool calls as a turn of its own, so that the last one ends the history.
