@@ -46,6 +46,8 @@ COLUMNS = {
     "_jobs": _columns(impersonal="call_id due_at"),
     "_settlements": _columns(cleared="response_id result", impersonal="upstream seen_at"),
     "_toolsets": _columns(impersonal="id sizes"),
+    # Sums by day and model.
+    "_reconciliations": _columns(impersonal="upstreams made_at result"),
     "_homes": _columns(cleared="id", impersonal="upstream"),
     # The provider's ids, counts and digests. They name nobody, and keep a line from being booked twice.
     "_batches": _columns(impersonal="id call_id state"),
