@@ -67,6 +67,11 @@ class History:
         ]
         return hashes.checksum("\0".join([self.opening, *samples]))
 
+    def question(self, exchanges_back: int) -> str:
+        """What the user said last before an answer, if an answer follows the user's words."""
+        inputs = self.exchanges[-1 - exchanges_back].inputs
+        return hashes.sample(inputs[-1].message.text) if inputs and inputs[-1].message.role == "user" else ""
+
     def latest_call_ids(self) -> list[str]:
         """Of the results that end the request, where some tool calls give no turn, as a shell's do not."""
         results = [link for link in self.prompt.links() if link.is_result] if self.prompt.unread_links else []

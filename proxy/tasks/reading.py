@@ -9,11 +9,13 @@ from tallygate.accounting.transcript import ToolCall
 from tallygate.proxy.dialects.reply import Said
 from tallygate.proxy.exchange import Request
 from tallygate.proxy.tasks import hashes
-from tallygate.proxy.tasks.history import MANY_ITEMS, History
+from tallygate.proxy.tasks.history import MANY_ITEMS, Exchange, History
 from tallygate.proxy.upstream.attempt import Attempt
 
 # A shorter answer, such as "Done.", is given in many conversations, and names a call only with what led up to it.
 _DISTINCT_CHARACTERS = 60
+# With its question it needs fewer, and is then still found in a history that has lost its start.
+_DISTINCT_WITH_QUESTION = 20
 # OpenAI's and Anthropic's SDKs count their own retries here.
 _RETRY_HEADER = "x-stainless-retry-count"
 _LINES_TRIED = 12
@@ -93,7 +95,7 @@ class ClueReader:
         # An answer at the very end is one that the app has begun, or one of the model's that is to go on.
         for back, exchange in enumerate(history.exchanges[:-3:-1]):
             if exchange.answer:
-                links += self._links(exchange.text, exchange.tool_calls, history.context(back))
+                links += self._links(exchange, back)
         if len(history.exchanges) > 1 and history.exchanges[-2].is_plain:
             links.append(self._without_steps(history.exchanges[-2].text))
         if not links and self._request.incoming.headers.get(_RETRY_HEADER, "0") != "0":
@@ -106,7 +108,11 @@ class ClueReader:
             return self._text_up_to(f"{history.prompt.inputs[0]}"[-_END_OF_TEXT:] + answer)
         if tool_calls and hashes.looks_random(tool_calls[0].id):
             return self._by_id(tool_calls[0].id, history.context(0))
-        return self._by_content(history.exchanges[-1].text + answer, tool_calls, history.context(0))
+        answer, context = history.exchanges[-1].text + answer, history.context(0)
+        # An opening exchange has no start to lose, and may come back as one of a prompt's worked examples.
+        may_be_trimmed = len(history.exchanges) > 1 and not tool_calls
+        with_question = self._with_question(answer, 0, context) if may_be_trimmed else None
+        return with_question or self._by_content(answer, tool_calls, context)
 
     def _alias(self, said: Said, comes_after_tools: bool) -> Link | None:
         dialect = self._request.dialect
@@ -126,12 +132,27 @@ class ClueReader:
             return self._without_steps(said.text)
         return None
 
-    def _links(self, text: str, tool_calls: Sequence[ToolCall], context: int) -> list[Link]:
-        """An id that looks random may be the framework's own, where the provider gave none."""
-        by_content = self._by_content(text, tool_calls, context)
-        if tool_calls and hashes.looks_random(tool_calls[0].id):
-            return [self._by_id(tool_calls[0].id, context), by_content]
-        return [by_content]
+    def _links(self, exchange: Exchange, back: int) -> list[Link]:
+        """To the call that gave the answer of this exchange, which is so far back from the last."""
+        tool_calls, context = exchange.tool_calls, self._history.context(back)
+        by_content = self._by_content(exchange.text, tool_calls, context)
+        if tool_calls:
+            # An id that looks random may be the framework's own, where the provider gave none.
+            is_random = hashes.looks_random(tool_calls[0].id)
+            return [self._by_id(tool_calls[0].id, context), by_content] if is_random else [by_content]
+        with_question = self._with_question(exchange.text, back, context)
+        if with_question is None:
+            return [by_content]
+        may_be_the_opening = exchange is self._history.exchanges[0]
+        return [by_content, with_question] if may_be_the_opening else [with_question]
+
+    def _with_question(self, answer: str, back: int, context: int) -> Link | None:
+        """For an answer that is too short to name a call by itself."""
+        gist = hashes.gist(answer)
+        question = self._history.question(back) if len(gist) < _DISTINCT_CHARACTERS else ""
+        if not question or len(question) + len(gist) < _DISTINCT_WITH_QUESTION:
+            return None
+        return Link(hashes.digest(self._owner, "exchange", question, gist), context)
 
     def _by_id(self, name: str, context: int = 0) -> Link:
         return Link(hashes.digest(self._owner, "id", name), context)

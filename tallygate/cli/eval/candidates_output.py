@@ -11,6 +11,8 @@ from tallygate.evaluators.runs import wording
 from tallygate.evaluators.runs.candidates import FIELDS
 
 _HEADINGS = ("model", "pass rate (95%)", "n", "median time", "per answer", "saves a month", "standing")
+# On two lines, like the rates, so that 80 columns have room for a model's name.
+_FOLDED_HEADINGS = ("model", "pass rate\n(95%)", "n", "median\ntime", "per\nanswer", "saves\na month", "standing")
 _STANDINGS = {"inconclusive": "too many unscored", "not_run": "blocked or stopped"}
 
 
@@ -22,9 +24,16 @@ def show(choice: Record, form: str) -> None:
     elif form == "markdown":
         click.echo(markdown(choice))
     else:
-        output.print_table(_HEADINGS, [_cells(choice, row) for row in choice["candidates"]], names=(0, 6))
+        _print_table(choice)
         click.echo()
         output.print_facts(_facts(choice))
+
+
+def _print_table(choice: Record) -> None:
+    rows = [_cells(choice, row) for row in choice["candidates"]]
+    for cells in rows:
+        cells[1] = cells[1].replace(" ", "\n", 1)
+    output.print_table(_FOLDED_HEADINGS, rows, names=(0, 6))
 
 
 def markdown(choice: Record) -> str:

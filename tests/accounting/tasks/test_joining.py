@@ -90,6 +90,23 @@ def test_a_history_may_be_trimmed_after_a_distinctive_reply(chat):
     assert run.answer().task == run.calls[0].id
 
 
+@pytest.mark.parametrize("window", [3, 5])
+def test_a_sliding_window_is_followed_through_short_answers(chat, window):
+    runs = [chat(), chat()]
+    for _ in range(6):
+        for run in runs:
+            run.answer("Yes.", then=f"Is {secrets.token_hex(6)} in stock?")
+            del run.messages[:-window]
+    assert [run.task for run in runs] == [run.calls[0].id for run in runs]
+
+
+def test_a_short_answer_that_becomes_one_of_the_worked_examples_joins_nothing(chat):
+    ticket = secrets.token_hex()
+    runs = [chat(ticket).answer("spam")]
+    runs += [chat("An example.", "ham", ticket, "spam", f"Case {n}.").answer("spam") for n in range(3)]
+    assert len({run.task for run in runs}) == 4
+
+
 def test_a_history_may_keep_an_answer_and_drop_the_steps_that_led_to_it(chat):
     run = chat().use().use(page=2).answer()
     del run.messages[1:-2]
