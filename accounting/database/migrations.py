@@ -161,6 +161,10 @@ _CACHE_HITS = ";".join(
     for table in ("_days", "_quarters", "_tag_days", "_tag_quarters", "_user_days", "_prompt_days")
 )
 
+_RECONCILIATIONS = """
+CREATE TABLE _reconciliations (upstreams {text} PRIMARY KEY, made_at {text} NOT NULL, result {json} NOT NULL)
+"""
+
 _TASK_COLUMN = """
 ALTER TABLE calls ADD COLUMN task {text};
 CREATE INDEX calls_by_task ON calls (task) WHERE task IS NOT NULL
@@ -213,6 +217,7 @@ MIGRATIONS = {
     "rate_news": _RATE_NEWS,
     "forgotten": _FORGOTTEN,
     "cache_hits": _CACHE_HITS,
+    "reconciliations": _RECONCILIATIONS,
     "task_column": _TASK_COLUMN,
     "tasks": _TASKS,
     "shapes": _SHAPES,

@@ -31,7 +31,7 @@ class Said(NamedTuple):
     text: str
     tool_calls: tuple[ToolCall, ...]
     response_id: str | None
-    handle: str | None = None
+    handle: str | None
 
 
 class Reply:
@@ -41,7 +41,7 @@ class Reply:
     model: str | None = None
     response_id: str | None = None
     handle: str | None = None
-    """Names what a later request sends in place of this reply, in an API whose replies have no id."""
+    """What `Dialect.reply_followed` gives for a request that carries on from it, if that is not its id."""
     service_tier: str | None = None
     finish_reason: str | None = None
     error_code: str | None = None
