@@ -13,7 +13,7 @@ from tallygate.proxy.dialects.prompt import whole_text
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.bedrock import bedrock_usage, guardrail_units
 from tallygate.proxy.refusal import Refusal
-from tallygate.proxy.wire_json import Json, as_count, as_objects, as_text
+from tallygate.proxy.wire_json import Json, as_count, as_text
 
 OPENING = r"(?:/+v1)?/*"
 _ACTION_OF_MODEL = re.compile(rf"{OPENING}(?P<rest>/model/(?P<model>.+)/(?P<action>[a-z-]+))")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from tallygate.accounting.record import Record, Report
+from tallygate.accounting.reports import figures
 from tallygate.accounting.reports.ordering import AS_IT_COMES, Ordering
 from tallygate.cli import output
 
@@ -36,7 +37,9 @@ def print_report(
     else:
         _print_table(report, by, columns, dispensable)
     if len(report.rows) < every_row:
-        output.note(f"These are the first {len(report.rows):,} rows. The total is that of all rows.")
+        output.note(
+            f"This shows only the first {figures.plural(len(report.rows), 'row')}. The total is that of all rows."
+        )
 
 
 def _print_table(report: Report, by: Sequence[str], columns: Columns, dispensable: Sequence[str]) -> None:

@@ -127,7 +127,9 @@ def test_ollamas_context_carries_a_task_on(proxy, provider, ollama):
     client, contexts = ollama.Client(proxy.origin), [None, None]
     for step in range(6):
         longer = [*(contexts[step % 2] or [step]), *range(300)]
-        provider.script = replies.whole(native_replies.ollama_body("", response="Yes.", message=None) | {"context": longer})
+        provider.script = replies.whole(
+            native_replies.ollama_body("", response="Yes.", message=None) | {"context": longer}
+        )
         contexts[step % 2] = client.generate("llama3", "Go on.", context=contexts[step % 2]).context
     calls = proxy.calls(before + 6)[before:]
     assert [call.task for call in calls] == [calls[0].id, calls[1].id] * 3

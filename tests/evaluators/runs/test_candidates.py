@@ -67,6 +67,12 @@ def test_too_few_cases_name_nobody_and_say_how_many_it_would_take(project):
     assert "10 cases cannot show mid within 5 points; about 54 cases" in shown
 
 
+def test_a_models_name_stays_whole_in_eighty_columns(project):
+    shown = project.run(*write_cases(project, 10), "--model", "gpt-4o-mini-2024-07-18", *BOTH, status=None).stdout
+    table = shown.partition("choice")[0].splitlines()
+    assert max(map(len, table)) <= 80 and any(line.startswith("gpt-4o-mini-2024-07-18 ") for line in table)
+
+
 def test_a_replay_in_an_api_that_the_upstream_does_not_speak_is_warned_of(project, provider):
     run = write_cases(project, 2, api="messages", request={"messages": [{"role": "user", "content": "Capital 1"}]})
     assert "does not speak" in " ".join(project.run(*run, "--model", "mid", "--dry-run").stderr.split())

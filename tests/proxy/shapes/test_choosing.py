@@ -47,7 +47,10 @@ def test_every_worker_takes_or_leaves_a_conversation_whole():
         (GeminiGenerating(), {"contents": [{"parts": [{"text": "Hello"}]}, {"parts": [{"text": "More"}]}]}),
         (GeminiGenerating(), {"contents": {"parts": {"text": "Hello"}}}),
         (GeminiEmbedding("embedContent", "content"), {"content": {"parts": [{"text": "Hello"}]}}),
-        (GeminiEmbedding("batchEmbedContents", "requests"), {"requests": [{"content": {"parts": [{"text": "Hello"}]}}]}),
+        (
+            GeminiEmbedding("batchEmbedContents", "requests"),
+            {"requests": [{"content": {"parts": [{"text": "Hello"}]}}]},
+        ),
         (OllamaGenerate(), {"system": "Help.", "prompt": "Hello"}),
         (Invoke(), {"messages": [{"role": "user", "content": [{"text": "Hello"}]}]}),
         (Invoke(), {"inputText": "Hello"}),
