@@ -1,5 +1,6 @@
 """Prints several candidates beside their baseline."""
 
+import textwrap
 from decimal import Decimal
 
 import click
@@ -33,7 +34,8 @@ def _print_table(choice: Record) -> None:
     rows = [_cells(choice, row) for row in choice["candidates"]]
     for cells in rows:
         cells[1] = cells[1].replace(" ", "\n", 1)
-    output.print_table(_FOLDED_HEADINGS, rows, names=(0, 6))
+        cells[-1] = textwrap.fill(cells[-1], len(_HEADINGS[-1]), break_long_words=False)
+    output.print_table(_FOLDED_HEADINGS, rows)
 
 
 def markdown(choice: Record) -> str:
