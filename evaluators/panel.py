@@ -20,6 +20,7 @@ from tallygate.evaluators.checks.tool_match import ToolMatch
 from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse, Evaluator, unscored, version_of
 from tallygate.evaluators.judges.chat_judge import as_judge
 from tallygate.evaluators.judges.chat_model import ChatModel, ModelError
+from tallygate.evaluators.judges.escalating import Escalating
 from tallygate.evaluators.judges.fact_check import CitationSupport, FactCheck
 from tallygate.evaluators.judges.judged import Correctness, Relevancy, Rubric
 from tallygate.evaluators.judges.questions import Judge
@@ -41,6 +42,8 @@ class Seat:
     judge_name: str | None
     spends: bool
     """Whether its judge may cost money."""
+    escalates: bool = False
+    """Whether its judge is a free one that hands some questions on to a paid one."""
 
     async def evaluate(self, request: EvaluationRequest) -> EvaluationResponse:
         """A broken evaluator gives an unscored result. A judge's ModelError is left to the caller."""
@@ -96,6 +99,7 @@ def _seat(spec: EvaluatorSettings, judge_settings: JudgeSettings | None, make_ju
         version=version_of(json.dumps(identity, sort_keys=True, default=str)),
         judge_name=judge_name,
         spends=as_judge(judge).spends if judge else False,
+        escalates=isinstance(judge, Escalating),
     )
 
 

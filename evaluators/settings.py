@@ -1,6 +1,7 @@
 """Settings of online evaluation."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
@@ -28,6 +29,12 @@ class JudgeSettings(Settings):
         None, description="The judge's key, where its upstream holds none. Default: the provider's usual variable."
     )
     timeout: Seconds = Field(120, description="Seconds for one question to the judge.")
+    escalate_to: "JudgeSettings | None" = Field(
+        None, description="With `local`: a judge with a `model`, which gets only what the local one is unsure of."
+    )
+    unsure: tuple[Share, Share] = Field(
+        (0.3, 0.7), description="With `escalate_to`: the local scores, from and to, that count as unsure."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -39,13 +46,22 @@ class JudgeSettings(Settings):
             return value
         local = re.fullmatch("local(?::(?P<name>.+))?", str(value.get("model")))
         if local:
-            return {"local": local["name"] or "default"}
+            escalation = {key: value[key] for key in ("escalate_to", "unsure") if key in value}
+            return {"local": local["name"] or "default", **escalation}
         return value
 
     @model_validator(mode="after")
     def _names_a_judge(self) -> Self:
         if (self.model is None) == (self.local is None):
             raise ValueError("name the judge with either `model` or `local`")
+        return self
+
+    @model_validator(mode="after")
+    def _escalates_from_local_to_hosted(self) -> Self:
+        if self.escalate_to and not (self.local and self.escalate_to.model):
+            raise ValueError("`escalate_to` goes from a `local` judge to one with a `model`")
+        if self.unsure[0] > self.unsure[1]:
+            raise ValueError("give `unsure` with the lower score first, as in [0.3, 0.7]")
         return self
 
 
@@ -117,6 +133,7 @@ class EvaluationSettings(Settings):
     evaluators: Annotated[list[EvaluatorSettings], OneOrMore] = Field(
         [EvaluatorSettings(name="relevancy")], description="Names, or `{name: ..., options}`."
     )
+    tuning: str = Field("judge-tuning.json", description="Where `eval tune` keeps what the local judge has learnt.")
     context_patterns: list[ContextPattern] = Field([], description="How to find the context in your prompts.")
     redact: Annotated[list[Pattern], OneOrMore] = Field([], description="What to blank out before text is stored.")
     retention_days: float = Field(30, gt=0, le=36500, description="How long stored text is kept.")
@@ -128,6 +145,16 @@ class EvaluationSettings(Settings):
         """The one in the config that has this label or name, or else that evaluator with no options."""
         plain = EvaluatorSettings(name=name)
         return next((spec for spec in self.evaluators if (spec.label or spec.name) in (name, plain.name)), plain)
+
+    def escalating_all(self, specs: Sequence[EvaluatorSettings]) -> list[EvaluatorSettings]:
+        """The same evaluators, as if a local judge with `escalate_to` were unsure of every answer."""
+        hosted = []
+        for spec in specs:
+            judge = spec.judge or self.judge
+            if judge and judge.escalate_to:
+                spec = spec.model_copy(update={"judge": judge.escalate_to})
+            hosted.append(spec)
+        return hosted
 
     @property
     def judges_answers(self) -> bool:

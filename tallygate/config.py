@@ -66,6 +66,8 @@ class Config(Settings):
         for judge in [self.evaluation.judge, *(spec.judge for spec in self.evaluation.evaluators)]:
             if judge:
                 self._check_upstream(judge.upstream, named_by="the judge")
+            if judge and judge.escalate_to:
+                self._check_upstream(judge.escalate_to.upstream, named_by="the judge's escalate_to")
         return self
 
     def _check_upstream(self, name: str | None, named_by: str) -> None:
@@ -136,6 +138,7 @@ def _override(values: dict[str, Any], dotted: str, value: Any, config: Config) -
         if key == "judge":
             # A judge named on the command line takes the place of a local one.
             inner.pop("local", None)
+            inner.pop("escalate_to", None)
         section[key] = inner
         section = inner
     section[last] = value

@@ -118,6 +118,7 @@ MIGRATIONS = {
     # Format 1 ends here.
     "left_out": _LEFT_OUT,
     "rollups_by_request_model": rollup_migration.BY_REQUEST_MODEL,
+    "escalated": "ALTER TABLE scores ADD COLUMN escalated {int}",
 }
 
 

@@ -83,6 +83,8 @@ class Errand:
     parent: Call | None = None
     run_id: str | None = None
     calls: list[Call] = field(default_factory=list)
+    may_spend: bool = True
+    """False once the day's limit is spent. Only a judge that can do without paying is then asked at all."""
 
 
 current_errand: ContextVar[Errand | None] = ContextVar("errand", default=None)

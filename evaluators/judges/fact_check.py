@@ -8,6 +8,7 @@ from tallygate.accounting.transcript import Document
 from tallygate.evaluators.checks.citation_marks import find_citations, resolve, without_citations
 from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse, unscored
 from tallygate.evaluators.judges.chat_model import ChatModel
+from tallygate.evaluators.judges.escalating import ESCALATED
 from tallygate.evaluators.judges.judged import Judged, without_a_judge
 from tallygate.evaluators.judges.questions import IsSupported, Judge, PromptStyle, naming_unsupported
 from tallygate.evaluators.text import sentences
@@ -35,6 +36,8 @@ class _Supported(Judged):
             question.claim for question, result in zip(asked, results, strict=True) if result.verdict == "fail"
         ]
         metadata = {"unsupported": unsupported, "claims": len(questions)}
+        if any(ESCALATED in result.metadata for result in results):
+            metadata[ESCALATED] = any(result.metadata.get(ESCALATED) for result in results)
 
         if unsupported:
             share_supported = sum(result.passed for result in results) / len(questions)

@@ -186,10 +186,13 @@ class Worker:
         warning = kinship_warning(seat.judge_name, call.model) if seat.spends else None
         if warning:
             self._warn_once(warning)
-        if seat.spends and await self._budget.is_spent():
+        is_spent = seat.spends and await self._budget.is_spent()
+        if is_spent and seat.escalates:
+            self._warn_once("the judges have spent their daily limit; the local judge now decides alone")
+        elif is_spent:
             self._warn_once("the judges have spent their daily limit; further answers are skipped and counted")
             return _skipped("daily_limit", "The judges had spent their daily limit.")
-        with on_errand(Errand("judge", parent=call)) as errand:
+        with on_errand(Errand("judge", parent=call, may_spend=not is_spent)) as errand:
             try:
                 return await seat.evaluate(material.request)
             finally:

@@ -68,6 +68,15 @@ class LabelStore:
             self._database.insert("labels", columns, [row], replace)
         return True
 
+    def given(self, selection: Selection, evaluator: str) -> list[tuple[str, bool]]:
+        """Each labelled call's id, and whether it should pass. The oldest come first."""
+        where, params = selection.where(self._database)
+        sql = (
+            "SELECT call_id, label FROM labels CROSS JOIN calls "
+            f"WHERE id = call_id AND evaluator = ? AND {where} ORDER BY started_at, call_id"
+        )
+        return [(call_id, label == "pass") for call_id, label in self._database.query(sql, [evaluator, *params])]
+
     def counts(self) -> dict[str, int]:
         """How many labels each evaluator has."""
         return dict(self._database.query("SELECT evaluator, COUNT(*) FROM labels GROUP BY 1 ORDER BY 1"))

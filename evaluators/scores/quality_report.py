@@ -30,6 +30,8 @@ FIELDS = (
     "corrected_pass_rate",
     "corrected_ci_low",
     "corrected_ci_high",
+    "escalated",
+    "escalated_share",
 )
 
 
@@ -88,7 +90,17 @@ def _record(tallies: Sequence[Tally]) -> Record:
         "scored_pass_rate": scored_rate.value if scored_rate else None,
         "labels": sum(tally.calls for tally in sampled if tally.label is not None),
         **as_fields(corrected, "corrected_pass_rate", prefix="corrected_"),
+        **_escalation(sampled),
     }
+
+
+def _escalation(sampled: Sequence[Tally]) -> Record:
+    """How many of the answers that came before a local judge with `escalate_to` it handed on."""
+    asked = sum(tally.calls for tally in sampled if tally.escalated is not None)
+    if not asked:
+        return {"escalated": None, "escalated_share": None}
+    escalated = sum(tally.calls for tally in sampled if tally.escalated)
+    return {"escalated": escalated, "escalated_share": escalated / asked}
 
 
 def _cells(sampled: Iterable[Tally]) -> list[Cell]:

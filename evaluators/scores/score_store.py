@@ -10,6 +10,7 @@ from tallygate.accounting.database.interface import Database, Row, quoted
 from tallygate.accounting.ledger.selection import Grouping, Selection
 from tallygate.accounting.storable import clean, to_json
 from tallygate.evaluators.interface import EvaluationResponse, Verdict
+from tallygate.evaluators.judges.escalating import ESCALATED
 from tallygate.evaluators.panel import Seat
 
 
@@ -27,6 +28,8 @@ class Score(msgspec.Struct):
     context_source: str | None
     metadata: dict[str, Any]
     created_at: str
+    escalated: bool | None = None
+    """Whether the hosted judge was asked. None without `escalate_to`, or if no judge had anything to decide."""
 
     @classmethod
     def of(cls, call_id: str, seat: Seat, response: EvaluationResponse, context_source: str | None) -> "Score":
@@ -42,6 +45,7 @@ class Score(msgspec.Struct):
             context_source=context_source,
             metadata=response.metadata,
             created_at=timestamps.now(),
+            escalated=response.metadata.get(ESCALATED) if seat.escalates else None,
         )
 
 
@@ -56,6 +60,7 @@ class Tally(NamedTuple):
     label: str | None
     forced: int
     sample_probability: float | None
+    escalated: int | None
     calls: int
 
     @property
@@ -80,6 +85,7 @@ _TALLY_COLUMNS = (
     "label",
     "forced",
     "sample_probability",
+    "escalated",
 )
 
 
@@ -128,10 +134,12 @@ class ScoreStore:
 def _row(score: Score) -> Row:
     fields = msgspec.structs.asdict(score)
     fields["metadata"] = to_json(score.metadata).decode()
+    fields["escalated"] = None if score.escalated is None else int(score.escalated)
     return tuple(fields.values())
 
 
 def _score(row: Row) -> Score:
     fields = dict(zip(_FIELDS, row, strict=True))
     fields["metadata"] = msgspec.json.decode(fields["metadata"])
+    fields["escalated"] = None if fields["escalated"] is None else bool(fields["escalated"])
     return Score(**fields)

@@ -146,7 +146,10 @@ async def _judges(gateway: Gateway) -> list[Finding]:
     if not gateway.config.evaluation.judges_answers:
         return [Finding("judge", "ok", "evaluation is off")]
     try:
-        seats = {seat.judge_name: seat for seat in reversed(seat_evaluators(gateway)) if seat.judge_name}
+        evaluation = gateway.config.evaluation
+        # The test question is too easy to be escalated, so a hosted judge behind a local one is asked by itself.
+        hosted = seat_evaluators(gateway, evaluation.escalating_all(evaluation.evaluators))
+        seats = {seat.judge_name: seat for seat in reversed([*seat_evaluators(gateway), *hosted]) if seat.judge_name}
         if not seats:
             return [Finding("judge", "ok", "the evaluators need no judge")]
         async with gateway:

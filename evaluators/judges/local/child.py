@@ -32,7 +32,9 @@ def attach() -> Send:
     os.dup2(_STDERR, _STDOUT)
 
     def send(reply: dict[str, object]) -> None:
-        print(json.dumps(reply), file=replies, flush=True)
+        # In one write, because a download's threads send too.
+        replies.write(json.dumps(reply) + "\n")
+        replies.flush()
 
     return send
 
@@ -61,7 +63,10 @@ def main(model: str) -> None:
     send = attach()
 
     def load_model(name: str) -> Model:
-        return load(name, on_download=lambda: send({"downloading": name}))
+        def tell_progress(done: int, total: int) -> None:
+            send({"downloading": name, "done": done, "total": total})
+
+        return load(name, tell_progress, quantised=model == "default")
 
     method = Method(model, load_model)
     tasks: dict[str, Callable[..., Any]] = {"support": method.support, "relevance": method.relevance}

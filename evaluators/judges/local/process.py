@@ -101,8 +101,9 @@ class ModelProcess:
             child.stdin.write(json.dumps(request).encode() + b"\n")
             child.stdin.flush()
             reply = _receive(child, self._patience)
+            download = _DownloadLog()
             while "downloading" in reply:
-                log.warning("downloading %s for the local judge; this happens once", reply["downloading"])
+                download.tell(reply["downloading"], reply["done"], reply["total"])
                 # A download takes as long as the line is slow, and the hub's client has its own timeouts.
                 reply = _receive(child, threading.TIMEOUT_MAX)
         except (OSError, ValueError):
@@ -113,6 +114,22 @@ class ModelProcess:
         if "error" in reply:
             raise ModelError(reply["status"], reply["error"])
         return reply["result"]
+
+
+class _DownloadLog:
+    """Says that a download begins, and then each further tenth of it."""
+
+    def __init__(self) -> None:
+        self._tenths_told: dict[str, int] = {}
+
+    def tell(self, model: str, done: int, total: int) -> None:
+        if model not in self._tenths_told:
+            log.warning("downloading %s for the local judge; this happens once", model)
+            self._tenths_told[model] = 0
+        tenths = 10 * done // total if total else 0
+        if tenths > self._tenths_told[model]:
+            log.warning("downloading %s: %d%% of %d MB", model, 100 * done // total, total // 10**6)
+            self._tenths_told[model] = tenths
 
 
 def _receive(child: subprocess.Popen[bytes], seconds: float) -> Any:

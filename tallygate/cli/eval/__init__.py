@@ -2,7 +2,7 @@
 
 import click
 
-from tallygate.cli.eval import calibrate, compare, export, review, run, runs, worker
+from tallygate.cli.eval import calibrate, compare, export, review, run, runs, tune, worker
 
 
 @click.group("eval")
@@ -10,5 +10,5 @@ def command() -> None:
     """Run datasets, compare runs, and find out how far a judge can be trusted."""
 
 
-for module in (run, compare, runs, export, calibrate, review, worker):
+for module in (run, compare, runs, export, calibrate, review, tune, worker):
     command.add_command(module.command)

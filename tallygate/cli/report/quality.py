@@ -32,6 +32,8 @@ def show(database: Database, selection: Selection, by: Sequence[str], form: str,
         columns["corrected\n(95%)"] = lambda row: figures.rate(
             row["corrected_pass_rate"], row["corrected_ci_low"], row["corrected_ci_high"]
         )
+    if any(total["escalated"] is not None for total in report.totals):
+        columns["escalated"] = lambda row: figures.share(row["escalated_share"])
     evaluators = [total["evaluator"] for total in report.totals]
     has_several_versions = len(set(evaluators)) < len(evaluators)
     names = ["evaluator", "evaluator_version", *by] if has_several_versions else ["evaluator", *by]

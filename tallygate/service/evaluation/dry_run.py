@@ -47,9 +47,10 @@ async def plan(
     def counting_judge(settings: JudgeSettings) -> _CountingModel:
         return _CountingModel(session, session.judge(settings), judge_charges)
 
-    judged_seats = [seat for seat in session.seat(specs, counting_judge) if seat.judge_name]
-    paid_seats = [seat for seat in judged_seats if seat.spends]
     config = session.gateway.config
+    seats = session.seat(config.evaluation.escalating_all(specs), counting_judge)
+    judged_seats = [seat for seat in seats if seat.judge_name]
+    paid_seats = [seat for seat in judged_seats if seat.spends]
     for case in dataset.cases:
         if session.answering:
             await _CountingModel(session, session.answering, answer_charges).complete(session.body_for(case))

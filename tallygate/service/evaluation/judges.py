@@ -3,10 +3,16 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from tallygate.accounting.errors import UserError
 from tallygate.evaluators.judges.chat_model import ChatModel
 from tallygate.evaluators.judges.local import LocalJudge
+from tallygate.config import Config
+from tallygate.evaluators.judges.chat_judge import as_judge
+from tallygate.evaluators.judges.escalating import Escalating
+from tallygate.evaluators.judges.local.tunings import read_tunings
+from tallygate.evaluators.judges.questions import Judge
 from tallygate.evaluators.panel import Seat, seat_all
 from tallygate.evaluators.settings import EvaluatorSettings, JudgeSettings
 from tallygate.service.credentials import usual_key_variable
@@ -35,7 +41,11 @@ def local_judge(gateway: Gateway, name: str) -> LocalJudge:
     name = str(folder) if name != "default" and folder.is_dir() else name
     if name not in gateway.local_judges:
         gateway.local_judges[name] = LocalJudge(name)
-    return gateway.local_judges[name]
+    return gateway.local_judges[name].tuned_by(read_tunings(tuning_file(gateway.config)))
+
+
+def tuning_file(config: Config) -> Path:
+    return config.path(config.evaluation.tuning)
 
 
 def seat_evaluators(
@@ -48,7 +58,10 @@ def seat_evaluators(
     if any(":" in spec.name for spec in specs) and str(gateway.config.folder) not in sys.path:
         sys.path.append(str(gateway.config.folder))
 
-    def make_judge(settings: JudgeSettings) -> ChatModel | LocalJudge:
+    def make_judge(settings: JudgeSettings) -> ChatModel | Judge:
+        if settings.local and settings.escalate_to:
+            hosted = as_judge(make_judge(settings.escalate_to))
+            return Escalating(local_judge(gateway, settings.local), hosted, settings.unsure)
         if settings.local:
             return local_judge(gateway, settings.local)
         return chat_model(settings) if chat_model else model_for(gateway, settings)
