@@ -7,7 +7,7 @@ from huggingface_hub import snapshot_download
 
 MODELS = (
     "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli",
+    "MoritzLaurer/deberta-v3-large-zeroshot-v2.0",
     "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli",
     "google/flan-t5-base",
 )

@@ -26,6 +26,9 @@ def attach() -> Send:
     os.nice(_NICENESS)
     # On a busy machine, threads that spin while they wait use up the little CPU that this process gets.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # torch would keep a compiled routine for each length of text, which comes to a gigabyte and saves no time.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "16")
     threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
     # Whatever a library prints must not land among the replies.
     replies = os.fdopen(os.dup(_STDOUT), "w")

@@ -26,7 +26,7 @@ _CONNECTIVE = re.compile(
 _ATTRIBUTION = re.compile(
     rf"\((?:(?:see|from|in) )?{_SOURCE}\)"
     rf"|\b(?:based on|according to|as (?:\w+ed|per) (?:in |by )?) ?{_SOURCE}(?:,|(?=[.:)]|$))"
-    rf"|^{_SOURCE} (?:also )?(?:state|say|mention|note|suggest|explain|indicate|report)s? that\b"
+    rf"|^{_SOURCE} (?:also )?(?:(?:state|say|note|suggest|explain|indicate|report)s? that|mentions?(?: that)?)\b"
     rf"|^(?:根据|依据){_CHINESE_SOURCE}[，,]",
     re.IGNORECASE,
 )
@@ -40,6 +40,7 @@ _SMALL_TALK = re.compile(
 _CANNOT_SAY = re.compile(
     rf"\b{_SOURCE} (?:do(?:es)?|did)(?: not|n['’]t) (?:\w+ly )?"
     r"(?:mention|specify|say|state|(?:provide|contain|include|give|offer) (?:\w+ ){0,3}(?:information|details|instruc))"
+    r"|\bdo(?:es)? not (?:provide|give) (?:\w+ ){0,3}information (?:on|about|regarding)\b|\bthere is no mention of\b"
     rf"|\b(?:not|no) (?:\w+ ){{0,2}}(?:mention|specifi|provid|stat)ed in {_SOURCE}"
     r"|\b(?:unable|impossible|not possible|cannot|can['’]t) (?:to )?(?:provide an )?answer\b"
     r"|\bI (?:do not|don['’]t) (?:know|have (?:\w+ ){0,2}information)|\bI (?:could ?not|couldn['’]t|can['’]t) find\b"
@@ -52,8 +53,17 @@ _LEAD_IN = re.compile(r"here(?:['’]s| is| are)\b", re.IGNORECASE)
 
 class Claim(NamedTuple):
     sentence: str
-    # As a model reads it. A sentence that is too long for that gives several claims.
     statement: str
+    """Without markup and attribution. A sentence that is too long for a model gives several claims."""
+    question: str = ""
+    """Only for a bare answer: "Paris." says nothing without its question."""
+
+    def hypothesis(self) -> str:
+        """As a model reads it."""
+        if not self.question:
+            return self.statement
+        form = "“{}”的答案是：{}" if is_chinese(self.question) else 'The answer to "{}" is: {}'
+        return form.format(self.question, self.statement)
 
 
 def claims(answer: str, question: str) -> list[Claim]:
@@ -62,8 +72,9 @@ def claims(answer: str, question: str) -> list[Claim]:
     said = [claim for claim in said if length(claim.statement)]
     stating = [claim for claim in said if _states_something(claim)]
     if question and said and sum(length(claim.statement) for claim in said) < _SHORTEST:
-        return [Claim(said[0].sentence, _with_question(" ".join(claim.statement for claim in said), question))]
-    return [Claim(sentence, piece) for sentence, statement in stating or said for piece in pieces(statement, _LONGEST)]
+        bare_answer = " ".join(claim.statement for claim in said)
+        return [Claim(said[0].sentence, bare_answer, next(pieces(question, _LONGEST)))]
+    return [Claim(claim.sentence, piece) for claim in stating or said for piece in pieces(claim.statement, _LONGEST)]
 
 
 def _statement(sentence: str) -> str:
@@ -78,13 +89,6 @@ def _statement(sentence: str) -> str:
         clauses = [clause for clause in _CONTRAST.split(plain) if not _CANNOT_SAY.search(clause)]
         plain = ", ".join(clause for clause in clauses if not _SMALL_TALK.match(clause))
     return plain[:1].upper() + plain[1:]
-
-
-def _with_question(bare_answer: str, question: str) -> str:
-    """ "Paris." says nothing without its question."""
-    asked = next(pieces(question, _LONGEST))
-    form = "“{}”的答案是：{}" if is_chinese(asked) else 'The answer to "{}" is: {}'
-    return form.format(asked, bare_answer)
 
 
 def _states_something(claim: Claim) -> bool:

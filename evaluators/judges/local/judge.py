@@ -1,19 +1,25 @@
 """The local judge as its callers see it."""
 
+import copy
+import json
+import logging
 from collections.abc import Sequence
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from tallygate.accounting.errors import UserError
 from tallygate.evaluators.checks.citation_marks import without_citations
-from tallygate.evaluators.interface import EvaluationResponse, unscored
+from tallygate.evaluators.interface import EvaluationResponse, unscored, version_of
 from tallygate.evaluators.judges.local.languages import CannotRead
 from tallygate.evaluators.judges.local.process import ModelProcess
+from tallygate.evaluators.judges.local.scoring import Reading, Weights, default_weights, score, sentence_scores
+from tallygate.evaluators.judges.local.tunings import Tuning
 from tallygate.evaluators.judges.questions import Assignment, IsRelevant, IsSupported, Question, naming_unsupported
 from tallygate.evaluators.text import sentences
 
 # Scores run from 0 to 1. This one and those above it mean yes.
-_PASS_MARK = 0.5
+PASS_MARK = 0.5
+log = logging.getLogger(__name__)
 
 
 class Support(NamedTuple):
@@ -29,8 +35,8 @@ class LocalJudge:
     `model` is "default", or the hub name or folder of an NLI classifier or a yes/no seq2seq model.
     """
 
-    # Raise it when the method, a prompt or a default model changes: scores of different versions don't compare.
-    version = "1"
+    # Raise it when the method, a default model or its weights change: scores of different versions don't compare.
+    version = "2"
     spends = False
     splits_claims = True
 
@@ -39,6 +45,19 @@ class LocalJudge:
             raise UserError("the local judge needs torch and transformers; in the checkout, run pip install '.[local]'")
         self.name = f"local:{model}"
         self._process = ModelProcess("tallygate.evaluators.judges.local.child", model)
+        self._tuned: dict[str, Weights] = {}
+
+    def tuned_by(self, tunings: Sequence[Tuning]) -> Self:
+        """The same judge and process, with those of the tunings that were made for it."""
+        own = [tuning for tuning in tunings if tuning.judge == self.name]
+        if any(tuning.judge_version != self.version for tuning in own):
+            log.warning("%s has changed since it was tuned; run `tallygate eval tune` again", self.name)
+        tuned = copy.copy(self)
+        tuned._tuned = {tuning.evaluator: tuning.weights for tuning in own if tuning.judge_version == self.version}
+        return tuned
+
+    def weights_for(self, evaluator: str) -> Weights:
+        return self._tuned.get(evaluator, default_weights())
 
     def check(self, assignment: Assignment) -> None:
         if assignment.template is not None:
@@ -47,51 +66,67 @@ class LocalJudge:
             raise _cannot_run(assignment.evaluator)
 
     def version_for(self, assignment: Assignment) -> str:
-        return self.version
+        tuned = self._tuned.get(assignment.evaluator)
+        return f"{self.version}-{version_of(json.dumps(tuned, sort_keys=True))}" if tuned else self.version
 
     async def answer(self, question: Question, assignment: Assignment) -> EvaluationResponse:
+        if not isinstance(question, IsSupported | IsRelevant):
+            raise _cannot_run(assignment.evaluator)
         try:
-            match question:
-                case IsSupported():
-                    return await self._is_supported(question)
-                case IsRelevant():
-                    return await self._is_relevant(question)
-                case _:
-                    raise _cannot_run(assignment.evaluator)
+            reading = await self.read(question)
         except CannotRead as error:
             return unscored("unsupported_language", str(error))
+        weights = self.weights_for(assignment.evaluator)
+        if isinstance(question, IsSupported):
+            return _on_support(_support(reading, weights), question.claim)
+        return _on_relevance(score(reading, weights))
+
+    async def read(self, question: IsSupported | IsRelevant) -> Reading:
+        """Raises CannotRead for a language that the model does not know, and ModelError for a failure."""
+        if isinstance(question, IsRelevant):
+            return await self._read("relevance", question=question.query, answer=without_citations(question.response))
+        texts = [document.text for document in question.documents]
+        return await self._read(
+            "support", documents=texts, answer=without_citations(question.claim), question=question.query
+        )
 
     async def support(self, documents: Sequence[str], answer: str, question: str = "") -> Support:
-        """Raises CannotRead for a language that the model does not know, and ModelError for a failure."""
-        request = {"task": "support", "documents": list(documents), "answer": answer, "question": question}
-        scored = [(sentence, score) for sentence, score in await self._process.ask(request)]
-        return Support(min(score for _, score in scored), scored)
+        """Raises as `read` does."""
+        reading = await self._read("support", documents=list(documents), answer=answer, question=question)
+        return _support(reading, self.weights_for("fact_check"))
 
     async def relevance(self, question: str, answer: str) -> float:
-        """How surely the answer addresses the question, rightly or not. Raises as `support` does."""
-        return float(await self._process.ask({"task": "relevance", "question": question, "answer": answer}))
+        """How surely the answer addresses the question, rightly or not. Raises as `read` does."""
+        return score(await self._read("relevance", question=question, answer=answer), self.weights_for("relevancy"))
 
     async def close(self) -> None:
         """Stops the models and fails the requests that wait. A later request starts them again."""
         await self._process.close()
 
-    async def _is_supported(self, question: IsSupported) -> EvaluationResponse:
-        texts = [document.text for document in question.documents]
-        support = await self.support(texts, without_citations(question.claim), question.query)
-        if support.score >= _PASS_MARK:
-            return EvaluationResponse("pass", support.score, "The context supports the answer.", {"unsupported": []})
+    async def _read(self, task: str, **fields: object) -> Reading:
+        return Reading(*await self._process.ask({"task": task, **fields}))
 
-        # The models read each sentence without its citations. The user is shown it as it was written.
-        as_written = {without_citations(sentence).strip(): sentence for sentence in sentences(question.claim)}
-        failed = [sentence for sentence, score in support.sentences if score < _PASS_MARK]
-        unsupported = [as_written.get(sentence, sentence) for sentence in failed]
-        return EvaluationResponse("fail", support.score, naming_unsupported(unsupported), {"unsupported": unsupported})
 
-    async def _is_relevant(self, question: IsRelevant) -> EvaluationResponse:
-        score = await self.relevance(question.query, without_citations(question.response))
-        if score >= _PASS_MARK:
-            return EvaluationResponse("pass", score, "The answer addresses the question.")
-        return EvaluationResponse("fail", score, "The answer does not address the question.")
+def _support(reading: Reading, weights: Weights) -> Support:
+    return Support(score(reading, weights), list(sentence_scores(reading, weights).items()))
+
+
+def _on_support(support: Support, answer: str) -> EvaluationResponse:
+    if support.score >= PASS_MARK:
+        feedback = "The context supports the answer." if support.sentences else "The answer makes no claim."
+        return EvaluationResponse("pass", support.score, feedback, {"unsupported": []})
+
+    # The models read each sentence without its citations. The user is shown it as it was written.
+    as_written = {without_citations(sentence).strip(): sentence for sentence in sentences(answer)}
+    failed = [sentence for sentence, sentence_score in support.sentences if sentence_score < PASS_MARK]
+    unsupported = [as_written.get(sentence, sentence) for sentence in failed]
+    return EvaluationResponse("fail", support.score, naming_unsupported(unsupported), {"unsupported": unsupported})
+
+
+def _on_relevance(relevance: float) -> EvaluationResponse:
+    if relevance >= PASS_MARK:
+        return EvaluationResponse("pass", relevance, "The answer addresses the question.")
+    return EvaluationResponse("fail", relevance, "The answer does not address the question.")
 
 
 def _cannot_run(what: str) -> UserError:

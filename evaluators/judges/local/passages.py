@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from tallygate.evaluators.judges.local.records import as_prose
 from tallygate.evaluators.text import HAN, sentences
 
 _WORD = re.compile(r"[\u3400-\u9fff]|\d+|[^\W\d_\u3400-\u9fff]{1,20}")
@@ -61,7 +60,7 @@ class Passages:
         self._lines: list[_Line] = []
         distinct_documents = dict.fromkeys(documents)
         for number, document in enumerate(distinct_documents):
-            for sentence in sentences(as_prose(document)):
+            for sentence in sentences(document):
                 for piece in pieces(sentence, _LONGEST_LINE_WORDS):
                     self._lines.append(_Line(piece, length(piece), number))
 
