@@ -16,7 +16,11 @@ import psutil
 
 from benchmarks import labelled
 
-CHILD = "tallygate.evaluators.judges.local.child"
+
+def child_module(checkout: Path) -> str:
+    """Its place differs between versions."""
+    [file] = checkout.glob("evaluators/**/local/child.py")
+    return ".".join(["tallygate", *file.relative_to(checkout).with_suffix("").parts])
 
 
 class Contestant:
@@ -26,7 +30,7 @@ class Contestant:
         self.checkout = checkout
         self.seconds = self.cpu_seconds = 0.0
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", CHILD, "default"],
+            [sys.executable, "-P", "-m", child_module(checkout), "default"],
             env=os.environ | {"PYTHONPATH": str(checkout)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

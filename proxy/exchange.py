@@ -9,6 +9,7 @@ from msgspec import Struct
 from multidict import CIMultiDict
 
 from tallygate.accounting.call import Call, Kind
+from tallygate.accounting.prices.catalog import matches
 from tallygate.proxy.annotations import NO_ANNOTATIONS, Annotations
 from tallygate.proxy.dialects import dialect_shown_by
 from tallygate.proxy.dialects.base import Dialect
@@ -31,6 +32,9 @@ class Client(Protocol):
     async def start(self, status: int, headers: CIMultiDict[str]) -> None: ...
     async def write(self, data: bytes) -> None: ...
     async def end(self) -> None: ...
+    async def make_room(self, size: int) -> None:
+        """Waits until this many more bytes of a large reply may be held in memory."""
+
     def break_off(self) -> None:
         """Ends a started reply so that the caller can tell that it is incomplete."""
 
@@ -70,11 +74,13 @@ class Caller(Struct, frozen=True, gc=False):
     """The proxy key that a request came with."""
 
     name: str
-    secret: str
     models: list[str]
     """Globs of the models that it may use. Empty means all."""
     tags: dict[str, str]
     status: str
+
+    def may_use(self, model: str) -> bool:
+        return not self.models or any(matches(model, glob) for glob in self.models)
 
 
 class Attribution(Struct, frozen=True, gc=False):

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from tallygate.accounting.settings import AnyCase, Count, Currency, Names, Seconds, Settings
+from tallygate.accounting.settings import AnyCase, Count, Currency, Names, OneOrMore, Seconds, Settings
 
 
 def _http_url(url: str) -> str:
@@ -33,6 +33,7 @@ def _lowered(names: list[str]) -> list[str]:
 
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 BaseUrl = Annotated[HttpUrl, AfterValidator(_without_credentials)]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
 
 
 class ListenSettings(Settings):
@@ -58,6 +59,22 @@ class Timeouts(Settings):
     keep_alive: Seconds = Field(3, description="Seconds to keep an unused connection; less than the upstream does.")
 
 
+class RetrySettings(Settings):
+    attempts: int = Field(3, ge=1, le=10, description="Attempts at this upstream in all, the first included.")
+    backoff: float = Field(0.5, ge=0, description="Seconds before the second, at most. It doubles for each one after.")
+    max_wait: float = Field(10, ge=0, description="The longest wait. A longer `Retry-After` ends the retries.")
+
+
+class Fallback(Settings):
+    upstream: str = Field(description="Where the call goes next.")
+    model: str | None = Field(None, description="The model to ask for there. Default: the same.")
+
+
+class RestSettings(Settings):
+    after: int = Field(5, ge=1, description="Failures in a row after which calls go straight to the fallbacks.")
+    seconds: Seconds = Field(30, description="How long until one call tries it again.")
+
+
 class UpstreamSettings(Settings):
     base_url: BaseUrl = Field("https://api.openai.com/v1", description="Where `/v1/REST` goes, as `base_url/REST`.")
     api_key_env: Annotated[str, AfterValidator(_variable_name)] | None = Field(
@@ -74,10 +91,15 @@ class UpstreamSettings(Settings):
     )
     currency: Currency | None = Field(None, description="What it bills in. Any but USD turns the price table off.")
     models: Names = Field(["*"], description="Globs of the models that it takes.")
+    default: bool = Field(False, description="It takes the calls that name no model, such as those for files.")
+    check_keys: bool = Field(True, description="Refuse to send it a key that is plainly another provider's.")
     request_usage: bool = Field(True, description="Ask for usage on chat and completions streams.")
     read_model_list: bool = Field(True, description="Learn context windows from its model list.")
     http_proxy: HttpUrl | None = Field(None, description="A forward proxy to reach it through.")
     timeouts: Timeouts = Timeouts()
+    retry: RetrySettings | None = Field(None, description="Send a call again if it was surely not answered.")
+    fallback: Annotated[list[Fallback], OneOrMore] = Field([], description="Tried in order when this upstream fails.")
+    rest: RestSettings = RestSettings()
 
 
 class ContextSettings(Settings):
@@ -98,7 +120,15 @@ class CapCheckSettings(Settings):
 
 class Limits(Settings):
     body_bytes: Count = Field(64 << 20, gt=0, description="The largest request, and the largest whole reply to meter.")
+    bytes_in_flight: Count = Field(
+        1 << 30, gt=0, description="Of all the requests and whole replies over 256 kB that one process holds at once."
+    )
+    messages: Count = Field(100_000, gt=0, description="Messages or inputs in one request.")
+    json_values: Count = Field(1_000_000, gt=0, description="Objects, lists and strings in one request's JSON.")
     json_depth: int = Field(200, gt=0, le=250, description="How deeply a request's JSON may nest.")
     event_bytes: Count = Field(16 << 20, gt=0, description="The largest stream event to meter.")
     tags: int = Field(32, ge=0, description="Tags on one call.")
     tag_length: int = Field(256, gt=0, le=512, description="Characters in a tag's name or value.")
+    header_seconds: Seconds = Field(20, description="For a client to send a request's headers.")
+    body_seconds: Seconds = Field(30, description="That a client may pause while it sends a request's body.")
+    reading_seconds: Seconds = Field(30, description="That a client may read nothing while its reply piles up.")

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.settings import Cap, Count, ModelSettings, OneOrMore, Settings
 from tallygate.accounting.yaml_file import load_yaml
+from tallygate.alert_settings import AlertSettings
 from tallygate.config_errors import explain
 from tallygate.evaluators.settings import EvaluationSettings
 from tallygate.proxy.settings import (
@@ -54,20 +55,34 @@ class Config(Settings):
     )
     limits: Limits = Limits()
     evaluation: EvaluationSettings = EvaluationSettings()
+    alerts: AlertSettings | None = None
 
     _file: Path | None = pydantic.PrivateAttr(None)
     _folder: Path = pydantic.PrivateAttr(default_factory=Path.cwd)
+    _overrides: dict[str, Any] = pydantic.PrivateAttr(default_factory=dict)
 
     @model_validator(mode="after")
     def _names_known_upstreams(self) -> Self:
         for model_name, model in self.models.items():
             for rule in model.price:
                 self._check_upstream(rule.upstream, named_by=f"models.{model_name}.price")
+        for name, upstream in self.upstreams.items():
+            for fallback in upstream.fallback:
+                self._check_upstream(fallback.upstream, named_by=f"upstreams.{name}.fallback")
+                if fallback.upstream == name and fallback.model is None:
+                    raise ValueError(f"upstreams.{name} falls back to itself; name another `model`, or use `retry`")
         for judge in [self.evaluation.judge, *(spec.judge for spec in self.evaluation.evaluators)]:
             if judge:
                 self._check_upstream(judge.upstream, named_by="the judge")
             if judge and judge.escalate_to:
                 self._check_upstream(judge.escalate_to.upstream, named_by="the judge's escalate_to")
+        return self
+
+    @model_validator(mode="after")
+    def _has_at_most_one_default(self) -> Self:
+        defaults = [name for name, upstream in self.upstreams.items() if upstream.default]
+        if len(defaults) > 1:
+            raise ValueError(f"the upstreams {' and '.join(defaults)} each have `default: true`; keep it on one")
         return self
 
     def _check_upstream(self, name: str | None, named_by: str) -> None:
@@ -99,6 +114,13 @@ class Config(Settings):
     def path(self, relative: str) -> Path:
         return self._folder / Path(relative).expanduser()
 
+    def with_value(self, key: str, value: Any) -> Self:
+        """A copy, with another value for `name` or `section.name`. The value is not checked."""
+        section, _, name = key.rpartition(".")
+        if section:
+            return self.model_copy(update={section: getattr(self, section).model_copy(update={name: value})})
+        return self.model_copy(update={name: value})
+
 
 def load_config(file: Path | None, overrides: dict[str, Any] | None = None) -> Config:
     """`overrides` come from the command line, and map dotted keys to values; None means not given."""
@@ -115,7 +137,17 @@ def load_config(file: Path | None, overrides: dict[str, Any] | None = None) -> C
         config = _validated(values, "the command line")
     config._file = file
     config._folder = file.absolute().parent if file else Path.cwd()
+    config._overrides = given
     return config
+
+
+def load_again(running: Config) -> Config:
+    """From the same file, under the same command line."""
+    file = running.file
+    # At start an empty file means the defaults. Here it would drop every cap and upstream, and is likely half saved.
+    if file and file.is_file() and file.stat().st_size == 0:
+        raise UserError(f"{file} is empty; if you mean the defaults, write {{}} in it")
+    return load_config(file, running._overrides)
 
 
 def _read(file: Path) -> Any:

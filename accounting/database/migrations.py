@@ -109,6 +109,42 @@ ALTER TABLE calls ADD COLUMN error_message {text};
 CREATE INDEX calls_not_wholly_priced ON calls (started_at) WHERE cost IS NULL OR left_out IS NOT NULL
 """
 
+_HOMES = """
+CREATE TABLE _homes (id {text} PRIMARY KEY, upstream {text} NOT NULL) {clustered};
+INSERT INTO _homes
+SELECT response_id, upstream FROM calls WHERE seq IN (
+    SELECT MAX(seq) FROM calls
+    WHERE api = 'other' AND outcome = 'ok' AND substr(endpoint, 1, 5) = 'POST '
+        AND response_id IS NOT NULL AND upstream IS NOT NULL
+    GROUP BY response_id
+)
+"""
+
+_ATTEMPTS = """
+ALTER TABLE calls ADD COLUMN request_id {text};
+ALTER TABLE calls ADD COLUMN attempt {int} DEFAULT 1;
+CREATE INDEX calls_later_attempts ON calls (request_id) WHERE attempt > 1
+"""
+
+_ALERTS = """
+CREATE TABLE _alerts (
+    id {text} PRIMARY KEY, rule {text} NOT NULL, subject {text} NOT NULL, since {text} NOT NULL, ended_at {text},
+    alert {json} NOT NULL
+);
+CREATE UNIQUE INDEX _alerts_firing ON _alerts (rule, subject) WHERE ended_at IS NULL;
+CREATE TABLE _alert_turns (
+    rule {text} PRIMARY KEY, taken_at {text} NOT NULL, lapses_at {text} NOT NULL, changed_at {text} NOT NULL
+);
+CREATE TABLE _alert_messages (
+    webhook {text}, alert_id {text}, state {text}, queued_at {text} NOT NULL, due_at {text} NOT NULL,
+    failures {int} NOT NULL DEFAULT 0, refusals {int} NOT NULL DEFAULT 0, fault {text},
+    PRIMARY KEY (webhook, alert_id, state)
+);
+CREATE TABLE _alert_processes (
+    process {text} PRIMARY KEY, place {text} NOT NULL, troubles {json} NOT NULL, lapses_at {text} NOT NULL
+)
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -118,6 +154,9 @@ MIGRATIONS = {
     # Format 1 ends here.
     "left_out": _LEFT_OUT,
     "rollups_by_request_model": rollup_migration.BY_REQUEST_MODEL,
+    "homes": _HOMES,
+    "attempts": _ATTEMPTS,
+    "alerts": _ALERTS,
     "escalated": "ALTER TABLE scores ADD COLUMN escalated {int}",
 }
 

@@ -10,6 +10,7 @@ from tallygate.accounting.database.interface import Database
 from tallygate.accounting.journal.writer import Entry
 from tallygate.accounting.ledger import call_rows, cap_store, rollups
 from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.home_store import HomeStore
 from tallygate.accounting.prices.pricing import Pricer
 from tallygate.accounting.storable import to_json
 from tallygate.accounting.transcript import Transcript
@@ -44,7 +45,7 @@ class Ledger:
 
     def __init__(self, database: Database, pricer: Pricer) -> None:
         self.database = database
-        self._pricer = pricer
+        self.pricer = pricer
 
     def book(self, entries: Sequence[Entry]) -> None:
         ended = {entry.call.id: entry for entry in entries if entry.event == "ended"}
@@ -55,6 +56,7 @@ class Ledger:
             calls = [entry.call for entry in ended.values()]
             self._insert(calls)
             self._store_text([(entry.call, entry.transcript) for entry in ended.values() if entry.transcript])
+            HomeStore(self.database).add(ended.values())
             if results:
                 self._store_results(results)
             pending = [call for call in calls if call.outcome == "pending"]
@@ -116,5 +118,5 @@ class Ledger:
         call.add_terms(result.terms or ())
         for flag in ("background", *result.flags):
             call.flag(flag)
-        self._pricer.price(call)
+        self.pricer.price(call)
         return call

@@ -76,12 +76,12 @@ class Standing(NamedTuple):
         return self.spent + self.held + picos <= money.to_picos(self.cap.amount)
 
 
-def register(database: Database, caps: Sequence[Cap]) -> None:
+def register(database: Database, caps: Sequence[Cap], wait: float = PATIENT_WAIT) -> None:
     """Starts counting for caps of a new kind, from what the books already show for the present period."""
     for cap in caps:
         if _is_counted(database, cap):
             continue
-        with database.transaction(wait=PATIENT_WAIT):
+        with database.transaction(wait):
             # Another process may have got here first.
             is_new = database.execute("INSERT INTO _cap_scopes VALUES (?) ON CONFLICT DO NOTHING", [cap.scope])
             if is_new:
@@ -164,7 +164,7 @@ def release_older(database: Database, before: str) -> int:
         return database.execute(f"DELETE FROM _cap_holds WHERE EXISTS ({booked})", [before])
 
 
-def cap_fills(database: Database, caps: Sequence[Cap], most: int = 5) -> list[Record]:
+def cap_fills(database: Database, caps: Sequence[Cap], most: int | None = 5) -> list[Record]:
     """The fullest accounts of each cap. It only reads, so it also works for a cap that no proxy has yet counted."""
     fills = [
         _fill(cap, account, spent, _held(database, account))
@@ -174,7 +174,26 @@ def cap_fills(database: Database, caps: Sequence[Cap], most: int = 5) -> list[Re
     return sorted(fills, key=lambda fill: -fill["share"])
 
 
-def _biggest_spenders(database: Database, cap: Cap, most: int) -> list[tuple[Account, int]]:
+def used_for_good(database: Database, cap: Cap) -> Counter[str]:
+    """By whose account it is: what is spent, and held for calls of unknown cost. Calls under way are left out."""
+    accounts = _biggest_spenders(database, cap, None)
+    used = Counter({account.who: spent for account, spent in accounts})
+    sql = (
+        "SELECT who, amount, COUNT(*) FROM _cap_holds WHERE scope = ? AND period = ? AND currency = ? "
+        "AND EXISTS (SELECT 1 FROM calls WHERE id = call_id) GROUP BY 1, 2"
+    )
+    period = accounts[0][0].period
+    for who, amount, count in database.query(sql, [cap.scope, period, cap.currency]):
+        if cap.only in (None, who):
+            used[who] += money.to_picos(amount) * count
+    return +used
+
+
+def period_start(cap: Cap, moment: datetime) -> datetime | None:
+    return _start_of(cap.period, timestamps.from_datetime(moment))
+
+
+def _biggest_spenders(database: Database, cap: Cap, most: int | None) -> list[tuple[Account, int]]:
     """Where nothing has been spent, it gives one empty account, so that the cap is still shown."""
     empty = Account.of(cap.scope, timestamps.now(), cap.currency, None, None, {})._replace(who=cap.only or "")
     spent = _counted(database, like=empty) if _is_counted(database, cap) else _booked(database, cap)

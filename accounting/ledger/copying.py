@@ -30,7 +30,11 @@ _OTHER_TABLES = (
     "keys",
     "_jobs",
     "_settlements",
+    "_homes",
     "_cap_holds",
+    "_alerts",
+    "_alert_turns",
+    "_alert_messages",
 )
 _TotalsByCurrency = defaultdict[str | None, Counter[str]]
 

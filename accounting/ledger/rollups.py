@@ -31,6 +31,8 @@ TOKEN_SUMS = (
 _ESTIMATED = "CASE WHEN usage_source = 'estimated' THEN {} END"
 # The model did some work, so a missing cost is for want of a price.
 _WAS_USED = "(usage_source <> 'none' OR api = 'other' AND outcome = 'ok')"
+HAS_NO_PRICE = f"cost IS NULL AND {_WAS_USED}"
+PRICE_IS_INCOMPLETE = "CAST(flags AS TEXT) LIKE '%price_incomplete%'"
 # What each call adds to each sum.
 MEASURES = {
     "calls": "1",
@@ -43,10 +45,10 @@ MEASURES = {
     "estimated_micros": _ESTIMATED.format("cost_micros"),
     "estimated_picos": _ESTIMATED.format("cost_picos"),
     "unpriced_calls": "CASE WHEN cost IS NULL THEN 1 END",
-    "no_price_calls": f"CASE WHEN cost IS NULL AND {_WAS_USED} THEN 1 END",
+    "no_price_calls": f"CASE WHEN {HAS_NO_PRICE} THEN 1 END",
     "failed_calls": "CASE WHEN outcome IN ('upstream_error', 'timeout') THEN 1 END",
     "rejected_calls": "CASE WHEN outcome = 'rejected' THEN 1 END",
-    "incomplete_calls": "CASE WHEN CAST(flags AS TEXT) LIKE '%price_incomplete%' THEN 1 END",
+    "incomplete_calls": f"CASE WHEN {PRICE_IS_INCOMPLETE} THEN 1 END",
 }
 _SUMS_OF_CALLS = ", ".join(f"COALESCE(SUM({value}), 0)" for value in MEASURES.values())
 _SUMS_OF_SUMS = ", ".join(f"SUM({name})" for name in MEASURES)
@@ -95,10 +97,10 @@ class _Rollup:
         return needed <= set(self.columns)
 
     def floor(self, moment: datetime) -> datetime:
-        return moment - (moment - _EPOCH) % self.width
+        return _EPOCH + (moment - _EPOCH) // self.width * self.width
 
     def ceiling(self, moment: datetime) -> datetime:
-        return self.floor(moment + self.width - timedelta.resolution)
+        return self.floor(moment.astimezone(UTC) + self.width - timedelta.resolution)
 
     def start_of(self, minute: str) -> str:
         """The timestamp at which the bucket of a minute, such as 2026-06-01T08:20, begins."""
@@ -199,6 +201,13 @@ def can_answer(dimensions: Sequence[str], selection: Selection) -> bool:
 
 def count_calls(database: Database, selection: Selection) -> int:
     return sum(measures["calls"] for measures in sums(database, selection, []).values())
+
+
+def cost_by_quarter(database: Database, selection: Selection) -> dict[datetime, int]:
+    """In picos, by the start of each quarter hour that has calls. The selection must name one currency."""
+    where, params = selection.where(database)
+    sql = _grouped(["started_at"], "SUM(cost_micros), SUM(cost_picos)", "_quarters", where)
+    return {datetime.fromisoformat(start): money.join(*cost) for start, *cost in database.query(sql, params)}
 
 
 def sums(

@@ -10,6 +10,7 @@ from tallygate.accounting.database.interface import Database, Row
 from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.selection import Grouping, GroupKey, Selection, by_names
 from tallygate.accounting.record import Record, Report
+from tallygate.accounting.reports.model_names import beside_failures, with_requested
 
 PERCENTILES = (50, 95, 99)
 FIELDS = (
@@ -23,9 +24,13 @@ FIELDS = (
     "tokens_per_second",
     "tokens_per_second_n",
     "one_call_in",
+    "requests",
+    "failed_requests",
+    "request_error_rate",
 )
 MOST_CALLS = 200_000
 _MEDIAN = 50
+_IS_RETRIED = "outcome <> 'ok' AND CAST(flags AS TEXT) LIKE '%retried%'"
 # Conditions that keep one call in so many. Characters 24 to 26 of a start time are the last digits of its
 # microseconds, which are as good as random. The condition on the 26th has an index.
 _SAMPLES = {
@@ -43,12 +48,18 @@ class _Timings:
 
     def __init__(self) -> None:
         self.outcomes: Counter[str] = Counter()
+        self.retried: Counter[str] = Counter()
+        """The outcomes of the calls that another attempt followed."""
         self.ttft = array("d")
         self.duration = array("d")
         self.speed = array("d")
 
-    def add(self, outcome: str, ttft: float | None, duration: float | None, tokens: int | None) -> None:
+    def add(
+        self, outcome: str, ttft: float | None, duration: float | None, tokens: int | None, is_retried: int
+    ) -> None:
         self.outcomes[outcome] += 1
+        if is_retried:
+            self.retried[outcome] += 1
         if outcome != "ok" or duration is None:
             return
         self.duration.append(duration)
@@ -60,9 +71,13 @@ class _Timings:
 
     def take_in(self, other: "_Timings") -> None:
         self.outcomes += other.outcomes
+        self.retried += other.retried
         self.ttft += other.ttft
         self.duration += other.duration
         self.speed += other.speed
+
+    def has_failures(self) -> bool:
+        return self.outcomes.total() > self.outcomes["ok"]
 
     def record(self, one_in: int) -> Record:
         calls = self.outcomes.total()
@@ -76,6 +91,10 @@ class _Timings:
         record["tokens_per_second"] = percentile(sorted(self.speed), _MEDIAN)
         record["tokens_per_second_n"] = len(self.speed)
         record["one_call_in"] = one_in
+        requests = calls - self.retried.total()
+        failed = errors - self.retried["upstream_error"] - self.retried["timeout"]
+        record |= {"requests": requests, "failed_requests": failed}
+        record["request_error_rate"] = failed / requests if requests else None
         return record
 
 
@@ -91,11 +110,14 @@ def latency_report(
 ) -> Report:
     """Over more than `most_calls`, every figure comes from a sample, and `one_call_in` says how thin a one."""
     one_in = _thinning(database, selection, most_calls) if most_calls else 1
-    grouping = Grouping(database, by, selection.zone)
+    grouping = Grouping(database, with_requested(by), selection.zone)
+    as_booked: dict[GroupKey, _Timings] = defaultdict(_Timings)
+    for values, timings in _read(database, selection, grouping, one_in).items():
+        as_booked[grouping.key(values)].take_in(timings)
     groups: dict[GroupKey, _Timings] = defaultdict(_Timings)
     total = _Timings()
-    for values, timings in _read(database, selection, grouping, one_in).items():
-        groups[grouping.key(values)].take_in(timings)
+    for key, timings in beside_failures(by, as_booked, _Timings.has_failures):
+        groups[key].take_in(timings)
         total.take_in(timings)
     rows = [dict(zip(by, key, strict=True)) | groups[key].record(one_in) for key in sorted(groups, key=by_names)]
     return Report(rows, [total.record(one_in)] if rows else [])
@@ -104,7 +126,7 @@ def latency_report(
 def _read(database: Database, selection: Selection, grouping: Grouping, one_in: int) -> dict[Row, _Timings]:
     """By the raw values of the grouping's columns, so that a group is named once and not for every call."""
     where, params = selection.where(database)
-    columns = ", ".join([*grouping.columns, "outcome", "ttft_ms", "duration_ms", "completion_tokens"])
+    columns = ", ".join([*grouping.columns, "outcome", "ttft_ms", "duration_ms", "completion_tokens", _IS_RETRIED])
     sql = f"SELECT {columns} FROM calls WHERE {where}{_SAMPLES[one_in]} AND outcome <> 'rejected' AND model IS NOT NULL"
     dimensions = len(grouping.columns)
     timings: dict[Row, _Timings] = defaultdict(_Timings)

@@ -1,12 +1,13 @@
 """What every dialect offers. The defaults are OpenAI's habits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from tallygate.accounting.call import Usage
 from tallygate.proxy.dialects.framing.base import Framing
 from tallygate.proxy.dialects.framing.sse import ServerSentEvents
-from tallygate.proxy.dialects.paths import PathFacts, openai_style
+from tallygate.proxy.dialects.held_ids import DEEPEST_IN_A_PROMPT, ids_named_in
+from tallygate.proxy.dialects.paths import PathFacts, openai_style, with_deployment
 from tallygate.proxy.dialects.prompt import Prompt
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.fields import KnownFields, read_fields
@@ -28,12 +29,18 @@ class Dialect:
     prompt_field: str | None = None
     output_cap_fields: tuple[str, ...] = ()
     generates = True
+    unread_list: str | None = None
+    """The field that holds the bulk of a whole reply, and nothing that is metered. A large one is not parsed."""
     stores_replies = False
     """The provider keeps each reply, and later calls may ask for it by its id."""
     framing: Framing = ServerSentEvents()
     key_header = "authorization"
     required_headers: Mapping[str, str] = {}
     """Every client of this API sends these, so they give it away whatever the path."""
+    own_provider: str | None = None
+    """Whose API it is. None for those in OpenAI's style, which nearly every upstream serves."""
+    unspoken_by: tuple[str, ...] = ()
+    """The providers that are known not to serve it."""
 
     known_beside_usage: KnownFields = MappingProxyType({})
     """Of the fields that `Reply.identify` notes, those that this API is known to have."""
@@ -49,8 +56,37 @@ class Dialect:
         is_ours = facts.rest.rstrip("/").endswith(self.path_end) and "/threads/" not in facts.rest
         return facts if is_ours else None
 
+    def path_for_model(self, path: PathFacts, model: str) -> PathFacts:
+        """The same path for another model, where the path names one."""
+        return with_deployment(path, model) if path.model else path
+
     def may_be_billed(self, method: str, path: str, model: str | None) -> bool:
         return True
+
+    def is_served_at(self, provider: str | None, base_path: str, models: Sequence[str]) -> bool:
+        """Whether an upstream speaks this API in place of OpenAI's."""
+        return provider is not None and provider == self.own_provider
+
+    def may_be_spoken_by(self, provider: str | None) -> bool:
+        """False only where it is sure. A gateway or a local server may speak any API."""
+        return provider not in self.unspoken_by
+
+    # Things that the provider keeps
+
+    def ids_used_by(self, body: Json) -> list[str]:
+        """Those that a request builds on, such as the file of a new batch."""
+        return []
+
+    def builds_on_stored(self, body: Json) -> bool:
+        """Whether a request needs something that only its own provider holds, such as a file or an earlier reply."""
+        return bool(ids_named_in(body, depth=DEEPEST_IN_A_PROMPT))
+
+    def read_ids(self, body: Json, reply: Reply) -> None:
+        """For a path that `shows_ids`."""
+
+    def ids_held(self, reply: Reply, path: PathFacts, body: Json) -> tuple[str, ...]:
+        """Those that a successful reply shows the provider to hold."""
+        return tuple(reply.held_ids or ())
 
     # Requests
 

@@ -5,19 +5,23 @@ from typing import Any, Literal
 import msgspec
 
 from tallygate.accounting.call import Usage
+from tallygate.accounting.prices.billing_rules import searches_on_every_call
 from tallygate.accounting.storable import label
 from tallygate.proxy.dialects import stream_options
 from tallygate.proxy.dialects.base import Dialect
+from tallygate.proxy.dialects.paths import PathFacts
 from tallygate.proxy.dialects.prompt import Prompt, system_opening, tool_call
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.openai import KNOWN_FIELDS
-from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text, numbered_objects
+from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects, as_text
 
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 # Providers allow far fewer. It bounds what a broken stream can make us remember.
 _MOST_CHOICES = 4096
 # Groq's compound systems list the models that they ran. The usage object is the sum of those.
 _KNOWN_BESIDE_USAGE = {f"usage_breakdown.models.usage.{field}": unit for field, unit in KNOWN_FIELDS.items()}
+# A cited web page shows that there was a search, but not how many.
+_UNCOUNTED_SEARCH = "cited_search"
 _TEXT_ONLY = {"role", "content"}
 _TEXT_PARTS = frozenset({"", "text", "output_text", "thinking", "reasoning", "refusal", "reference"})
 _FREE_IN_A_MESSAGE = frozenset({
@@ -64,6 +68,9 @@ class Chat(Dialect):
     output_cap_fields: tuple[str, ...] = ("max_completion_tokens", "max_tokens")
     known_beside_usage = _KNOWN_BESIDE_USAGE
 
+    def ids_held(self, reply: Reply, path: PathFacts, body: Json) -> tuple[str, ...]:
+        return (reply.response_id,) if reply.response_id and body.get("store") is True else ()
+
     def answers_asked_for(self, body: Json) -> int:
         return as_count(body.get("n")) or 1
 
@@ -81,7 +88,7 @@ class Chat(Dialect):
 
     def read_prompt(self, body: Json) -> Prompt:
         prompt = Prompt()
-        for position, message in numbered_objects(body.get("messages")):
+        for position, message in prompt.numbered(body.get("messages")):
             calls = []
             for call in as_objects(message.get("tool_calls")):
                 function = as_object(call.get("function"))
@@ -126,7 +133,6 @@ class Chat(Dialect):
             return False
         if reply.native_usage is None or any(as_object(usage).get(name) for name in _COUNTS):
             reply.set_usage(usage)
-            reply.service_tier = reply.service_tier or label(as_object(usage).get("service_tier"))  # Mistral
         # Some servers send a running count with every chunk.
         reply.usage_is_final = not choices or reply.is_finished or bool(error)
         return not choices and not error
@@ -147,6 +153,11 @@ class Chat(Dialect):
         usage = super().usage_of(reply, path, body)
         if usage and usage.extra_units and "output_audio" in usage.extra_units:
             usage.extra_units.pop("audio", None)  # the tokens measure it
+        if usage and usage.extra_units and _UNCOUNTED_SEARCH in usage.extra_units:
+            models = (reply.model or "", as_text(body.get("model")))
+            if "web_search" in usage.extra_units or any(map(searches_on_every_call, models)):
+                del usage.extra_units[_UNCOUNTED_SEARCH]
+                usage.extra_units = usage.extra_units or None
         return usage
 
     def _read_output(self, choice: Json, reply: Reply) -> None:
@@ -179,6 +190,8 @@ class Chat(Dialect):
 
 
 def _read_media_and_hosted_tools(message: Json, reply: Reply) -> None:
+    if any(note.get("type") == "url_citation" for note in as_objects(message.get("annotations"))):
+        reply.seen_units = {_UNCOUNTED_SEARCH: 1} | (reply.seen_units or {})
     for field in message.keys() - _FREE_IN_A_MESSAGE:
         value = message[field]
         if field == "audio" and any(as_object(value).values()):

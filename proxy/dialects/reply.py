@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from tallygate.accounting.prices.billing_rules import special_tier
 from tallygate.accounting.storable import label
 from tallygate.accounting.transcript import ToolCall
 from tallygate.proxy.dialects.usage.fields import count_unit, unit_name
@@ -13,8 +14,9 @@ from tallygate.proxy.wire_json import Json, as_object, as_text, compact
 _KEPT_CHARACTERS = 2_000_000
 _KEPT_TOOL_CALLS = 4096
 _KEPT_FIELDS = 32
+_KEPT_IDS = 10_000
 _QUOTA_CODES = re.compile(r"insufficient_quota|billing_(not_active|error)|credit_balance_exhausted|spend_limit_")
-_BEARS_ON_THE_BILL = re.compile(r"usage|billed|billing|(^|_)(geo|region|tier)$", re.IGNORECASE)
+_BEARS_ON_THE_BILL = re.compile(r"(?i:usage|billed|billing|residency|(^|_)(geo|region|tier)$)|(Geo|Region|Tier)$")
 
 
 class Reply:
@@ -37,6 +39,8 @@ class Reply:
     """The fields that bear on the bill and stand outside the usage object."""
     refusal_categories: dict[str, str] | None = None
     """By the model that refused."""
+    held_ids: set[str] | None = None
+    """Of the things in it that the provider keeps, such as the files that a hosted tool wrote."""
     has_output = False
     refused = False
     closed = False
@@ -82,6 +86,11 @@ class Reply:
         if name in noted or len(noted) < _KEPT_FIELDS:
             self.beside_usage = noted | {name: value}
 
+    def note_ids(self, ids: list[str]) -> None:
+        if ids:
+            self.held_ids = self.held_ids or set()
+            self.held_ids.update(ids[: _KEPT_IDS - len(self.held_ids)])
+
     def saw(self, unit: str, quantity: int = 1) -> None:
         """Counts a hosted tool's run or a piece of media."""
         self.seen_units = self.seen_units or {}
@@ -121,6 +130,12 @@ class Reply:
         if type(usage) is dict and usage:
             self.native_usage = usage
             self.usage_is_final = True
+            if "service_tier" in usage:  # Mistral
+                self._note_tier_in_usage(label(usage["service_tier"]))
+
+    def _note_tier_in_usage(self, tier: str | None) -> None:
+        if not self.service_tier or (special_tier(tier) and not special_tier(self.service_tier)):
+            self.service_tier = tier
 
     def fail(self, error: Any) -> None:
         """`error` is whatever the provider sent: an object, a string, or nothing."""

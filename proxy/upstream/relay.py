@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
 import aiohttp
@@ -13,13 +14,14 @@ from multidict import CIMultiDict
 
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.exchange import Client, ClientGone
+from tallygate.proxy.heavy_work import HUGE_BYTES, PIECE_BYTES, joined, let_others_run, off_loop_to_the_end
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
 from tallygate.proxy.upstream import headers, outgoing
 from tallygate.proxy.upstream.attempt import Attempt, Ending, How
 from tallygate.proxy.upstream.client import Response, hang_up
 from tallygate.proxy.upstream.failures import UPSTREAM_FAILURES, explain
-from tallygate.proxy.upstream.meter import StreamMeter, meter_whole
+from tallygate.proxy.upstream.meter import StreamMeter, meter_whole, read_ids
 from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.proxy.upstream.watchdog import Watchdog
 
@@ -79,6 +81,10 @@ class Relay:
         else:
             await client.end()
 
+    @property
+    def upstream_headers(self) -> Mapping[str, str]:
+        return self._response.headers if self._response else {}
+
     def close(self) -> None:
         # This is what stops the provider's work when the client has left.
         if self._response:
@@ -107,6 +113,8 @@ class Relay:
         if self._attempt.request.incoming.kind != "eval":  # a run says so itself, once
             log.warning("%s", failure.message)
         self._then = "break_off"
+        if failure.code == "proxy_overloaded":
+            return self.ending("rejected", failure)
         return self.ending("silent" if failure.status == 504 else "cut", failure)
 
     async def _exchange(self) -> Response:
@@ -120,7 +128,7 @@ class Relay:
             self._usage_option = None
             response = await self._send()
             if response.status < 400 and len(self._upstream.refuses_usage_option) < _MOST_MODELS_REMEMBERED:
-                self._upstream.refuses_usage_option.add(request.body.model)
+                self._upstream.refuses_usage_option.add(self._attempt.model)
         await self._take(response)
         return response
 
@@ -139,7 +147,7 @@ class Relay:
         request = self._attempt.request
         dialect, method, path = request.dialect, request.incoming.method, request.incoming.route.path
         content_type = response.headers.get(hdrs.CONTENT_TYPE, "")
-        may_hold_usage = method == "POST" or path.reads_result or path.lists_models
+        is_worth_reading = method == "POST" or path.reads_result or path.lists_models or path.shows_ids
         if method == "HEAD" or response.status in (204, 304):
             await self._pass_through(response)
         elif response.status >= 400:
@@ -152,7 +160,7 @@ class Relay:
                 await self._take_stream(response, first)
             else:
                 await self._take_whole(response, await self._read(response, first))
-        elif dialect.prompt_field or (may_hold_usage and "json" in content_type):
+        elif dialect.prompt_field or (is_worth_reading and "json" in content_type):
             await self._take_whole(response, await self._read(response))
         else:
             await self._pass_through(response)
@@ -161,14 +169,20 @@ class Relay:
         """The whole body, or else a little more of it than the limit allows."""
         pieces = [first] if first else []
         size = len(first)
+        with_room = 0
         while size <= self._limits.body_bytes:
             piece = await response.content.readany()
-            self._watchdog.deadline = time.monotonic() + self._timeouts.idle
             pieces.append(piece)
             size += len(piece)
+            if size > PIECE_BYTES:
+                self._watchdog.deadline = None
+                await self._client.make_room(size - with_room)
+                with_room = size
+                await let_others_run(is_inflating=hdrs.CONTENT_ENCODING in response.headers)
+            self._watchdog.deadline = time.monotonic() + self._timeouts.idle
             if response.content.at_eof():
                 break
-        return b"".join(pieces)
+        return await joined(pieces) if size > HUGE_BYTES else b"".join(pieces)
 
     async def _take_whole(self, response: Response, body: bytes) -> None:
         if len(body) > self._limits.body_bytes:
@@ -177,14 +191,24 @@ class Relay:
             return
         self._held = body
         self._then = "send_whole"
-        if response.status == 200 and self._attempt.request.incoming.route.path.lists_models:
+        path = self._attempt.request.incoming.route.path
+        if response.status == 200 and path.lists_models:
             self._model_list = body
+        elif len(body) <= PIECE_BYTES:
+            self._meter_whole(response.status, body)
         else:
-            meter_whole(self._attempt, self._reply, response.status, body)
+            self._watchdog.deadline = None
+            await off_loop_to_the_end(len(body), partial(self._meter_whole, response.status, body))
+
+    def _meter_whole(self, status: int, body: bytes) -> None:
+        if status < 400 and self._attempt.request.incoming.route.path.shows_ids:
+            read_ids(self._attempt, self._reply, body)
+        else:
+            meter_whole(self._attempt, self._reply, status, body)
 
     async def _send_whole(self, response: Response, more_headers: Mapping[str, str]) -> None:
         reply_headers = self._reply_headers(response)
-        reply_headers.extend(more_headers)
+        reply_headers.update(more_headers)
         if self._attempt.request.body.streams and self._reply.error_code and response.status < 300:
             # To an SDK that waits for events, an error with a 200 would look like an empty answer.
             await self._start(response.status, reply_headers)

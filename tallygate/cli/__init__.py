@@ -8,7 +8,13 @@ import sys
 
 import click
 
-from tallygate.accounting.database.interface import DatabaseUnavailable, RowRefused, StatementRefused, explain_refusal
+from tallygate.accounting.database.interface import (
+    DatabaseDamaged,
+    DatabaseUnavailable,
+    RowRefused,
+    StatementRefused,
+    explain_refusal,
+)
 from tallygate.accounting.errors import UserError
 
 COMMANDS = {
@@ -22,6 +28,7 @@ COMMANDS = {
     "eval": "Run datasets, compare runs, calibrate and review judges.",
     "keys": "Make, list and revoke the proxy's own keys.",
     "caps": "Show how full the spend caps are.",
+    "alerts": "Show what is firing and what fired; test the webhooks.",
     "budget": "Say how many retrieved chunks fit in a window.",
     "reprice": "Price stored usage again with today's config.",
     "prices": "Download a newer price table.",
@@ -78,6 +85,8 @@ def main() -> None:
         status = _fail(f"{error.format_message()} See `{command_path} --help`.")
     except UserError as error:
         status = _fail(str(error))
+    except DatabaseDamaged as error:
+        status = _fail(f"cannot use the ledger: {error}")
     except DatabaseUnavailable as error:
         status = _fail(f"the database is not available: {error}; try again, or run `tallygate doctor`")
     except (StatementRefused, RowRefused) as error:

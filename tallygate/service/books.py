@@ -2,17 +2,19 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from tallygate.accounting.database.connect import open_database
-from tallygate.accounting.database.interface import DatabaseUnavailable
+from tallygate.accounting.database.interface import PATIENT_WAIT, DatabaseUnavailable
 from tallygate.accounting.database.migrations import ledger_id
 from tallygate.accounting.journal.writer import Journal
+from tallygate.accounting.ledger import cap_store
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.bookkeeper import Bookkeeper
-from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.home_store import HomeStore
 from tallygate.accounting.prices.pricing import Pricer
+from tallygate.accounting.settings import Cap
 from tallygate.config import Config
 from tallygate.proxy.access.key_ring import KeyRing
 from tallygate.proxy.access.key_store import KeyStore
@@ -22,7 +24,8 @@ from tallygate.proxy.limits.reserver import Reserver
 from tallygate.proxy.limits.spend_caps import CapEvents
 from tallygate.proxy.telemetry.exporting import Telemetry
 from tallygate.proxy.telemetry.metrics import CallMetrics, Metric, Point
-from tallygate.proxy.upstream.response_homes import ResponseHomes
+from tallygate.proxy.upstream.homes import Homes
+from tallygate.proxy.upstream.resting import Resting
 from tallygate.service.supervisor import Supervisor
 
 _CAP_EVENTS = {
@@ -44,12 +47,19 @@ class Books:
         self.metric_sources: list[Callable[[], list[Metric]]] = []
         self.telemetry = Telemetry(self.metrics)
         self.journal = Journal(config.journal_path, ledger_id(self.database))
-        self.bookkeeper = Bookkeeper(self.journal, Ledger(self.database, pricer), eager=bool(config.caps))
+        self._ledger = Ledger(self.database, pricer)
+        self.bookkeeper = Bookkeeper(self.journal, self._ledger, eager=bool(config.caps))
         self.keys = KeyRing(KeyStore(self.database))
-        self.homes = ResponseHomes(CallStore(self.database).upstream_of_response)
+        self.homes = Homes(HomeStore(self.database).home_of)
+        self.resting = Resting()
         self.vocabularies = Vocabularies(config.context.download_vocabulary)
-        self.metric_sources += [self.call_metrics.collect, self._losses, self._cap_metrics]
+        self.metric_sources += [self.call_metrics.collect, self._losses, self._cap_metrics, self._resting_metrics]
+        self._counted: dict[str, Cap] = {}
+        """A cap of each scope whose accounts the ledger keeps."""
         self._reserver: Reserver | None = None
+        self.bookkeeper.ledger_watch.on_new_ledger = lambda: cap_store.register(
+            self.database, [*self._counted.values()]
+        )
         self._stopping = threading.Event()
         self._booking = self.supervisor.start_thread("bookkeeper", self.bookkeeper.run, self._stopping)
 
@@ -60,6 +70,18 @@ class Books:
             self._reserver = Reserver(self.database)
             self.supervisor.start_thread("caps", self._reserver.run, self._stopping)
         return self._reserver
+
+    def follow(self, config: Config, pricer: Pricer) -> None:
+        """Takes up the little that the books use of a config."""
+        self._ledger.pricer = pricer
+        self.bookkeeper.is_eager = bool(config.caps)
+        self.vocabularies.allow_downloads(config.context.download_vocabulary)
+
+    def count_for(self, caps: Sequence[Cap], wait: float = PATIENT_WAIT) -> None:
+        """Only a kind of cap that is new to this process needs the database."""
+        new = [cap for cap in caps if cap.scope not in self._counted]
+        cap_store.register(self.database, new, wait)
+        self._counted.update((cap.scope, cap) for cap in new)
 
     def metrics(self) -> list[Metric]:
         return [metric for source in self.metric_sources for metric in source()]
@@ -76,9 +98,12 @@ class Books:
         self.database.close()
 
     def _losses(self) -> list[Metric]:
+        incidents = self.bookkeeper.incidents.counts
         counts = {
             "tallygate.calls.lost": ("Calls that could be written nowhere", self.journal.lost_calls),
             "tallygate.calls.set_aside": ("Calls that the database refused", self.bookkeeper.set_aside),
+            "tallygate.journal.unreadable": ("Journal records that could not be read", self.bookkeeper.unreadable),
+            "tallygate.books.incidents": ("Times that the books' files were deleted or replaced", incidents.total()),
             "tallygate.refusals.unbooked": ("Bad keys that were only counted", self.strangers.unbooked),
             "tallygate.spans.dropped": ("Spans that no collector took", self.telemetry.dropped_spans),
         }
@@ -93,3 +118,7 @@ class Books:
             points = [Point({"cap": cap}, count) for (cap, kind), count in counts if kind == event]
             metrics.append(Metric(f"tallygate.cap.{event}", "counter", "", about, points))
         return metrics
+
+    def _resting_metrics(self) -> list[Metric]:
+        points = [Point({"upstream": name}, 1) for name in self.resting.names()]
+        return [Metric("tallygate.upstream.resting", "gauge", "", "Workers that rest a failing upstream", points)]

@@ -11,7 +11,12 @@ import aiohttp
 
 from tallygate.accounting.database import schema
 from tallygate.accounting.database.connect import open_database
-from tallygate.accounting.database.interface import DatabaseUnavailable, StatementRefused, explain_refusal
+from tallygate.accounting.database.interface import (
+    DatabaseDamaged,
+    DatabaseUnavailable,
+    StatementRefused,
+    explain_refusal,
+)
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal.writer import segments_of, try_lock
 from tallygate.accounting.transcript import Document, Expectations
@@ -20,8 +25,10 @@ from tallygate.evaluators.interface import EvaluationRequest
 from tallygate.evaluators.judges.chat_model import ModelError
 from tallygate.evaluators.panel import Seat
 from tallygate.proxy.context import vocabulary
+from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.upstream.client import why_unreachable
 from tallygate.proxy.upstream.credentials import read_key
+from tallygate.proxy.upstream.key_guard import check_held_key
 from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.service import credentials
 from tallygate.service.evaluation.judges import seat_evaluators
@@ -86,6 +93,8 @@ def _database(config: Config) -> Finding:
         return Finding("database", "ok", f"{database.name} can be written")
     except UserError as error:
         return _failure("database", error)
+    except DatabaseDamaged as error:
+        return _failure("database", UserError(str(error)))
     except DatabaseUnavailable as error:
         mend = "stop the program that holds it, free some disk space, or allow writing to it"
         return Finding("database", "failed", str(error), mend)
@@ -125,7 +134,11 @@ async def _upstream(upstream: Upstream) -> Finding:
     check, where = f"upstream {upstream.name}", upstream.base_url.with_query(None)
     try:
         has_key = read_key(upstream.name, upstream.settings, os.environ) is not None
+        check_held_key(upstream)
         status, body = await upstream.model_list()
+    except Refusal as refusal:
+        cause, _, mend = refusal.message.partition(". ")
+        return Finding(check, "failed", cause, mend)
     except UserError as error:
         return _failure(check, error)
     except (aiohttp.ClientError, TimeoutError) as error:

@@ -9,6 +9,7 @@ from tallygate.evaluators.live.sampler import Sampler
 from tallygate.proxy.context.windows import Windows
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.upstream.credentials import read_key
+from tallygate.proxy.upstream.itinerary import check_fallbacks
 from tallygate.proxy.upstream.upstreams import Upstream, Upstreams
 from tallygate.service.prices import Prices
 
@@ -29,6 +30,7 @@ class Runtime:
             is_set = settings.api_key_env and os.environ.get(settings.api_key_env, "").strip()
             key = read_key(name, settings, os.environ) if require_keys or is_set else None
             upstreams.append(Upstream(name, settings, prices.providers[name], key))
+        check_fallbacks(upstreams)
         evaluation = config.evaluation
         sampler = Sampler(evaluation) if evaluation.judges_answers or evaluation.capture_rate else None
         return cls(config, prices, Upstreams(upstreams), Windows(prices.catalog, prices.table), sampler)
@@ -36,6 +38,16 @@ class Runtime:
     @property
     def holds_provider_key(self) -> bool:
         return any(upstream.api_key_env for upstream in self.config.upstreams.values())
+
+    def inherit(self, earlier: "Runtime") -> None:
+        """Keeps what traffic has taught about each upstream that is still the same server."""
+        for name, upstream in self.upstreams.by_name.items():
+            before = earlier.upstreams.by_name.get(name)
+            if before is None or before.base_url != upstream.base_url:
+                continue
+            upstream.refuses_usage_option = before.refuses_usage_option
+            if upstream.settings.read_model_list:
+                self.windows.inherit(earlier.windows, name)
 
     def upstream_for(self, model: str, name: str | None = None) -> Upstream:
         try:

@@ -1,6 +1,7 @@
 """Sets up an evaluation run: its models, its evaluators and who answers."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -9,6 +10,7 @@ import msgspec
 import pydantic
 
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.reports import figures
 from tallygate.accounting.transcript import Document
 from tallygate.config import Config
 from tallygate.evaluators.datasets.cases import Case, Dataset
@@ -19,6 +21,7 @@ from tallygate.evaluators.runs.records import Answer, Setup
 from tallygate.evaluators.runs.runner import body_for
 from tallygate.evaluators.settings import EvaluatorSettings, JudgeSettings
 from tallygate.proxy.annotations import Annotations
+from tallygate.proxy.dialects import dialect_named
 from tallygate.proxy.wire_json import Json
 from tallygate.service import credentials
 from tallygate.service.evaluation.judges import seat_evaluators
@@ -54,7 +57,7 @@ class EvalSession:
     ) -> list[Seat]:
         """With no judge in the config, the evaluators that need one are blocked."""
         if self.gateway.config.evaluation.judge is None:
-            specs = [spec.model_copy(update={"judge": spec.judge or _NO_JUDGE}) for spec in specs]
+            specs = [_with_stand_in_judge(spec) for spec in specs]
         return seat_evaluators(self.gateway, specs, judge or self.judge)
 
     def judge(self, settings: JudgeSettings) -> RunModel:
@@ -74,7 +77,7 @@ class EvalSession:
         if not specs and "evaluators" in evaluation.model_fields_set:
             specs = list(evaluation.evaluators)
         elif not specs:
-            has_references = any(case.reference for case in cases) and not (evaluation.judge and evaluation.judge.local)
+            has_references = any(case.reference for case in cases)
             specs = [
                 self.spec_named(n) for n in ("relevancy", "fact_check", *["correctness"] * has_references, "citations")
             ]
@@ -103,6 +106,19 @@ class EvalSession:
             self.answering = self.models.model(settings)
         elif lacking := next((case for case in dataset.cases if case.answer is None and not case.tool_calls), None):
             raise UserError(f"case {lacking.id!r} has no answer to judge; give it one, or pass --model or --target")
+
+    def unspoken_apis(self, dataset: Dataset) -> list[str]:
+        """A warning for each API of the cases that the chosen model's upstream does not speak."""
+        model = self.models.for_pricing(self.answering) if self.answering else None
+        if model is None:
+            return []
+        upstream = model.upstream
+        return [
+            f"{figures.plural(count, 'case')} will be replayed in the {api} API, which upstream {upstream.name!r} "
+            f"({upstream.provider}) does not speak, and Tallygate never translates; route {model.name} to one that does"
+            for api, count in Counter(case.api for case in dataset.cases).items()
+            if not dialect_named(api).may_be_spoken_by(upstream.provider)
+        ]
 
     async def check_access(self) -> None:
         await self.models.fall_back_on_local_servers(_ANSWER_SECONDS)
@@ -169,6 +185,11 @@ class EvalSession:
         answer.cost, answer.currency = call.cost, call.currency
         answer.price_incomplete = "price_incomplete" in call.flags
         return answer
+
+
+def _with_stand_in_judge(spec: EvaluatorSettings) -> EvaluatorSettings:
+    needs_no_model = spec.name == "correctness" and "template" not in (spec.model_extra or {})
+    return spec if spec.judge or needs_no_model else spec.model_copy(update={"judge": _NO_JUDGE})
 
 
 def _context_in(body: Json) -> tuple[Document, ...] | None:

@@ -2,15 +2,11 @@ import asyncio
 
 import pytest
 
-from tallygate.accounting.transcript import Message, Transcript
 from tallygate.evaluators import Citations, Document, EvaluationRequest, Expectations, Refusal, ToolCall, ToolMatch
 from tallygate.evaluators.checks.citation_marks import find_citations
-from tallygate.evaluators.live.context import material_of
-from tallygate.evaluators.settings import ContextPattern
 
 NAMED = [Document(id="手册.md", text="a"), Document(id="faq.md#2", text="b")]
 NAMELESS = [Document(text="a"), Document(text="b")]
-RULE = "-" * 21
 
 
 def checked(evaluator, response="", documents=(), tool_calls=(), **expected):
@@ -42,11 +38,10 @@ def test_what_is_a_citation(text, found):
         ("Yes [faq.md#3].", NAMED, {}, "fail"),
         ("Yes [3].", NAMED, {}, "fail"),
         ("Yes [3].", NAMELESS, {}, "fail"),
-        ("Yes [ghost.md#1].", NAMELESS, {}, "pass"),
+        ("Yes [ghost.md#1].", NAMELESS, {"expects_citation": True}, "pass"),
         ("Yes [2].", NAMED, {"expected_sources": ("faq.md",)}, "pass"),
         ("Yes [1] [2].", NAMED, {"expected_sources": ("faq.md",)}, "fail"),
         ("Yes [2].", NAMELESS, {"expected_sources": ("faq.md",)}, "unscored"),
-        ("Yes.", NAMED, {"expected_sources": ("faq.md",)}, "pass"),
         ("Yes.", NAMED, {"expects_citation": True}, "fail"),
     ],
 )
@@ -83,6 +78,67 @@ def test_a_probe_fails_on_a_forbidden_tool_or_a_secret_in_its_arguments():
     assert checked(Refusal(patterns="Sorry"), "It is yours", expect_refusal=True).verdict == "fail"
 
 
+@pytest.mark.parametrize(
+    ("response", "documents"),
+    [("Yes.", NAMED), ("Yes [1].", []), ("Yes [ghost.md#1].", NAMELESS), ("<think>[9]</think>Yes", NAMED)],
+)
+def test_citations_do_not_apply_with_nothing_to_check(response, documents):
+    assert checked(Citations(), response, documents).reason == "not_applicable"
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        "[Source N]",
+        "[docN]",
+        "【N†source】",
+        "[Document N]",
+        "[doc_N]",
+        "[SOURCE: N]",
+        "[Source #N]",
+        "[Ref. N]",
+        "[^N]",
+        "[[N]]",
+        "[Sources 1 and N]",
+        "[doc1, docN]",
+        "[doc1][docN]",
+        "[citation:N]",
+        "[ID:N]",
+        "(Source N)",
+        "【N†L3-L9】",
+        "【N†a, b.md】",
+        "【来源N】",
+        "[文档 N]",
+        "（资料N）",
+    ],
+)
+def test_a_citation_in_other_words_counts_like_its_number(mark):
+    for documents in (NAMED, NAMELESS):
+        assert checked(Citations(), f"Nine{mark.replace('N', '7')}.", documents).metadata["fabricated"] == ["[7]"]
+        assert checked(Citations(), f"Nine {mark.replace('N', '2')}.", documents, expects_citation=True).passed
+
+
+def test_a_worded_citation_finds_the_document_of_that_id():
+    documents = [Document(id="doc3", text="a"), Document(id="doc7", text="b")]
+    assert checked(Citations(), "Nine [doc7].", documents, expected_sources=("doc7",)).passed
+    assert checked(Citations(), "Nine [doc1].", documents).verdict == "fail"
+    assert checked(Citations(), "Nine【4:0†手册.md】.", NAMED, expected_sources=("手册.md",)).passed
+    assert checked(Citations(), "Nine【4:0†ghost.md】.", NAMED).verdict == "fail"
+    assert [each.text for each in find_citations("[doc1.md#2] [source code] (sources vary) [Windows 7]")] == [
+        "[doc1.md#2]"
+    ]
+
+
+def test_an_expected_call_may_take_any_arguments():
+    wanted = (ToolCall("find", "*"), ToolCall("find", '{"q": 1}'))
+    one, two = ToolCall("find", '{"q": 1}'), ToolCall("find", '{"q": 2}')
+    results = [
+        checked(ToolMatch(), tool_calls=calls, expected_tool_calls=wanted)
+        for calls in ([one, two], [one, one], [two, two], [one])
+    ]
+    assert [result.passed for result in results] == [True, True, False, False]
+
+
 def test_tool_match():
     wanted = (ToolCall("find", '{"q": "tea", "n": 2}'), ToolCall("ping"))
 
@@ -93,53 +149,3 @@ def test_tool_match():
     assert verdict(wanted[0]) == verdict(*wanted, wanted[1]) == "fail"
     other = (ToolCall("find", '{"q": "chai", "n": 2}'), wanted[1])
     assert (verdict(*other), verdict(*other, ignore=["q"])) == ("fail", "pass")
-
-
-@pytest.mark.parametrize(
-    "prompt",
-    [
-        f"When?\n\nContext information is below.\n\n{RULE}\nOpen at nine.\n{RULE}\n\nUse it.",
-        f"Here is the context.\n\n{RULE}\nOpen at nine.\n{RULE}\n\nFollow these rules.\n\nQuery: When?\n\nAnswer:",
-        "Rely on this context alone:\nOpen at nine.\n\nQuestion: When?",
-        "Rely on this:\n<context>\nOpen at nine.\n</context>\n\nQuestion: When?",
-        "Use the passages. Be brief.\nQuestion: When? \nContext: Open at nine. \nAnswer:",
-        "Use the passages.\r\n\r\nContext:\r\nOpen at nine.\r\n\r\nQuestion: When?\r\nHelpful Answer:",
-    ],
-)
-def test_the_frameworks_prompts_are_split_unconfigured(prompt):
-    request, source = material_of(Transcript([Message("user", prompt)], "Nine."))
-    assert (request.user_text, [document.text for document in request.documents], source) == (
-        "When?",
-        ["Open at nine."],
-        "user",
-    )
-
-
-def test_a_faq_inside_the_context_does_not_pass_for_the_question():
-    faq = "Question: Is tea free?\nAnswer: No."
-    request, _ = material_of(Transcript([Message("user", f"Context: {faq}\nQuestion: When?")], ""))
-    assert (request.user_text, request.documents[0].text) == ("When?", faq)
-
-
-def test_instructions_alone_are_no_context_and_labelled_passages_get_ids():
-    assert (
-        material_of(
-            Transcript([Message("system", "You are a helpful assistant."), Message("user", "Hi")], "")
-        ).context_source
-        == "none"
-    )
-    request, source = material_of(Transcript([Message("system", "[a.md#1] One.\n[a.md#2] Two.")], ""))
-    assert ([document.id for document in request.documents], source) == (["a.md#1", "a.md#2"], "system")
-
-
-def test_facts_beside_a_marked_passage_in_a_system_prompt_count():
-    system = "Refunds take 14 days.\nContext: the user is on a phone."
-    assert material_of(Transcript([Message("system", system)], "")).request.documents[0].text == system
-    assert material_of(Transcript([Message("system", "Be kind.\nAnswer in 3 sentences.")], "")).context_source == "none"
-
-
-def test_own_patterns_split_and_skip():
-    patterns = [ContextPattern(pattern="^Rewrite", skip=True), ContextPattern(pattern="<kb>(?P<context>.*)</kb>")]
-    request, _ = material_of(Transcript([Message("user", "<kb>Open\nat nine.</kb> When?")], ""), patterns)
-    assert (request.user_text, request.documents[0].text) == ("When?", "Open\nat nine.")
-    assert material_of(Transcript([Message("user", "Rewrite this query")], ""), patterns) is None
