@@ -19,7 +19,7 @@ from tallygate.evaluators.judges.local import CannotRead, LocalJudge
 from tallygate.evaluators.judges.local.judge import PASS_MARK
 from tallygate.evaluators.judges.local.scoring import default_weights, score
 from tallygate.evaluators.scores.statistics import auc
-from tallygate.evaluators.settings import JudgeSettings
+from tallygate.evaluators.settings import UNSURE
 
 RESAMPLES = 1000
 WORD = re.compile(r"[\u3400-\u9fff]|[^\W\u3400-\u9fff]+")
@@ -64,7 +64,7 @@ def joined(groups: Sequence[list[tuple[bool, bool]]]) -> list[tuple[bool, bool]]
 def figures(scored: Sequence[tuple[Row, float]]) -> list[str]:
     rows = [row for row, _ in scored]
     area = auc(*([value for row, value in scored if labelled.label(row) == kind] for kind in (True, False)))
-    low, high = JudgeSettings(local="default").unsure
+    low, high = UNSURE
     sure = [(labelled.label(row), value >= PASS_MARK) for row, value in scored if not low <= value <= high]
     return [
         str(len(rows)),

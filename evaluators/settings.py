@@ -19,6 +19,35 @@ def _compiled(text: Any) -> Any:
 Pattern = Annotated[re.Pattern[str], BeforeValidator(_compiled)]
 
 
+UNSURE = (0.3, 0.7)
+
+
+class EscalationSettings(Settings):
+    """The hosted judge behind a local one."""
+
+    model: str = Field(description="With `local`: the chat model that gets what the local judge is unsure of.")
+    upstream: str | None = Field(None, description="As for the judge.")
+    api_key_env: str | None = Field(None, description="As for the judge.")
+    timeout: Seconds = Field(120, description="As for the judge.")
+    unsure: tuple[Share, Share] = Field(UNSURE, description="The lowest and the highest local score that is unsure.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"model": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if self.judge().local:
+            raise ValueError("name a chat model here, and not the local judge")
+        if self.unsure[0] > self.unsure[1]:
+            raise ValueError("give `unsure` with the lower score first, as in [0.3, 0.7]")
+        return self
+
+    def judge(self) -> "JudgeSettings":
+        return JudgeSettings(model=self.model, upstream=self.upstream, api_key_env=self.api_key_env, timeout=self.timeout)
+
+
 class JudgeSettings(Settings):
     """Which judge answers: a chat model behind an upstream, or the local judge."""
 
@@ -29,12 +58,7 @@ class JudgeSettings(Settings):
         None, description="The judge's key, where its upstream holds none. Default: the provider's usual variable."
     )
     timeout: Seconds = Field(120, description="Seconds for one question to the judge.")
-    escalate_to: "JudgeSettings | None" = Field(
-        None, description="With `local`: a judge with a `model`, which gets only what the local one is unsure of."
-    )
-    unsure: tuple[Share, Share] = Field(
-        (0.3, 0.7), description="With `escalate_to`: the local scores, from and to, that count as unsure."
-    )
+    escalate_to: EscalationSettings | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -46,22 +70,15 @@ class JudgeSettings(Settings):
             return value
         local = re.fullmatch("local(?::(?P<name>.+))?", str(value.get("model")))
         if local:
-            escalation = {key: value[key] for key in ("escalate_to", "unsure") if key in value}
-            return {"local": local["name"] or "default", **escalation}
+            return {"local": local["name"] or "default", "escalate_to": value.get("escalate_to")}
         return value
 
     @model_validator(mode="after")
     def _names_a_judge(self) -> Self:
         if (self.model is None) == (self.local is None):
             raise ValueError("name the judge with either `model` or `local`")
-        return self
-
-    @model_validator(mode="after")
-    def _escalates_from_local_to_hosted(self) -> Self:
-        if self.escalate_to and not (self.local and self.escalate_to.model):
-            raise ValueError("`escalate_to` goes from a `local` judge to one with a `model`")
-        if self.unsure[0] > self.unsure[1]:
-            raise ValueError("give `unsure` with the lower score first, as in [0.3, 0.7]")
+        if self.escalate_to and not self.local:
+            raise ValueError("only a `local` judge takes `escalate_to`")
         return self
 
 
@@ -152,7 +169,7 @@ class EvaluationSettings(Settings):
         for spec in specs:
             judge = spec.judge or self.judge
             if judge and judge.escalate_to:
-                spec = spec.model_copy(update={"judge": judge.escalate_to})
+                spec = spec.model_copy(update={"judge": judge.escalate_to.judge()})
             hosted.append(spec)
         return hosted
 

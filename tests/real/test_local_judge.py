@@ -1,11 +1,11 @@
 import asyncio
+import json
 
 import pytest
 
 from tallygate.accounting.errors import UserError
 from tallygate.evaluators.judges.chat_model import ModelError
 from tallygate.evaluators.judges.local import LocalJudge
-from tallygate.evaluators.judges.local.deberta import remember_positions
 
 pytestmark = pytest.mark.real
 ENGLISH = ("The museum opens at nine and closes at five.", "The museum opens at nine.", "It closes at midnight.")
@@ -58,14 +58,44 @@ def test_a_folder_without_a_model_is_not_worth_retrying(tmp_path):
     assert caught.value.status == 404
 
 
-@pytest.mark.parametrize("tokens", [5, 16], ids=["short", "as long as the table of positions"])
-def test_remembering_positions_changes_no_answer(tokens):
+def test_an_answer_is_checked_against_a_record(judge):
+    record = json.dumps({"name": "Town Museum", "hours": {"Monday": "09:00-17:00"}, "freeEntry": False})
+    true, false = "The Town Museum closes at 5 PM on Mondays.", "Entry to the museum is free."
+    support = asyncio.run(judge.support([record], f"{true} {false}"))
+    assert [score >= 0.5 for _, score in support.sentences] == [True, False]
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    """A small DeBERTa with random weights, saved in `tmp_path`; some texts; and the library's answers on them."""
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     torch.manual_seed(1)
-    sizes = {"vocab_size": 50, "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    sizes = {"vocab_size": 50, "hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
     attention = {"relative_attention": True, "share_att_key": True, "pos_att_type": ["c2p", "p2c"]}
-    config = transformers.DebertaV2Config(**sizes, **attention, position_buckets=8, initializer_range=1.0)
-    network, text = transformers.DebertaV2ForSequenceClassification(config).eval(), torch.randint(50, (1, tokens))
-    plain = network(text).logits
-    remember_positions(network)
-    assert network(text).logits.equal(plain)
+    positions = {"position_buckets": 8, "max_position_embeddings": 40, "position_biased_input": False}
+    config = transformers.DebertaV2Config(
+        **sizes, **attention, **positions, num_hidden_layers=2, pooler_hidden_size=32, initializer_range=0.2
+    )
+    network = transformers.DebertaV2ForSequenceClassification(config).eval().requires_grad_(False)
+    network.save_pretrained(tmp_path)
+    texts = [torch.randint(1, 50, (tokens,)).tolist() for tokens in (5, 40, 1, 16)]
+    return network, texts, torch.cat([network(torch.tensor([text])).logits for text in texts])
+
+
+def test_the_quick_way_through_deberta_gives_the_librarys_answers(tiny):
+    from tallygate.evaluators.judges.local.deberta import Deberta, is_deberta_v3
+
+    network, texts, expected = tiny
+    assert is_deberta_v3(network.config)
+    assert Deberta(network, 40).logits(texts).allclose(expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("flags", [set(), {"avx512_vnni"}, {"avx512_vnni", "avx512_bf16"}], ids=["plain", "vnni", "bf16"])
+def test_eight_bit_weights_change_the_answers_little_on_any_cpu(tiny, tmp_path, monkeypatch, flags):
+    from tallygate.evaluators.judges.local import deberta, quantised
+
+    network, texts, expected = tiny
+    monkeypatch.setattr(quantised, "_cpu_flags", lambda: flags)
+    quantised.quantise(network, tmp_path / "model.safetensors")
+    error = deberta.Deberta(network, 40).logits(texts) - expected
+    assert 0 < error.abs().max() < expected.std() / 5

@@ -68,7 +68,7 @@ def _print_table(result: Record) -> None:
     click.echo(f"\n{result['evaluator']} by {result['judge']}: {labels} used, {result['left_out']:,} left out.")
     if result["kept"]:
         click.echo(f"Kept in {output.plain(result['file'])}, as version {result['evaluator_version']}.")
-        click.echo("A running proxy or worker uses it after a restart.")
+        click.echo("A running proxy or worker uses it once it is reloaded or restarted.")
     elif result["better"]:
         click.echo("It is better. Run this without --dry-run to keep it.")
     else:

@@ -60,8 +60,8 @@ def seat_evaluators(
 
     def make_judge(settings: JudgeSettings) -> ChatModel | Judge:
         if settings.local and settings.escalate_to:
-            hosted = as_judge(make_judge(settings.escalate_to))
-            return Escalating(local_judge(gateway, settings.local), hosted, settings.unsure)
+            hosted = as_judge(make_judge(settings.escalate_to.judge()))
+            return Escalating(local_judge(gateway, settings.local), hosted, settings.escalate_to.unsure)
         if settings.local:
             return local_judge(gateway, settings.local)
         return chat_model(settings) if chat_model else model_for(gateway, settings)

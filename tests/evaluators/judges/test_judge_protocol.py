@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from math import log
 from unittest.mock import AsyncMock
 
 import pytest
@@ -20,6 +21,7 @@ from tallygate.evaluators import (
     UserError,
 )
 from tallygate.evaluators.judges.chat_judge import ChatJudge
+from tallygate.evaluators.judges.escalating import Escalating
 from tallygate.evaluators.judges.local import CannotRead
 from tallygate.evaluators.judges.questions import IsRelevant, IsSame, IsSupported, MeetsCriterion
 from tallygate.evaluators.panel import seat_all
@@ -57,30 +59,6 @@ class WordJudge:
         return EvaluationResponse("pass" if score > 0.5 else "fail", score)
 
 
-class SecondOpinion:
-    """A made-up judge of two others. The second is asked only where the first is unsure."""
-
-    splits_claims = False
-
-    def __init__(self, first, second):
-        self.first, self.second = first, second
-        self.name = f"{first.name}, then {second.name}"
-        self.spends = first.spends or second.spends
-
-    def check(self, assignment):
-        self.first.check(assignment)
-        self.second.check(assignment)
-
-    def version_for(self, assignment):
-        return self.first.version_for(assignment) + self.second.version_for(assignment)
-
-    async def answer(self, question, assignment):
-        response = await self.first.answer(question, assignment)
-        if response.verdict == "unscored" or 0.3 < response.score < 0.7:
-            return await self.second.answer(question, assignment)
-        return response
-
-
 class Chat:
     name = "scripted"
 
@@ -104,13 +82,13 @@ class ScriptedModels:
         if "Bonjour" in answer:
             raise CannotRead("it cannot read French")
         if request["task"] == "relevance":
-            return self.score(answer)
-        return [(sentence, self.score(sentence)) for sentence in sentences(answer)]
+            return "unfitted", [("", self.signs(answer))]
+        return "unfitted", [(sentence, self.signs(sentence)) for sentence in sentences(answer)]
 
-    def score(self, text):
+    def signs(self, text):
         if "free" in text:
-            return 0.1
-        return 0.5 if "maybe" in text else 0.9
+            return {"model": -log(9)}
+        return {"model": 0 if "maybe" in text else log(9)}
 
 
 @pytest.fixture
@@ -165,10 +143,10 @@ def test_a_judge_declines_work_before_any_question():
 
 def test_a_judge_hands_a_question_on_with_its_evaluators_options(models):
     chat = Chat()
-    seat = seated(SecondOpinion(LocalJudge(), ChatJudge(chat)), name="fact_check", language="zh", max_tokens=7)
+    seat = seated(Escalating(LocalJudge(), ChatJudge(chat), (0.3, 0.7)), name="fact_check", language="zh", max_tokens=7)
     assert (seat.judge_name, seat.spends) == ("local:default, then scripted", True)
 
-    assert [judged(seat, answer).score for answer in ("Tea costs two.", "Tea is free.")] == [0.9, 0.1]
+    assert [judged(seat, answer).score for answer in ("Tea costs two.", "Tea is free.")] == pytest.approx([0.9, 0.1])
     assert chat.requests == []
 
     assert [judged(seat, answer).score for answer in ("Tea is maybe two.", "Bonjour.")] == [1, 1]
@@ -196,7 +174,7 @@ def test_a_mock_of_a_chat_model_is_asked_as_one():
 def test_the_local_judge_reads_a_whole_answer_and_names_sentences_as_they_were_written(models, per_claim):
     result = judged(FactCheck(LocalJudge(), per_claim=per_claim), "It opens at nine [1]. Tea is free [2].")
     assert models.answers == ["It opens at nine. Tea is free."]
-    assert (result.verdict, result.score, result.metadata) == ("fail", 0.1, {"unsupported": ["Tea is free [2]."]})
+    assert (result.verdict, result.score, result.metadata) == ("fail", pytest.approx(0.1), {"unsupported": ["Tea is free [2]."]})
 
 
 @pytest.mark.parametrize("kind", [Relevancy, FactCheck, CitationSupport])

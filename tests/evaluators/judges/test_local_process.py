@@ -14,16 +14,19 @@ CHILD = """
 import os, pathlib, time
 from tallygate.evaluators.judges.local.child import attach, serve
 
-def answer(echo=None, sleep=0, die=False, mark=None):
+def answer(echo=None, sleep=0, die=False, mark=None, download=0):
     print("noise from a library", flush=True)
     if die:
         os._exit(3)
     if mark:
         pathlib.Path(mark).write_text(str(os.getpid()))
+    for done in range(0, download, 10**6):
+        send({"downloading": "a/model", "done": done + 10**6, "total": download})
     time.sleep(sleep)
     return echo
 
-serve(answer, attach())
+send = attach()
+serve(answer, send)
 """
 PARENT = """
 import asyncio, sys
@@ -52,6 +55,14 @@ def test_each_caller_gets_its_own_reply_though_others_are_cancelled(process, cap
 
     assert asyncio.run(run()) == [1, 3, 4]
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_download_is_told_by_tenths(process, caplog):
+    assert asyncio.run(process.ask({"download": 200 * 10**6, "echo": "done"})) == "done"
+    assert caplog.messages == [
+        "downloading a/model for the local judge; this happens once",
+        *(f"downloading a/model: {percent}% of 200 MB" for percent in range(10, 101, 10)),
+    ]
 
 
 def test_a_dead_child_fails_one_request_and_is_replaced(process):

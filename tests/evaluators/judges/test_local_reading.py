@@ -1,3 +1,5 @@
+import json
+import random
 import subprocess
 import sys
 
@@ -9,6 +11,9 @@ from tallygate.evaluators.judges.local.claims import claims
 from tallygate.evaluators.judges.local.languages import Language, language, languages_of
 from tallygate.evaluators.judges.local.method import Method
 from tallygate.evaluators.judges.local.passages import Passages, length
+from tallygate.evaluators.judges.local.records import as_prose
+from tallygate.evaluators.judges.local.scoring import default_weights, score, sentence_scores
+from tallygate.evaluators.judges.local.signs import Wording
 
 FILLER = " ".join(f"Shelf {number} holds spare cables." for number in range(2000))
 
@@ -22,9 +27,9 @@ class Quoting:
     def fits(self, evidence, claim):
         return True
 
-    def supports(self, evidence, claim):
-        self.asked.append(claim)
-        return 5 if claim in evidence else -5
+    def supports(self, pairs):
+        self.asked += [claim for _, claim in pairs]
+        return [5 if claim in evidence else -5 for evidence, claim in pairs]
 
 
 def test_evidence_is_gathered_from_far_apart_and_kept_in_order():
@@ -72,15 +77,79 @@ def test_greetings_and_headings_are_not_checked():
     assert [claim.sentence for claim in found] == ["We open at nine.", "Price: $5"]
 
 
+@pytest.mark.parametrize(
+    ("answer", "statements"),
+    [
+        ("Based on the provided passages, we open at nine.", ["We open at nine."]),
+        ("1. **Hours:** we open at nine (Passage 2).", ["Hours: we open at nine."]),
+        ("The article also notes that we open at nine.", ["We open at nine."]),
+        ("We open at nine. I hope this helps! Would you like to book a table?", ["We open at nine."]),
+        ("The documents do not mention parking.", []),
+        ("I'm sorry, but I don't know.", []),
+        ("The context doesn't say, but parking is free.", ["Parking is free."]),
+        ("Let me know within 14 days for a refund.", ["Let me know within 14 days for a refund."]),
+        ("The contract does not include parking.", ["The contract does not include parking."]),
+        ("根据提供的资料，我们九点开门。希望对您有帮助！", ["我们九点开门。"]),
+        ("资料中没有提到停车，但停车是免费的。", ["停车是免费的。"]),
+    ],
+)
+def test_only_what_is_said_about_the_world_is_checked(answer, statements):
+    assert [claim.statement for claim in claims(answer, "When do you open?")] == statements
+
+
+@pytest.mark.parametrize("written", [json.dumps, lambda record: json.dumps(record, indent=2), repr])
+def test_a_record_is_read_as_prose_however_it_is_written(written):
+    record = {"name": "Jo's {bar}", "outdoorSeating": False, "wifi": None, "hours": {"Monday": "17:0-22:30"}}
+    assert as_prose(f"Found: {written(record)} That is all.").splitlines() == [
+        "Found: ",
+        "name: Jo's {bar}; no outdoor seating.",
+        "Hours: monday: 5:00 PM to 10:30 PM (17:0-22:30).",
+        " That is all.",
+    ]
+
+
+def test_text_that_only_looks_like_a_record_loses_no_word():
+    chance = random.Random(1)
+    scraps = ['{"', "{'", '"', "'", "}", "[", "]", ":", ",", " ", "\n", "1", '"a"', "\\", "\0"]
+    for _ in range(2000):
+        assert as_prose("".join(chance.choices(scraps, k=12)) + " needle").endswith(" needle")
+    for text in ('{"a": ' * 5000, '{"a": ' * 5000 + "1" + "}" * 5000, '{"a": __import__("os")}'):
+        assert as_prose(text) == text
+
+
+def test_a_number_is_new_only_if_its_value_is():
+    wording = Wording(["Ada paid $1,200 for twelve chairs."])
+    assert wording.novelty("For 12 chairs, Ada paid 1200.")["new_count"] == 0
+    changed = wording.novelty("For 14 chairs, Eve paid 1200.")
+    assert (changed["new_number"], changed["new_name"]) == (1, 1)
+
+
+def test_the_large_model_reads_only_the_claims_most_in_doubt():
+    models = {}
+    method = Method("default", lambda name: models.setdefault(name, Quoting(Language.ENGLISH)))
+    inventions = ["Dragons guard the door.", "Trolls charge a toll."]
+    reading = method.support([FILLER], f"Shelf 7 holds spare cables. {' '.join(inventions)} Shelf 9 holds spare cables.", "")
+    small, large = models.values()
+    assert (len(small.asked), sorted(large.asked)) == (4, inventions)
+    assert [sentence for sentence, each in sentence_scores(reading, default_weights()).items() if each < 0.5] == inventions
+
+
+def test_an_answer_in_another_language_than_its_documents_is_not_blamed_for_new_words():
+    model = Quoting(*Language)
+    model.supports = lambda pairs: [2] * len(pairs)
+    reading = Method("default", lambda _: model).support(["We open at nine."], "我们每天早上开门营业。", "")
+    assert score(reading, default_weights()) > 0.5
+
+
 def test_a_bare_answer_is_checked_with_its_question():
     [claim] = claims("Paris.", "Where is the Louvre?")
     assert claim.sentence == "Paris."
-    assert "Where is the Louvre?" in claim.statement
+    assert "Where is the Louvre?" in claim.hypothesis()
 
 
 def test_a_very_long_answer_takes_bounded_work_and_its_invention_is_found():
     model = Quoting(Language.ENGLISH)
-    scores = dict(Method("m", lambda _: model).support([FILLER], f"{FILLER} Dragons guard the door.", ""))
+    scores = sentence_scores(Method("m", lambda _: model).support([FILLER], f"{FILLER} Dragons guard the door.", ""), {})
     assert len(model.asked) == 32
     assert scores["Dragons guard the door."] < 0.5
 
