@@ -29,6 +29,8 @@ SIGNS = {
     "support_chinese": ("bias", "model", "new_pairs", "new_number"),
     "relevance_english": ("bias", "model", "unmet"),
 }
+# The Chinese rows have hardly any small edits, so fitting would let shared words outweigh one. This weight is chosen.
+CHOSEN = {"support_chinese": {"clash": -4.0}}
 SOURCES = {
     "support_english": [
         Source("train/ragtruth_qa.jsonl.gz", importance=3),
@@ -65,7 +67,7 @@ async def fit_recipe(judge: LocalJudge, folder: Path, recipe: str) -> dict[str, 
 
 async def fit_all(folder: Path) -> None:
     judge = LocalJudge()
-    weights = {recipe: await fit_recipe(judge, folder, recipe) for recipe in SIGNS}
+    weights = {recipe: await fit_recipe(judge, folder, recipe) | CHOSEN.get(recipe, {}) for recipe in SIGNS}
     await judge.close()
     WEIGHTS_FILE.write_text(json.dumps(weights, indent=2) + "\n")
 

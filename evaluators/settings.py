@@ -45,7 +45,9 @@ class EscalationSettings(Settings):
         return self
 
     def judge(self) -> "JudgeSettings":
-        return JudgeSettings(model=self.model, upstream=self.upstream, api_key_env=self.api_key_env, timeout=self.timeout)
+        return JudgeSettings(
+            model=self.model, upstream=self.upstream, api_key_env=self.api_key_env, timeout=self.timeout
+        )
 
 
 class JudgeSettings(Settings):

@@ -90,7 +90,9 @@ def test_the_quick_way_through_deberta_gives_the_librarys_answers(tiny):
     assert Deberta(network, 40).logits(texts).allclose(expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("flags", [set(), {"avx512_vnni"}, {"avx512_vnni", "avx512_bf16"}], ids=["plain", "vnni", "bf16"])
+@pytest.mark.parametrize(
+    "flags", [set(), {"avx512_vnni"}, {"avx512_vnni", "avx512_bf16"}], ids=["plain", "vnni", "bf16"]
+)
 def test_eight_bit_weights_change_the_answers_little_on_any_cpu(tiny, tmp_path, monkeypatch, flags):
     from tallygate.evaluators.judges.local import deberta, quantised
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tallygate.accounting.errors import UserError
-from tallygate.evaluators.judges.chat_model import ChatModel
-from tallygate.evaluators.judges.local import LocalJudge
 from tallygate.config import Config
 from tallygate.evaluators.judges.chat_judge import as_judge
+from tallygate.evaluators.judges.chat_model import ChatModel
 from tallygate.evaluators.judges.escalating import Escalating
+from tallygate.evaluators.judges.local import LocalJudge
 from tallygate.evaluators.judges.local.tunings import read_tunings
 from tallygate.evaluators.judges.questions import Judge
 from tallygate.evaluators.panel import Seat, seat_all

@@ -174,7 +174,11 @@ def test_a_mock_of_a_chat_model_is_asked_as_one():
 def test_the_local_judge_reads_a_whole_answer_and_names_sentences_as_they_were_written(models, per_claim):
     result = judged(FactCheck(LocalJudge(), per_claim=per_claim), "It opens at nine [1]. Tea is free [2].")
     assert models.answers == ["It opens at nine. Tea is free."]
-    assert (result.verdict, result.score, result.metadata) == ("fail", pytest.approx(0.1), {"unsupported": ["Tea is free [2]."]})
+    assert (result.verdict, result.score, result.metadata) == (
+        "fail",
+        pytest.approx(0.1),
+        {"unsupported": ["Tea is free [2]."]},
+    )
 
 
 @pytest.mark.parametrize("kind", [Relevancy, FactCheck, CitationSupport])

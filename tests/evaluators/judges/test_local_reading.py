@@ -108,6 +108,7 @@ def test_a_record_is_read_as_prose_however_it_is_written(written):
     ]
 
 
+@pytest.mark.filterwarnings("ignore:.*invalid .*escape")
 def test_text_that_only_looks_like_a_record_loses_no_word():
     chance = random.Random(1)
     scraps = ['{"', "{'", '"', "'", "}", "[", "]", ":", ",", " ", "\n", "1", '"a"', "\\", "\0"]
@@ -128,10 +129,14 @@ def test_the_large_model_reads_only_the_claims_most_in_doubt():
     models = {}
     method = Method("default", lambda name: models.setdefault(name, Quoting(Language.ENGLISH)))
     inventions = ["Dragons guard the door.", "Trolls charge a toll."]
-    reading = method.support([FILLER], f"Shelf 7 holds spare cables. {' '.join(inventions)} Shelf 9 holds spare cables.", "")
+    reading = method.support(
+        [FILLER], f"Shelf 7 holds spare cables. {' '.join(inventions)} Shelf 9 holds spare cables.", ""
+    )
     small, large = models.values()
     assert (len(small.asked), sorted(large.asked)) == (4, inventions)
-    assert [sentence for sentence, each in sentence_scores(reading, default_weights()).items() if each < 0.5] == inventions
+    assert [
+        sentence for sentence, each in sentence_scores(reading, default_weights()).items() if each < 0.5
+    ] == inventions
 
 
 def test_an_answer_in_another_language_than_its_documents_is_not_blamed_for_new_words():
@@ -139,6 +144,15 @@ def test_an_answer_in_another_language_than_its_documents_is_not_blamed_for_new_
     model.supports = lambda pairs: [2] * len(pairs)
     reading = Method("default", lambda _: model).support(["We open at nine."], "我们每天早上开门营业。", "")
     assert score(reading, default_weights()) > 0.5
+
+
+@pytest.mark.parametrize(("days", "odds", "passes"), [("七", -1, True), ("十五", -1, False), ("七", -6, False)])
+def test_shared_words_do_not_outweigh_a_small_edit_in_chinese(days, odds, passes):
+    model = Quoting(*Language)
+    model.supports = lambda pairs: [odds]
+    policy = "顾客收到商品以后，可以在{}天之内向门店申请退货并获得全额退款。"
+    reading = Method("default", lambda _: model).support([policy.format("七")], policy.format(days), "")
+    assert (score(reading, default_weights()) >= 0.5) == passes
 
 
 def test_a_bare_answer_is_checked_with_its_question():
@@ -149,7 +163,9 @@ def test_a_bare_answer_is_checked_with_its_question():
 
 def test_a_very_long_answer_takes_bounded_work_and_its_invention_is_found():
     model = Quoting(Language.ENGLISH)
-    scores = sentence_scores(Method("m", lambda _: model).support([FILLER], f"{FILLER} Dragons guard the door.", ""), {})
+    scores = sentence_scores(
+        Method("m", lambda _: model).support([FILLER], f"{FILLER} Dragons guard the door.", ""), {}
+    )
     assert len(model.asked) == 32
     assert scores["Dragons guard the door."] < 0.5
 
