@@ -1,11 +1,12 @@
 """Settings of the request path."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tallygate.accounting.settings import AnyCase, Count, Currency, Names, OneOrMore, Seconds, Settings
+from tallygate.accounting.bills.settings import BillSettings
+from tallygate.accounting.settings import AnyCase, Count, Currency, Names, OneOrMore, PerParty, Seconds, Settings
 
 
 def _http_url(url: str) -> str:
@@ -31,6 +32,14 @@ def _lowered(names: list[str]) -> list[str]:
     return [name.lower() for name in names]
 
 
+def _from_switch(value: Any) -> Any:
+    if value is True:
+        return {}
+    return None if value is False else value
+
+
+Switch = BeforeValidator(_from_switch)
+"""For a section that is off when left out: `true` turns it on with its defaults."""
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 BaseUrl = Annotated[HttpUrl, AfterValidator(_without_credentials)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
@@ -69,6 +78,11 @@ class Fallback(Settings):
     upstream: str = Field(description="Where the call goes next.")
     model: str | None = Field(None, description="The model to ask for there. Default: the same.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"upstream": value} if isinstance(value, str) else value
+
 
 class RestSettings(Settings):
     after: int = Field(5, ge=1, description="Failures in a row after which calls go straight to the fallbacks.")
@@ -80,14 +94,20 @@ class UpstreamSettings(Settings):
     api_key_env: Annotated[str, AfterValidator(_variable_name)] | None = Field(
         None, description="The variable that holds the provider's key. Left out, the caller's own key is passed on."
     )
-    api_key_header: Annotated[Literal["authorization", "api-key", "x-api-key"], AnyCase] | None = Field(
-        None, description="The header for that key. Default: the one that the API expects."
+    api_key_header: Annotated[Literal["authorization", "api-key", "x-api-key", "x-goog-api-key"], AnyCase] | None = (
+        Field(None, description="The header for that key. Default: the one that the API expects.")
+    )
+    sign_with_aws: bool = Field(False, description="Sign its calls with this machine's AWS credentials, for Bedrock.")
+    aws_profile: str | None = Field(None, description="The profile that has those. Default: as for the AWS CLI.")
+    admin_key_env: VariableName | None = Field(
+        None, description="The variable with the admin key for `reconcile --from`. See [bills](bills.md)."
     )
     provider: Annotated[str, AnyCase] | None = Field(
         None, description="Whose table prices apply; `local` is free. Default: known from the host, else none."
     )
     region: Annotated[str, AnyCase] | None = Field(
-        None, description="Where it serves from, if that costs extra. Default: known from OpenAI's regional hosts."
+        None,
+        description="Where it serves from, for prices and signing. Default: known from OpenAI's and Bedrock's hosts.",
     )
     currency: Currency | None = Field(None, description="What it bills in. Any but USD turns the price table off.")
     models: Names = Field(["*"], description="Globs of the models that it takes.")
@@ -96,10 +116,26 @@ class UpstreamSettings(Settings):
     request_usage: bool = Field(True, description="Ask for usage on chat and completions streams.")
     read_model_list: bool = Field(True, description="Learn context windows from its model list.")
     http_proxy: HttpUrl | None = Field(None, description="A forward proxy to reach it through.")
+    bill: BillSettings | None = None
     timeouts: Timeouts = Timeouts()
-    retry: RetrySettings | None = Field(None, description="Send a call again if it was surely not answered.")
+    retry: Annotated[RetrySettings | None, Switch] = Field(
+        None, description="Send a call again if it was surely not answered."
+    )
     fallback: Annotated[list[Fallback], OneOrMore] = Field([], description="Tried in order when this upstream fails.")
     rest: RestSettings = RestSettings()
+
+    @property
+    def holds_credentials(self) -> bool:
+        """Calls to it are paid for by the proxy's owner, and not by the caller."""
+        return bool(self.api_key_env) or self.sign_with_aws
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_credentials(self) -> Self:
+        if self.sign_with_aws and self.api_key_env:
+            raise ValueError("keep either api_key_env or sign_with_aws")
+        if self.aws_profile and not self.sign_with_aws:
+            raise ValueError("aws_profile needs `sign_with_aws: true`")
+        return self
 
 
 class ContextSettings(Settings):
@@ -115,6 +151,24 @@ class CapCheckSettings(Settings):
     wait: Seconds = Field(0.25, description="Seconds that a call waits for the database to check its caps.")
     on_outage: Annotated[Literal["allow", "refuse"], AnyCase] = Field(
         "allow", description="What happens to a call whose caps could not be checked in that time."
+    )
+
+
+class RateLimit(PerParty):
+    requests: Count | None = Field(None, gt=0, description="The most requests in any 60 seconds.")
+    tokens: Count | None = Field(None, gt=0, description="The most tokens in any 60 seconds, prompts and answers.")
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if self.requests is None and self.tokens is None:
+            raise ValueError("a rate limit needs `requests`, `tokens` or both; each is for a minute")
+        return self
+
+
+class CacheSettings(Settings):
+    ttl: Seconds = Field(3600, description="Seconds for which an answer is given again to the same request.")
+    max_mb: float = Field(
+        64, gt=0, le=1 << 20, description="Each worker's memory for it. One answer may take an eighth."
     )
 
 

@@ -15,10 +15,13 @@ from tallygate.config_errors import explain
 from tallygate.evaluators.settings import EvaluationSettings
 from tallygate.proxy.settings import (
     BaseUrl,
+    CacheSettings,
     CapCheckSettings,
     ContextSettings,
     Limits,
     ListenSettings,
+    RateLimit,
+    Switch,
     UpstreamSettings,
 )
 
@@ -50,8 +53,14 @@ class Config(Settings):
     context: ContextSettings = ContextSettings()
     caps: Annotated[list[Cap], OneOrMore] = Field([], description="Spend caps. A call must fit under all that apply.")
     cap_check: CapCheckSettings = CapCheckSettings()
+    rate_limits: Annotated[list[RateLimit], OneOrMore] = Field(
+        [], description="Requests and tokens a minute. A call must fit under all that apply."
+    )
     assumed_output_tokens: Count = Field(
         4096, gt=0, description="For caps and dry runs: the most that a request with no output cap is taken to write."
+    )
+    cache: Annotated[CacheSettings | None, Switch] = Field(
+        None, description="Answer a repeated request from memory. Off if left out."
     )
     limits: Limits = Limits()
     evaluation: EvaluationSettings = EvaluationSettings()

@@ -16,9 +16,10 @@ from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Row
 from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.forgotten import NOBODY
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
-from tallygate.accounting.settings import Cap
+from tallygate.accounting.settings import Cap, party_of
 
 FIELDS = ("cap", "who", "spent", "held", "amount", "currency", "share", "warn_at")
 
@@ -45,15 +46,7 @@ class Account(NamedTuple):
         cls, scope: str, started_at: str, currency: str, key: str | None, user: str | None, tags: Mapping[str, str]
     ) -> "Account":
         period, _, per = scope.partition(" ")
-        if per == "all":
-            who = None
-        elif per == "key":
-            who = key
-        elif per == "user":
-            who = user
-        else:
-            who = tags.get(per.removeprefix("tag:"))
-        return cls(scope, started_at[: _PERIOD_LENGTH[period]], who or "", currency)
+        return cls(scope, started_at[: _PERIOD_LENGTH[period]], party_of(per, key, user, tags), currency)
 
 
 class Claim(NamedTuple):
@@ -98,7 +91,10 @@ def recount(database: Database) -> None:
 
 
 def reserve(database: Database, claims: Sequence[Claim], wait: float) -> list[list[Standing]]:
-    """Holds each claim that fits under all of its caps, in order. Returns how each one's accounts stood."""
+    """Holds each claim that fits under all of its caps, in order. Returns how each one's accounts stood.
+
+    A claim for nothing only looks.
+    """
     with database.transaction(wait):
         accounts = {account for claim in claims for _, account in claim.caps}
         spent = {account: _spent(database, account) for account in accounts}
@@ -111,7 +107,7 @@ def reserve(database: Database, claims: Sequence[Claim], wait: float) -> list[li
             standings = [Standing(cap, account.who, spent[account], held[account]) for cap, account in claim.caps]
             standings_of_claims.append(standings)
             fits = all(standing.has_room_for(claim.picos) for standing in standings)
-            if not fits or claim.call_id in booked:
+            if not fits or not claim.picos or claim.call_id in booked:
                 continue
             amount = money.from_picos(claim.picos)
             # Two caps may share an account, which is held once.
@@ -164,6 +160,24 @@ def release_older(database: Database, before: str) -> int:
         return database.execute(f"DELETE FROM _cap_holds WHERE EXISTS ({booked})", [before])
 
 
+def drop_accounts(database: Database, users: Sequence[str], call_ids: Sequence[str]) -> None:
+    """Those of these users, and those whose name went with these calls. Call it inside a transaction."""
+    # Any other call that is under way has a hold, and is not in the sums yet.
+    is_forgotten, id_params = database.one_of("call_id", call_ids)
+    holders = f"SELECT DISTINCT who FROM _cap_holds WHERE scope = ? AND {is_forgotten}"
+    for scope in _counted_scopes(database):
+        per = scope.partition(" ")[2]
+        if per in ("all", "key"):
+            continue
+        in_use = {name for (name,) in rollups.sums(database, Selection(), [per])}
+        named = database.query("SELECT DISTINCT who FROM _cap_spend WHERE scope = ?", [scope])
+        named += database.query(holders, [scope, *id_params])
+        gone = [who for (who,) in named if who and who not in in_use]
+        is_gone, params = database.one_of("who", [*gone, *users] if per == "user" else gone)
+        for table in ("_cap_spend", "_cap_holds"):
+            database.execute(f"DELETE FROM {table} WHERE scope = ? AND {is_gone}", [scope, *params])
+
+
 def cap_fills(database: Database, caps: Sequence[Cap], most: int | None = 5) -> list[Record]:
     """The fullest accounts of each cap. It only reads, so it also works for a cap that no proxy has yet counted."""
     fills = [
@@ -200,7 +214,7 @@ def _biggest_spenders(database: Database, cap: Cap, most: int | None) -> list[tu
     under_cap = [
         (account, picos)
         for account, picos in spent.most_common()
-        if account.currency == cap.currency and cap.only in (None, account.who)
+        if account.currency == cap.currency and account.who != NOBODY and cap.only in (None, account.who)
     ]
     return under_cap[:most] or [(empty, 0)]
 

@@ -31,10 +31,12 @@ _OTHER_TABLES = (
     "_jobs",
     "_settlements",
     "_homes",
+    "_reconciliations",
     "_cap_holds",
     "_alerts",
     "_alert_turns",
     "_alert_messages",
+    "_forgotten",
 )
 _TotalsByCurrency = defaultdict[str | None, Counter[str]]
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from tallygate.accounting import money
-from tallygate.accounting.call import Call, CostLine
+from tallygate.accounting.call import FROM_CACHE, Call, CostLine
 from tallygate.accounting.prices import billing_rules
 from tallygate.accounting.prices.billing_rules import REFUSED_BEFORE_OUTPUT, special_tier
 from tallygate.accounting.prices.catalog import Catalog
@@ -35,6 +35,8 @@ class Pricer:
 
     def price(self, call: Call) -> None:
         """Sets the call's cost fields from its usage. It reads nothing but the call, so it can be done again."""
+        if call.cost_source == FROM_CACHE:
+            return
         call.cost = call.currency = call.cost_source = call.price_version = call.cache_savings = call.left_out = None
         call.cost_lines = ()
         if call.flags:
@@ -95,7 +97,8 @@ class Pricer:
         if names and (call.extra_units or not is_own):
             at_plain_rate = billing_rules.parts_at_plain_rate(self._catalog.real_name(names[0]), call.endpoint)
         lines, left_out = rates.bill(units, at_plain_rate)
-        if not rates.counts_tokens and call.api != "other":
+        is_media = call.api == "other" or (call.api == "realtime" and not call.total_tokens)
+        if not rates.counts_tokens and not is_media:
             # Only at a media endpoint can a price by the picture or the second stand in for the tokens.
             lines, left_out = None, {unit: units[unit] for unit in ("input", "output") if units.get(unit)} | left_out
         left_out.update(dict.fromkeys(unknown_terms, 1))

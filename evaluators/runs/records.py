@@ -93,6 +93,8 @@ class Attempt(Struct):
     charges: list[Charge] = []
     unfinished: Unfinished | None = "stopped"
     error: str | None = None
+    call_ids: list[str] = []
+    """Of its answer's calls and its judges', so that they can be forgotten with it."""
 
     @property
     def is_probe(self) -> bool:
@@ -136,7 +138,10 @@ class Attempt(Struct):
             return " ".join(faults)
         if self.error:
             return self.error
-        return "The run stopped first." if self.unfinished else "No evaluator applies."
+        if self.unfinished:
+            return "The run stopped first."
+        grounds = [f"{name}: {result.feedback}" for name, result in self.results.items() if result.feedback]
+        return " ".join(["No evaluator applies.", *grounds])
 
     def as_record(self) -> dict[str, Any]:
         answer = self.answer or Answer()

@@ -74,6 +74,16 @@ class SpendCaps:
             self._warn_if_near(standing, account, picos)
         return True
 
+    async def refuse_if_full(self, call: Call) -> None:
+        """Holds nothing. It is for a connection, whose calls are each checked when they come."""
+        accounts, rates = self._accounts_of(call), self.pricer.rates(call, 0)
+        if not accounts or (rates and not any(rate.each for rate in rates.by_unit.values())):
+            return
+        for standing in await self.reserver.reserve(Claim(call.id, 0, accounts), self.settings.wait) or ():
+            if not standing._replace(held=0).has_room_for(1):
+                self.events.counts[standing.cap.words, "refused"] += 1
+                raise _over(standing, 1)
+
     def let_pass_unchecked(self, call: Call) -> None:
         """For a call whose caps could not be checked, for whatever reason. Raises Refusal if the config says so."""
         events = self.events
@@ -117,7 +127,7 @@ class SpendCaps:
             if cap.currency != currency:
                 raise _cannot_cap(f"{model} is priced in {currency}; price it in {cap.currency}, as the cap is")
         # Never nothing, so that a full cap stops it.
-        return max(1, money.to_picos(amount))
+        return max(1, attempt.least_hold, money.to_picos(amount))
 
     def _warn_if_near(self, standing: Standing, account: Account, picos: int) -> None:
         cap, warned = standing.cap, self.events.warned

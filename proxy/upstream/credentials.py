@@ -1,11 +1,13 @@
 """The keys that the proxy holds for its upstreams."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from urllib.parse import unquote
 
 from multidict import CIMultiDict
 
 from tallygate.accounting.errors import UserError
 from tallygate.proxy.dialects import KEY_HEADERS
+from tallygate.proxy.key_shapes import AWS_TOKEN_HEADER
 from tallygate.proxy.settings import UpstreamSettings
 
 
@@ -23,8 +25,18 @@ def read_key(name: str, settings: UpstreamSettings, environment: Mapping[str, st
     return key
 
 
-def put_key(headers: CIMultiDict[str], header: str, key: str) -> None:
-    """In place of whatever key the caller sent."""
+def without_keys(query: str, parameters: Sequence[str]) -> str:
+    """The rest of the query keeps its spelling."""
+    return "&".join(part for part in query.split("&") if unquote(part.partition("=")[0]) not in parameters)
+
+
+def drop_keys(headers: CIMultiDict[str]) -> None:
     for name in KEY_HEADERS:
         headers.popall(name, None)
+    headers.popall(AWS_TOKEN_HEADER, None)
+
+
+def put_key(headers: CIMultiDict[str], header: str, key: str) -> None:
+    """In place of whatever key the caller sent."""
+    drop_keys(headers)
     headers[header] = f"Bearer {key}" if header == "authorization" else key

@@ -14,6 +14,7 @@ from multidict import CIMultiDict
 
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.exchange import Client, ClientGone
+from tallygate.proxy.faults import Guard
 from tallygate.proxy.heavy_work import HUGE_BYTES, PIECE_BYTES, joined, let_others_run, off_loop_to_the_end
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
@@ -21,7 +22,7 @@ from tallygate.proxy.upstream import headers, outgoing
 from tallygate.proxy.upstream.attempt import Attempt, Ending, How
 from tallygate.proxy.upstream.client import Response, hang_up
 from tallygate.proxy.upstream.failures import UPSTREAM_FAILURES, explain
-from tallygate.proxy.upstream.meter import StreamMeter, meter_whole, read_ids
+from tallygate.proxy.upstream.meter import StreamMeter, meter_whole, opens_with_failure, read_ids
 from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.proxy.upstream.watchdog import Watchdog
 
@@ -44,7 +45,7 @@ class Relay:
     _got_usage_after_hang_up = False
     _model_list = b""
     _held = b""
-    _then: Literal["send_whole", "send_unread", "end", "relay_rest", "break_off"] = "end"
+    _then: Literal["send_whole", "send_unread", "send_failed_stream", "end", "relay_rest", "break_off"] = "end"
 
     def __init__(self, attempt: Attempt, upstream: Upstream, client: Client, limits: Limits) -> None:
         self._attempt = attempt
@@ -72,6 +73,9 @@ class Relay:
             return
         if response and self._then == "send_unread":
             await self._start(response.status, self._unread_headers(response))
+        if response and self._meter and self._then == "send_failed_stream":
+            await self._start(response.status, self._reply_headers(response))
+            self._then = "end" if self._meter.ended_properly and self._held else "break_off"
         if self._held:
             await client.write(self._held)
         if response and self._meter and self._then == "relay_rest":
@@ -136,6 +140,8 @@ class Relay:
         self._response = None
         prepared = outgoing.build(self._attempt, self._upstream, self._usage_option)
         self._watchdog.deadline = time.monotonic() + self._timeouts.first_byte
+        if self._upstream.signer:
+            await self._upstream.signer.sign(prepared, self._upstream.client.url_of(prepared))
         connection = await self._upstream.client.connect()
         self._may_be_accepted = True
         self._response = await self._upstream.client.request(connection, prepared)
@@ -148,6 +154,9 @@ class Relay:
         dialect, method, path = request.dialect, request.incoming.method, request.incoming.route.path
         content_type = response.headers.get(hdrs.CONTENT_TYPE, "")
         is_worth_reading = method == "POST" or path.reads_result or path.lists_models or path.shows_ids
+        if dialect.is_native:
+            with Guard(self._attempt.faults, "metering"):
+                dialect.read_headers(response.headers, self._reply)
         if method == "HEAD" or response.status in (204, 304):
             await self._pass_through(response)
         elif response.status >= 400:
@@ -236,6 +245,14 @@ class Relay:
     async def _take_stream(self, response: Response, first: bytes = b"") -> None:
         hides_usage = self._usage_option is not None
         self._meter = meter = StreamMeter(self._attempt, self._reply, self._limits.event_bytes, hides_usage)
+        if self._attempt.is_counted:
+            # Once the head has gone to the client no other attempt can follow, so it waits for the first bytes.
+            first = first or await response.content.readany()
+            if opens_with_failure(self._attempt, first, self._limits.event_bytes):
+                self._held = meter.feed(first) + meter.flush()
+                self._reply.error_code = self._reply.error_code or "incomplete_stream"
+                self._then = "send_failed_stream"
+                return
         await self._start(response.status, self._reply_headers(response))
         try:
             await self._pump(response, meter, first)
@@ -303,4 +320,5 @@ class Relay:
     def _reply_headers(self, response: Response) -> CIMultiDict[str]:
         reply_headers = headers.for_client(response.headers)
         reply_headers.extend(self._attempt.reply_headers)  # any of the provider's with these names are gone by now
+        self._attempt.request.show_allowances(reply_headers)
         return reply_headers

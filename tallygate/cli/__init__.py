@@ -24,7 +24,8 @@ COMMANDS = {
     "calls": "List calls, or explain one.",
     "report": "Report on cost, latency, context or quality.",
     "scores": "List the judges' results.",
-    "export": "Write a snapshot of the books, for Datasette.",
+    "reconcile": "Compare a provider's bill with the books.",
+    "export": "Write the books to a file, for Datasette or finance tools.",
     "eval": "Run datasets, compare runs, calibrate and review judges.",
     "keys": "Make, list and revoke the proxy's own keys.",
     "caps": "Show how full the spend caps are.",
@@ -33,6 +34,7 @@ COMMANDS = {
     "reprice": "Price stored usage again with today's config.",
     "prices": "Download a newer price table.",
     "prune": "Drop stored text.",
+    "forget": "Remove a user's text and identifiers.",
     "copy-ledger": "Copy a SQLite ledger into PostgreSQL.",
     "doctor": "Check the installation.",
 }

@@ -42,9 +42,10 @@ def test_a_fact_is_found_far_beyond_the_window(judge):
     ("question", "answer", "aside"),
     [
         ("When does the museum open?", ENGLISH[1], "Bananas are rich in potassium."),
+        ("When does the museum open?", "At nine.", "The museum has a nice cafe."),
         ("博物馆几点开门？", CHINESE[1], "香蕉富含钾元素。"),
     ],
-    ids=["english", "chinese"],
+    ids=["english", "brief", "chinese"],
 )
 def test_an_answer_beside_the_point_is_not_relevant(judge, question, answer, aside):
     assert asyncio.run(judge.relevance(question, aside)) < 0.5 <= asyncio.run(judge.relevance(question, answer))

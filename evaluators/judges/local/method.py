@@ -43,6 +43,7 @@ _LEAST_EVIDENCE = 80
 _QUESTION_WORDS = 100
 _ANSWER_WORDS = 250
 _ANSWER_PARTS = 4
+_LONG_ANSWER_WORDS = 50
 # The log-odds for an empty text, which no weights should lift to a pass.
 _SURELY_NOT = -1000.0
 
@@ -83,10 +84,11 @@ class Method:
         # A long message has its question at the start or at the end.
         parts = list(pieces(question, _QUESTION_WORDS // 2))
         asked = question if len(parts) <= 2 else f"{parts[0]} ... {parts[-1]}"
-        wording = Wording([answer])
+        # "At nine." has no need to repeat the question's words. A long answer that has none of them is about other things.
+        unmet = Wording([answer]).novelty(asked)["new_words"] * min(1, length(answer) / _LONG_ANSWER_WORDS)
         read = list(pieces(answer, _ANSWER_WORDS))[:_ANSWER_PARTS]
         vote = max(self._load(recipe.model).addresses(asked, part) for part in read)
-        return Reading(recipe.name, [("", {"bias": 1.0, "model": vote, "unmet": wording.novelty(asked)["new_words"]})])
+        return Reading(recipe.name, [("", {"bias": 1.0, "model": vote, "unmet": unmet})])
 
     def _votes(self, name: str, recipe: Recipe, passages: Passages, found: Sequence[Claim]) -> list[float]:
         model = self._load(name)

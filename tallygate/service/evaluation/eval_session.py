@@ -18,12 +18,12 @@ from tallygate.evaluators.judges.chat_model import ChatModel, ModelError, curren
 from tallygate.evaluators.panel import Seat
 from tallygate.evaluators.runs.allowance import Allowance
 from tallygate.evaluators.runs.records import Answer, Setup
-from tallygate.evaluators.runs.runner import body_for
 from tallygate.evaluators.settings import EvaluatorSettings, JudgeSettings
 from tallygate.proxy.annotations import Annotations
 from tallygate.proxy.dialects import dialect_named
 from tallygate.proxy.wire_json import Json
 from tallygate.service import credentials
+from tallygate.service.evaluation.case_requests import body_for
 from tallygate.service.evaluation.judges import seat_evaluators
 from tallygate.service.evaluation.run_models import RunModel, RunModels
 from tallygate.service.gateway import Gateway
@@ -166,8 +166,9 @@ class EvalSession:
         errand = current_errand.get()
         assert self.answering and errand
         headers = self._target_headers | {name.lower(): value for name, value in case.headers.items()}
+        earlier_path = case.original.path if case.original else None
         try:
-            reply, body = await self.answering.call(case.api, self.body_for(case), headers)
+            reply, body = await self.answering.call(case.api, self.body_for(case), headers, earlier_path)
             answer = Answer(reply.text, reply.tool_calls, reply.refused, documents=_context_in(body))
         except ModelError as error:
             is_denial = self.candidate.target and error.status in (401, 403) and type(error) is ModelError
