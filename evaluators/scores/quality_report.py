@@ -36,6 +36,8 @@ FIELDS = (
     "scored_ci_high",
     "too_many_unscored",
     "checked_share",
+    "escalated",
+    "escalated_share",
 )
 FEWEST_LABELS = 10
 """With fewer, a corrected rate would mostly show which answers happened to be labelled."""
@@ -102,7 +104,17 @@ def _record(tallies: Sequence[Tally]) -> Record:
         "too_many_unscored": _count(sampled) - _count(scored) > MOST_UNSCORED * _count(sampled),
         "checked_share": _count(scored) / _count(whole_sample) if whole_sample else None,
         "not_checked": _reasons(tally for tally in whole_sample if tally.verdict == "unscored"),
+        **_escalation(sampled),
     }
+
+
+def _escalation(sampled: Sequence[Tally]) -> Record:
+    """How many of the answers that came before a local judge with `escalate_to` it handed on."""
+    asked = sum(tally.calls for tally in sampled if tally.escalated is not None)
+    if not asked:
+        return {"escalated": None, "escalated_share": None}
+    escalated = sum(tally.calls for tally in sampled if tally.escalated)
+    return {"escalated": escalated, "escalated_share": escalated / asked}
 
 
 def _count(tallies: Iterable[Tally]) -> int:
