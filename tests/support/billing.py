@@ -131,7 +131,10 @@ class OpenAIAccount(Account):
                 **(
                     {}
                     if of_embeddings
-                    else {"input_cached_tokens": used["cache_read"], "output_tokens": used["output"] + used["audio_out"]}
+                    else {
+                        "input_cached_tokens": used["cache_read"],
+                        "output_tokens": used["output"] + used["audio_out"],
+                    }
                 ),
             }
             for model, used in self.used(day).items()
