@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
@@ -21,6 +22,37 @@ def _compiled(text: Any) -> Any:
 Pattern = Annotated[re.Pattern[str], BeforeValidator(_compiled)]
 
 
+UNSURE = (0.3, 0.7)
+
+
+class EscalationSettings(Settings):
+    """The hosted judge behind a local one."""
+
+    model: str = Field(description="With `local`: the chat model that gets what the local judge is unsure of.")
+    upstream: str | None = Field(None, description="As for the judge.")
+    api_key_env: str | None = Field(None, description="As for the judge.")
+    timeout: Seconds = Field(120, description="As for the judge.")
+    unsure: tuple[Share, Share] = Field(UNSURE, description="The lowest and the highest local score that is unsure.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"model": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if self.judge().local:
+            raise ValueError("name a chat model here, and not the local judge")
+        if self.unsure[0] > self.unsure[1]:
+            raise ValueError("give `unsure` with the lower score first, as in [0.3, 0.7]")
+        return self
+
+    def judge(self) -> "JudgeSettings":
+        return JudgeSettings(
+            model=self.model, upstream=self.upstream, api_key_env=self.api_key_env, timeout=self.timeout
+        )
+
+
 class JudgeSettings(Settings):
     """Which judge answers: a chat model behind an upstream, or the local judge."""
 
@@ -31,6 +63,7 @@ class JudgeSettings(Settings):
         None, description="The judge's key, where its upstream holds none. Default: the provider's usual variable."
     )
     timeout: Seconds = Field(120, description="Seconds for one question to the judge.")
+    escalate_to: EscalationSettings | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -42,13 +75,15 @@ class JudgeSettings(Settings):
             return value
         local = re.fullmatch("local(?::(?P<name>.+))?", str(value.get("model")))
         if local:
-            return {"local": local["name"] or "default"}
+            return {"local": local["name"] or "default", "escalate_to": value.get("escalate_to")}
         return value
 
     @model_validator(mode="after")
     def _names_a_judge(self) -> Self:
         if (self.model is None) == (self.local is None):
             raise ValueError("name the judge with either `model` or `local`")
+        if self.escalate_to and not self.local:
+            raise ValueError("only a `local` judge takes `escalate_to`")
         return self
 
 
@@ -120,6 +155,7 @@ class EvaluationSettings(Settings):
     evaluators: Annotated[list[EvaluatorSettings], OneOrMore] = Field(
         [EvaluatorSettings(name="relevancy")], description="Names, or `{name: ..., options}`."
     )
+    tuning: str = Field("judge-tuning.json", description="Where `eval tune` keeps what the local judge has learnt.")
     context_patterns: list[ContextPattern] = Field([], description="How to find the context in your prompts.")
     redact: Annotated[list[Pattern], OneOrMore] = Field(
         [], description="What to blank out of text: `email`, `phone`, `card`, `cn_id`, `secret`, or a pattern."
@@ -136,6 +172,16 @@ class EvaluationSettings(Settings):
         """The one in the config that has this label or name, or else that evaluator with no options."""
         plain = EvaluatorSettings(name=name)
         return next((spec for spec in self.evaluators if (spec.label or spec.name) in (name, plain.name)), plain)
+
+    def escalating_all(self, specs: Sequence[EvaluatorSettings]) -> list[EvaluatorSettings]:
+        """The same evaluators, as if a local judge with `escalate_to` were unsure of every answer."""
+        hosted = []
+        for spec in specs:
+            judge = spec.judge or self.judge
+            if judge and judge.escalate_to:
+                spec = spec.model_copy(update={"judge": judge.escalate_to.judge()})
+            hosted.append(spec)
+        return hosted
 
     @property
     def captured_media_bytes(self) -> float:

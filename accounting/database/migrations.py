@@ -249,6 +249,7 @@ MIGRATIONS = {
     "shapes": _SHAPES,
     "reconciliations": _RECONCILIATIONS,
     "batches": _BATCHES,
+    "escalated": "ALTER TABLE scores ADD COLUMN escalated {int}",
 }
 
 

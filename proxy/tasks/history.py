@@ -46,8 +46,8 @@ class History:
         self.is_whole = True
         if type(listed) is list and len(listed) > items:
             self.is_whole = False
-            self.prompt = request.dialect.read_prompt({field: listed[-items:]})
-            self.opening = _opening(request.dialect.read_prompt({field: listed[:_OPENING_ITEMS]}))
+            self.prompt = request.dialect.read_items(body, listed[-items:])
+            self.opening = _opening(request.dialect.read_items(body, listed[:_OPENING_ITEMS]))
         else:
             self.prompt = request.prompt
             self.opening = _opening(self.prompt)
@@ -67,6 +67,11 @@ class History:
         ]
         return hashes.checksum("\0".join([self.opening, *samples]))
 
+    def question(self, exchanges_back: int) -> str:
+        """What the user said last before an answer, if an answer follows the user's words."""
+        inputs = self.exchanges[-1 - exchanges_back].inputs
+        return hashes.sample(inputs[-1].message.text) if inputs and inputs[-1].message.role == "user" else ""
+
     def latest_call_ids(self) -> list[str]:
         """Of the results that end the request, where some tool calls give no turn, as a shell's do not."""
         results = [link for link in self.prompt.links() if link.is_result] if self.prompt.unread_links else []
@@ -75,9 +80,10 @@ class History:
         last_call = max((link.position for link in self.prompt.links() if not link.is_result), default=0)
         return [link.call_id for link in results if link.position > last_call]
 
-    def repeats_a_tool_call(self) -> bool:
+    def repeats_a_step(self) -> bool:
         """A quick look, before any loop is searched for."""
-        if len(self.exchanges) < 3:
+        newest = [turn.message.text for turn in self.exchanges[-1].inputs if turn.message.role == "tool"]
+        if not any(turn.message.text in newest for exchange in self.exchanges[:-1] for turn in exchange.inputs):
             return False
         earlier = {hashes.of_call(call) for exchange in self.exchanges[:-2] for call in exchange.tool_calls}
         return not earlier.isdisjoint(map(hashes.of_call, self.exchanges[-2].tool_calls))

@@ -9,11 +9,13 @@ from tallygate.accounting.transcript import ToolCall
 from tallygate.proxy.dialects.reply import Said
 from tallygate.proxy.exchange import Request
 from tallygate.proxy.tasks import hashes
-from tallygate.proxy.tasks.history import MANY_ITEMS, History
+from tallygate.proxy.tasks.history import MANY_ITEMS, Exchange, History
 from tallygate.proxy.upstream.attempt import Attempt
 
 # A shorter answer, such as "Done.", is given in many conversations, and names a call only with what led up to it.
 _DISTINCT_CHARACTERS = 60
+# With its question it needs fewer, and is then still found in a history that has lost its start.
+_DISTINCT_WITH_QUESTION = 20
 # OpenAI's and Anthropic's SDKs count their own retries here.
 _RETRY_HEADER = "x-stainless-retry-count"
 _LINES_TRIED = 12
@@ -75,7 +77,7 @@ class ClueReader:
     def shows_loop(self) -> bool:
         """In the request's own history. The ledger also follows the steps that a request no longer shows."""
         history = self._history
-        if not history.repeats_a_tool_call():
+        if len(history.exchanges) < 3 or not history.repeats_a_step():
             return False
         if not history.is_whole:
             history = History(self._request, MANY_ITEMS)
@@ -93,7 +95,7 @@ class ClueReader:
         # An answer at the very end is one that the app has begun, or one of the model's that is to go on.
         for back, exchange in enumerate(history.exchanges[:-3:-1]):
             if exchange.answer:
-                links += self._links(exchange.text, exchange.tool_calls, history.context(back))
+                links += self._links(exchange, back)
         if len(history.exchanges) > 1 and history.exchanges[-2].is_plain:
             links.append(self._without_steps(history.exchanges[-2].text))
         if not links and self._request.incoming.headers.get(_RETRY_HEADER, "0") != "0":
@@ -106,13 +108,23 @@ class ClueReader:
             return self._text_up_to(f"{history.prompt.inputs[0]}"[-_END_OF_TEXT:] + answer)
         if tool_calls and hashes.looks_random(tool_calls[0].id):
             return self._by_id(tool_calls[0].id, history.context(0))
-        return self._by_content(history.exchanges[-1].text + answer, tool_calls, history.context(0))
+        answer, context = history.exchanges[-1].text + answer, history.context(0)
+        # An opening exchange has no start to lose, and may come back as one of a prompt's worked examples.
+        may_be_trimmed = len(history.exchanges) > 1 and not tool_calls
+        with_question = self._with_question(answer, 0, context) if may_be_trimmed else None
+        return with_question or self._by_content(answer, tool_calls, context)
 
     def _alias(self, said: Said, comes_after_tools: bool) -> Link | None:
         dialect = self._request.dialect
-        if dialect.stores_replies and self._body.get("store") is not False:
+        if said.handle:
+            return self._by_id(said.handle)
+        # A WebSocket remembers its own replies, even those that are not to be stored.
+        is_kept = self._body.get("store") is not False or self._request.incoming.route.is_socket
+        if dialect.stores_replies and is_kept:
             name = dialect.conversation_of(self._body) or said.response_id
             return self._by_id(name) if name else None
+        if dialect.clients_drop_tool_ids and said.tool_calls and hashes.looks_random(said.tool_calls[0].id):
+            return self._by_content("", said.tool_calls, self._history.context(0))
         # Some apps write each of several tool calls as a turn of its own, so that the last one ends the history.
         if len(said.tool_calls) > 1 and hashes.looks_random(said.tool_calls[-1].id):
             return self._by_id(said.tool_calls[-1].id)
@@ -120,12 +132,27 @@ class ClueReader:
             return self._without_steps(said.text)
         return None
 
-    def _links(self, text: str, tool_calls: Sequence[ToolCall], context: int) -> list[Link]:
-        """An id that looks random may be the framework's own, where the provider gave none."""
-        by_content = self._by_content(text, tool_calls, context)
-        if tool_calls and hashes.looks_random(tool_calls[0].id):
-            return [self._by_id(tool_calls[0].id, context), by_content]
-        return [by_content]
+    def _links(self, exchange: Exchange, back: int) -> list[Link]:
+        """To the call that gave the answer of this exchange, which is so far back from the last."""
+        tool_calls, context = exchange.tool_calls, self._history.context(back)
+        by_content = self._by_content(exchange.text, tool_calls, context)
+        if tool_calls:
+            # An id that looks random may be the framework's own, where the provider gave none.
+            is_random = hashes.looks_random(tool_calls[0].id)
+            return [self._by_id(tool_calls[0].id, context), by_content] if is_random else [by_content]
+        with_question = self._with_question(exchange.text, back, context)
+        if with_question is None:
+            return [by_content]
+        may_be_the_opening = exchange is self._history.exchanges[0]
+        return [by_content, with_question] if may_be_the_opening else [with_question]
+
+    def _with_question(self, answer: str, back: int, context: int) -> Link | None:
+        """For an answer that is too short to name a call by itself."""
+        gist = hashes.gist(answer)
+        question = self._history.question(back) if len(gist) < _DISTINCT_CHARACTERS else ""
+        if not question or len(question) + len(gist) < _DISTINCT_WITH_QUESTION:
+            return None
+        return Link(hashes.digest(self._owner, "exchange", question, gist), context)
 
     def _by_id(self, name: str, context: int = 0) -> Link:
         return Link(hashes.digest(self._owner, "id", name), context)

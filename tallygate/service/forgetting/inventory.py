@@ -46,6 +46,8 @@ COLUMNS = {
     "_jobs": _columns(impersonal="call_id due_at"),
     "_settlements": _columns(cleared="response_id result", impersonal="upstream seen_at"),
     "_toolsets": _columns(impersonal="id sizes"),
+    # Sums by day and model.
+    "_reconciliations": _columns(impersonal="upstreams made_at result"),
     "_homes": _columns(cleared="id", impersonal="upstream"),
     # The provider's ids, counts and digests. They name nobody, and keep a line from being booked twice.
     "_batches": _columns(impersonal="id call_id state"),
@@ -55,6 +57,10 @@ COLUMNS = {
     "_cap_scopes": _columns(impersonal="scope"),
     "_cap_spend": _columns(cleared="who", impersonal="scope period currency"),
     "_cap_holds": _columns(cleared="who", impersonal="call_id scope period currency"),
+    "_tasks": _columns(cleared="task", impersonal="first_call started_at last_started_at currency last_currency"),
+    "_task_links": _columns(cleared="task tools", impersonal="request_id ended_at parent"),
+    "_task_waits": _columns(impersonal="request_id"),
+    "_dearest": _columns(impersonal="stretch"),
     "_days": _rollup(),
     "_quarters": _rollup(),
     "_tag_days": _rollup(cleared="tags"),
