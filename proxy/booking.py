@@ -13,7 +13,10 @@ from tallygate.proxy.error_words import kept_message
 from tallygate.proxy.faults import Guard
 from tallygate.proxy.heavy_work import off_loop_to_the_end
 from tallygate.proxy.metering import Metered
-from tallygate.proxy.tasks.reading import ClueReader, has_clues
+from tallygate.proxy.tasks.reading import ClueReader, clues_of_a_lone_question, has_clues
+from tallygate.accounting.clues import Clues
+from tallygate.proxy.dialects.reply import Said
+from tallygate.proxy.exchange import Request
 from tallygate.proxy.upstream.attempt import Attempt, Ending, Finished
 from tallygate.proxy.upstream.homes import ids_shown
 
@@ -75,10 +78,7 @@ class Booker:
         clues = None
         if has_clues(attempt.request):
             with Guard(faults, "task"):
-                reader = ClueReader(attempt.request)
-                clues = reader.clues(ending.said_before or ending.reply.said())
-                if reader.shows_loop():
-                    call.flag(LOOP)
+                clues = _read_clues(attempt.request, ending.said_before or ending.reply.said(), call)
         for flag in faults:
             call.flag(flag)
         if ending.refusal is None or ending.refusal.is_booked:
@@ -88,3 +88,13 @@ class Booker:
                     self._journal.settled(result)
                 self._journal.ended(call, transcript, ids_shown(attempt, ending), clues)
         return Finished(attempt, ending, call)
+
+
+def _read_clues(request: Request, said: Said, call: Call) -> Clues:
+    """Also flags the call, if its own history shows a loop."""
+    if clues := clues_of_a_lone_question(request, said):
+        return clues
+    reader = ClueReader(request)
+    if reader.shows_loop():
+        call.flag(LOOP)
+    return reader.clues(said)

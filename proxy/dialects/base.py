@@ -17,7 +17,7 @@ from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.fields import KnownFields, read_fields
 from tallygate.proxy.dialects.usage.openai import openai_usage
 from tallygate.proxy.refusal import Refusal
-from tallygate.proxy.wire_json import Json, as_count, as_objects
+from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "insufficient_quota"}
 
@@ -181,6 +181,17 @@ class Dialect:
 
     def system_opening(self, body: Json) -> str:
         return ""
+
+    def lone_question(self, body: Json) -> str | None:
+        """A short cut past `read_prompt`, for a conversation of one plain question. For any other it returns None."""
+        items = body.get(self.prompt_field or "")
+        if type(items) is not list or not 0 < len(items) <= 2 or type(items[0]) is not dict:
+            return None
+        if len(items) == 2 and items[0].get("role") not in ("system", "developer"):
+            return None
+        last = as_object(items[-1])
+        content = last.get("content")
+        return content if type(content) is str and last.get("role") == "user" else None
 
     def server_trims(self, body: Json) -> bool:
         """Whether the request asks the provider to shorten a prompt that is too long."""

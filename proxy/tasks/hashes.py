@@ -35,6 +35,10 @@ def sample(text: str) -> str:
     return f"{len(text)}{text[:_SAMPLE]}{text[:: len(text) // _SAMPLE]}{text[-_SAMPLE:]}"
 
 
+def of_context(opening: str, latest: Sequence[str]) -> int:
+    return checksum("\0".join([opening, *latest]))
+
+
 def squeezed(text: str) -> str:
     return "".join(text.split())
 

@@ -65,7 +65,7 @@ class History:
         samples = [
             turn.message.tool_call_id + hashes.sample(turn.message.text) for turn in inputs[-_INPUTS_IN_A_CONTEXT:]
         ]
-        return hashes.checksum("\0".join([self.opening, *samples]))
+        return hashes.of_context(self.opening, samples)
 
     def latest_call_ids(self) -> list[str]:
         """Of the results that end the request, where some tool calls give no turn, as a shell's do not."""

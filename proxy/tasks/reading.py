@@ -43,13 +43,43 @@ def has_clues(request: Request) -> bool:
     return request.incoming.kind == "app" and request.dialect.generates and request.body.json is not None
 
 
+def clues_of_a_lone_question(request: Request, said: Said) -> Clues | None:
+    """What `ClueReader` would give for the commonest call, with far less work. None for any other."""
+    dialect = request.dialect
+    if said.tool_calls or not said.text or dialect.stores_replies or _is_retry(request):
+        return None
+    question = dialect.lone_question(request.body.json or {})
+    if question is None:
+        return None
+    sample = hashes.sample(question)
+    offers = _by_text(_owner_of(request), said.text, hashes.of_context(sample, [sample]))
+    return Clues((), offers, setting=_setting_of(request))
+
+
+def _owner_of(request: Request) -> str:
+    return f"{request.caller.name if request.caller else ''}\0{request.attribution.user or ''}"
+
+
+def _setting_of(request: Request) -> int:
+    return hashes.checksum(f"{request.body.prompt_hash}{request.tags}")
+
+
+def _is_retry(request: Request) -> bool:
+    return request.incoming.headers.get(_RETRY_HEADER, "0") != "0"
+
+
+def _by_text(owner: str, text: str, context: int) -> Link:
+    gist = hashes.gist(text)
+    return Link(hashes.digest(owner, gist, "" if len(gist) >= _DISTINCT_CHARACTERS else str(context)), context)
+
+
 class ClueReader:
     """For one request. Every hash has the key and the user in it, so that no link crosses from one to another."""
 
     def __init__(self, request: Request) -> None:
         self._request = request
         self._body = request.body.json or {}
-        self._owner = f"{request.caller.name if request.caller else ''}\0{request.attribution.user or ''}"
+        self._owner = _owner_of(request)
         self._history = History(request)
         if not self._history.reaches_far_enough:
             self._history = History(request, MANY_ITEMS)
@@ -57,7 +87,7 @@ class ClueReader:
     def clues(self, said: Said | None = None) -> Clues:
         """With no reply, only what the request itself shows."""
         request, exchanges = self._request, self._history.exchanges
-        clues = Clues(self._follows(), setting=hashes.checksum(f"{request.body.prompt_hash}{request.tags}"))
+        clues = Clues(self._follows(), setting=_setting_of(request))
         if clues.follows:
             clues.got = hashes.of_results(exchanges[-1].inputs)
         if said is None:
@@ -96,7 +126,7 @@ class ClueReader:
                 links += self._links(exchange.text, exchange.tool_calls, history.context(back))
         if len(history.exchanges) > 1 and history.exchanges[-2].is_plain:
             links.append(self._without_steps(history.exchanges[-2].text))
-        if not links and self._request.incoming.headers.get(_RETRY_HEADER, "0") != "0":
+        if not links and _is_retry(self._request):
             links.append(self._unanswered())
         return tuple(dict.fromkeys(links))
 
@@ -135,10 +165,7 @@ class ClueReader:
     def _by_content(self, text: str, tool_calls: Sequence[ToolCall], context: int) -> Link:
         if tool_calls:  # frameworks often drop the words beside them
             return Link(hashes.digest(self._owner, "tool", f"{context} {hashes.of_call(tool_calls[0])}"), context)
-        gist = hashes.gist(text)
-        return Link(
-            hashes.digest(self._owner, gist, "" if len(gist) >= _DISTINCT_CHARACTERS else str(context)), context
-        )
+        return _by_text(self._owner, text, context)
 
     def _without_steps(self, answer: str) -> Link:
         """Some frameworks remember an agent's answer, and drop the tool calls that led to it."""
