@@ -119,6 +119,12 @@ class Call(Struct, omit_defaults=True, gc=False):
     attempt: int = 1
     task: str | None = None
     """The agent run or conversation that it is part of. In the ledger, null stands for the call's own id."""
+    prompt_version: str | None = None
+    """A hash of the whole system prompt."""
+    prompt_shape: str | None = None
+    """A packed `Shape`, if the call was examined."""
+    batch_id: str | None = None
+    """On a line of a batch. The call that submitted the batch has its id in `response_id`."""
 
     @property
     def request(self) -> str:

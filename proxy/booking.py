@@ -4,21 +4,28 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from tallygate.accounting.call import LOOP, Call
+from tallygate.accounting.clues import Clues
 from tallygate.accounting.journal.writer import Journal
 from tallygate.accounting.prices.pricing import Pricer
+from tallygate.accounting.shape import pack
 from tallygate.accounting.transcript import Sampling, Transcript
 from tallygate.proxy import closing, metering
 from tallygate.proxy.context.check import ContextBudget
+from tallygate.proxy.dialects.reply import Said
 from tallygate.proxy.error_words import kept_message
+from tallygate.proxy.exchange import Request
 from tallygate.proxy.faults import Guard
 from tallygate.proxy.heavy_work import off_loop_to_the_end
+from tallygate.proxy.late_news import news_of
 from tallygate.proxy.metering import Metered
+from tallygate.proxy.shapes.choosing import Chooser
+from tallygate.proxy.shapes.examining import examine
 from tallygate.proxy.tasks.reading import ClueReader, clues_of_a_lone_question, has_clues
-from tallygate.accounting.clues import Clues
-from tallygate.proxy.dialects.reply import Said
-from tallygate.proxy.exchange import Request
 from tallygate.proxy.upstream.attempt import Attempt, Ending, Finished
 from tallygate.proxy.upstream.homes import ids_shown
+
+# Examining this much takes about a millisecond.
+_EXAMINED_INLINE_BYTES = 256 << 10
 
 
 class Sampler(Protocol):
@@ -36,7 +43,9 @@ class Booker:
         budget: ContextBudget,
         sampler: Sampler | None,
         redact: Callable[[str], str],
+        chooser: Chooser,
     ) -> None:
+        self._chooser = chooser
         self._redact = redact
         self._journal = journal
         self._pricer = pricer
@@ -53,13 +62,17 @@ class Booker:
         metered = Metered(ending.may_be_accepted)
         with Guard(attempt.faults, "metering"):
             metered = metering.reported(attempt, ending)
-        if metered.needs_estimate or attempt.sampling.keeps_text:
-            size = len(attempt.request.body.raw) + ending.reply.characters
-            await off_loop_to_the_end(size, lambda: on_booked(self._write(attempt, ending, metered)))
+        weight = 0
+        if metered.is_billable:
+            with Guard(attempt.faults, "examining"):
+                weight = self._chooser.weight_of(attempt)
+        size = len(attempt.request.body.raw) + ending.reply.characters
+        if metered.needs_estimate or attempt.sampling.keeps_text or (weight and size > _EXAMINED_INLINE_BYTES):
+            await off_loop_to_the_end(size, lambda: on_booked(self._write(attempt, ending, metered, weight)))
         else:
-            on_booked(self._write(attempt, ending, metered))
+            on_booked(self._write(attempt, ending, metered, weight))
 
-    def _write(self, attempt: Attempt, ending: Ending, metered: Metered) -> Finished:
+    def _write(self, attempt: Attempt, ending: Ending, metered: Metered, weight: int) -> Finished:
         faults = attempt.faults
         if metered.needs_estimate:
             with Guard(faults, "metering"):
@@ -70,6 +83,11 @@ class Booker:
                 call.error_message = kept_message(attempt, ending, self._redact)
         with Guard(faults, "pricing"):
             self._pricer.price(call)
+        toolset = None
+        if weight:
+            with Guard(faults, "examining"):
+                shape, toolset = examine(attempt, call, weight)
+                call.prompt_shape = pack(shape)
         transcript = None
         is_readable_answer = call.outcome == "ok" and call.billable and not ending.reply.unread_because
         if self._sampler and attempt.sampling.keeps_text and is_readable_answer:
@@ -86,7 +104,8 @@ class Booker:
                 if result := closing.late_result(attempt, ending, metered):
                     result.error_message = kept_message(attempt, ending, self._redact)
                     self._journal.settled(result)
-                self._journal.ended(call, transcript, ids_shown(attempt, ending), clues)
+                news = news_of(attempt, ending, call)
+                self._journal.ended(call, transcript, ids_shown(attempt, ending), clues, toolset, news)
         return Finished(attempt, ending, call)
 
 

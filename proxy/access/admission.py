@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from tallygate.accounting.late_news import Manifest
 from tallygate.proxy.access.key_ring import KeyRing, keys_in_query, presented_keys
 from tallygate.proxy.access.origins import host_name, is_from_another_site
 from tallygate.proxy.access.strangers import Strangers
@@ -76,19 +77,34 @@ class Access:
 
 def check_models(caller: Caller, request: Request) -> None:
     """Every model that the request names, anywhere, must be one that the key may use."""
-    json, incoming = request.body.json or {}, request.incoming
-    models = request.dialect.models_named_in(json)
-    models += filter(None, (request.body.model, incoming.route.path.model))  # Azure goes by the path
+    incoming = request.incoming
+    path = incoming.route.path
+    models = request.dialect.models_named_in(request.body.json or {})
+    models += filter(None, (request.body.model, path.model))  # Azure goes by the path
     if models:
         is_allowed = all(caller.may_use(model) for model in models)
     else:
-        is_allowed = not request.dialect.may_be_billed(incoming.method, incoming.route.path.rest, None)
+        # A batch names its models in its lines, which `check_batch_models` sees.
+        is_allowed = path.batch_step == "submit" or not request.dialect.may_be_billed(incoming.method, path.rest, None)
     if not is_allowed:
         raise model_refusal(caller)
 
 
-def model_refusal(caller: Caller) -> Refusal:
-    message = f"The key {caller.name} may use only these models: {', '.join(caller.models)}."
+def check_batch_models(caller: Caller, manifest: Manifest | None) -> None:
+    """A batch runs whole or not at all, so every line must be seen to ask for a model that the key may use."""
+    if manifest is None:
+        raise model_refusal(
+            caller, " Tallygate cannot read this batch's input to check that; upload it through Tallygate."
+        )
+    if manifest.unreadable_lines or not all(requests.model for requests in manifest.requests):
+        raise model_refusal(caller, " Some lines of this batch name no model that can be read.")
+    for model in manifest.models:
+        if not caller.may_use(model):
+            raise model_refusal(caller, f" A line of this batch asks for {model[:80]!r}.")
+
+
+def model_refusal(caller: Caller, detail: str = "") -> Refusal:
+    message = f"The key {caller.name} may use only these models: {', '.join(caller.models)}.{detail}"
     return Refusal(403, "model_not_allowed", message, param="model")
 
 

@@ -11,7 +11,7 @@ from tallygate.proxy.dialects.framing.base import Framing
 from tallygate.proxy.dialects.framing.sse import ServerSentEvents
 from tallygate.proxy.dialects.held_ids import DEEPEST_IN_A_PROMPT, ids_named_in
 from tallygate.proxy.dialects.paths import PathFacts, openai_style, with_deployment
-from tallygate.proxy.dialects.prompt import Prompt
+from tallygate.proxy.dialects.prompt import Prompt, first_words
 from tallygate.proxy.dialects.rate_headers import OPENAI_RATE_HEADERS, RateHeaders
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.fields import KnownFields, read_fields
@@ -41,6 +41,8 @@ class Dialect:
     """The server shortens a prompt that does not fit, and its reply does not say so."""
     stores_replies = False
     """The provider keeps each reply, and later calls may ask for it by its id."""
+    clients_drop_tool_ids = False
+    """A tool call's id is optional, and a history may quote the call without it."""
     framing: Framing = ServerSentEvents()
     rate_headers: RateHeaders = OPENAI_RATE_HEADERS
     key_header = "authorization"
@@ -48,6 +50,9 @@ class Dialect:
     """The names under which a key may come in the query."""
     required_headers: Mapping[str, str] = {}
     """Every client of this API sends these, so they give it away whatever the path."""
+    scope_headers: tuple[str, ...] = ("openai-organization", "openai-project")
+    scope_parameters: tuple[str, ...] = ("api-version",)
+    """The headers and query parameters of a call that a later look at its work must repeat."""
     own_provider: str | None = None
     """Whose API it is. None for those in OpenAI's style, which nearly every upstream serves."""
     unspoken_by: tuple[str, ...] = ()
@@ -182,6 +187,21 @@ class Dialect:
     def system_opening(self, body: Json) -> str:
         return ""
 
+    def system_text(self, body: Json) -> str:
+        """The whole system prompt, where it can be more than its opening text."""
+        return self.system_opening(body)
+
+    def first_words(self, body: Json) -> str:
+        """What the user said first, found without reading all of a conversation."""
+        items = body.get(self.prompt_field or "")
+        if self.generates and type(items) is list:
+            return first_words(items)
+        return items if type(items) is str else next((turn.text for turn in self.read_prompt(body).messages()), "")
+
+    def asks_for_cache(self, raw: bytes) -> bool:
+        """Whether a request marks a prefix for the provider's cache. Routers take Anthropic's mark in any API."""
+        return b'"cache_control"' in raw
+
     def lone_question(self, body: Json) -> str | None:
         """A short cut past `read_prompt`, for a conversation of one plain question. For any other it returns None."""
         items = body.get(self.prompt_field or "")
@@ -199,6 +219,10 @@ class Dialect:
 
     def read_prompt(self, body: Json) -> Prompt:
         return Prompt(has_unseen_parts=True)
+
+    def read_items(self, body: Json, items: list[Any]) -> Prompt:
+        """Some of the items of the request's own list, without its system prompt and tools."""
+        return self.read_prompt({self.prompt_field or "": items})
 
     def after_trimming(self, body: Json, kept: list[Any]) -> list[Any] | None:
         """The items that trimming keeps, in a form that the API takes. None if it would refuse them."""

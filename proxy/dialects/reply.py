@@ -1,9 +1,11 @@
 """What has been learnt about a reply so far, in one form for every dialect."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from tallygate.accounting.late_news import BatchEnded
 from tallygate.accounting.prices.billing_rules import special_tier
 from tallygate.accounting.storable import label
 from tallygate.accounting.transcript import ToolCall
@@ -22,6 +24,8 @@ _TROUBLE_CODES = re.compile(
     re.I,
 )
 _QUOTA_CODES = re.compile(r"insufficient_quota|billing_(not_active|error)|credit_balance_exhausted|spend_limit_")
+# Anthropic gives a plain 400 at the customer's own spend limit, and when the credit is used up.
+_QUOTA_WORDS = re.compile(r"reached your specified|credit balance is too low")
 _BEARS_ON_THE_BILL = re.compile(r"(?i:usage|billed|billing|residency|(^|_)(geo|region|tier)$)|(Geo|Region|Tier)$")
 
 
@@ -69,12 +73,13 @@ class Reply:
     """The tokens as counted by a host that passes on a model's own reply."""
     is_guarded = False
     """A guardrail, which has a fee of its own, looked at the call."""
+    ended_batches: Sequence[BatchEnded] = ()
     has_output = False
     refused = False
     closed = False
     """The stream's closing event has come."""
     unfinished = False
-    """A background response that the provider is still working on."""
+    """A background response or a batch that the provider is still working on."""
     characters = 0
     answers_expected = 1
     """More than one where the request has `n`, or the stream shows more choices."""
@@ -202,9 +207,8 @@ def _message_in(error: Any, depth: int = 3) -> str | None:
 def _says_out_of_quota(error: Any) -> bool:
     error = as_object(error)
     codes = (error.get("code"), error.get("type"), as_object(error.get("details")).get("error_code"))
-    # Anthropic gives a plain 400 at the customer's own spend limit.
-    is_own_limit = "reached your specified" in as_text(error.get("message"))
-    return is_own_limit or any(_QUOTA_CODES.search(as_text(code)) for code in codes)
+    is_said = bool(_QUOTA_WORDS.search(as_text(error.get("message"))))
+    return is_said or any(_QUOTA_CODES.search(as_text(code)) for code in codes)
 
 
 @lru_cache(maxsize=256)

@@ -46,8 +46,8 @@ class History:
         self.is_whole = True
         if type(listed) is list and len(listed) > items:
             self.is_whole = False
-            self.prompt = request.dialect.read_prompt(body | {field: listed[-items:], "tools": None})
-            self.opening = _opening(request.dialect.read_prompt(body | {field: listed[:_OPENING_ITEMS], "tools": None}))
+            self.prompt = request.dialect.read_items(body, listed[-items:])
+            self.opening = _opening(request.dialect.read_items(body, listed[:_OPENING_ITEMS]))
         else:
             self.prompt = request.prompt
             self.opening = _opening(self.prompt)
@@ -66,6 +66,11 @@ class History:
             turn.message.tool_call_id + hashes.sample(turn.message.text) for turn in inputs[-_INPUTS_IN_A_CONTEXT:]
         ]
         return hashes.of_context(self.opening, samples)
+
+    def question(self, exchanges_back: int) -> str:
+        """What the user said last before an answer, if an answer follows the user's words."""
+        inputs = self.exchanges[-1 - exchanges_back].inputs
+        return hashes.sample(inputs[-1].message.text) if inputs and inputs[-1].message.role == "user" else ""
 
     def latest_call_ids(self) -> list[str]:
         """Of the results that end the request, where some tool calls give no turn, as a shell's do not."""

@@ -26,13 +26,18 @@ def attach() -> Send:
     os.nice(_NICENESS)
     # On a busy machine, threads that spin while they wait use up the little CPU that this process gets.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # torch would keep a compiled routine for each length of text, which comes to a gigabyte and saves no time.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "16")
     threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
     # Whatever a library prints must not land among the replies.
     replies = os.fdopen(os.dup(_STDOUT), "w")
     os.dup2(_STDERR, _STDOUT)
 
     def send(reply: dict[str, object]) -> None:
-        print(json.dumps(reply), file=replies, flush=True)
+        # In one write, because a download's threads send too.
+        replies.write(json.dumps(reply) + "\n")
+        replies.flush()
 
     return send
 
@@ -61,7 +66,10 @@ def main(model: str) -> None:
     send = attach()
 
     def load_model(name: str) -> Model:
-        return load(name, on_download=lambda: send({"downloading": name}))
+        def tell_progress(done: int, total: int) -> None:
+            send({"downloading": name, "done": done, "total": total})
+
+        return load(name, tell_progress, quantised=model == "default")
 
     method = Method(model, load_model)
     tasks: dict[str, Callable[..., Any]] = {"support": method.support, "relevance": method.relevance}

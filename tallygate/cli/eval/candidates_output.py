@@ -1,5 +1,6 @@
 """Prints several candidates beside their baseline."""
 
+import textwrap
 from decimal import Decimal
 
 import click
@@ -11,6 +12,8 @@ from tallygate.evaluators.runs import wording
 from tallygate.evaluators.runs.candidates import FIELDS
 
 _HEADINGS = ("model", "pass rate (95%)", "n", "median time", "per answer", "saves a month", "standing")
+# On two lines, like the rates, so that 80 columns have room for a model's name.
+_FOLDED_HEADINGS = ("model", "pass rate\n(95%)", "n", "median\ntime", "per\nanswer", "saves\na month", "standing")
 _STANDINGS = {"inconclusive": "too many unscored", "not_run": "blocked or stopped"}
 
 
@@ -22,9 +25,17 @@ def show(choice: Record, form: str) -> None:
     elif form == "markdown":
         click.echo(markdown(choice))
     else:
-        output.print_table(_HEADINGS, [_cells(choice, row) for row in choice["candidates"]], names=(0, 6))
+        _print_table(choice)
         click.echo()
         output.print_facts(_facts(choice))
+
+
+def _print_table(choice: Record) -> None:
+    rows = [_cells(choice, row) for row in choice["candidates"]]
+    for cells in rows:
+        cells[1] = cells[1].replace(" ", "\n", 1)
+        cells[-1] = textwrap.fill(cells[-1], len(_HEADINGS[-1]), break_long_words=False)
+    output.print_table(_FOLDED_HEADINGS, rows)
 
 
 def markdown(choice: Record) -> str:

@@ -7,13 +7,15 @@ from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.ledger.selection_text import parse_dimensions
 from tallygate.accounting.reports.ordering import Ordering
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_selection
-from tallygate.cli.report import context, cost, latency, quality, tasks
+from tallygate.cli.report import context, cost, latency, quality, savings, tasks, tokens
 from tallygate.config import Config
 
 
 @click.command("report")
 @click.argument(
-    "kind", type=click.Choice(["cost", "tasks", "latency", "quality", "context"], case_sensitive=False), default="cost"
+    "kind",
+    type=click.Choice(["cost", "tasks", "latency", "quality", "context", "tokens", "savings"], case_sensitive=False),
+    default="cost",
 )
 @click.option(
     "--by",
@@ -41,7 +43,7 @@ def command(
     fail_under: float | None,
     form: str,
 ) -> int:
-    """Report on cost (the default), the cost per task, latency, the quality of answers, or the use of context windows.
+    """Report on cost (the default), tasks, latency, quality, context windows, where tokens go, or possible savings.
 
     \b
     tallygate report --by day,model --since 7d --tz Asia/Shanghai
@@ -49,9 +51,13 @@ def command(
     tallygate report tasks --by tag:team
     tallygate report latency --where tag:team=search
     tallygate report quality --since 1h --fail-under 0.9
+    tallygate report tokens --by tag:feature
+    tallygate report savings --since 7d
     """
     if fail_under is not None and kind != "quality":
         raise UserError("--fail-under gates `tallygate report quality` only")
+    if by and kind == "savings":
+        raise UserError("`tallygate report savings` finds its own groups, and takes no --by; narrow it with --where")
     database = existing_ledger(config)
     dimensions = parse_dimensions(by)
     ordering = Ordering(sort, limit)
@@ -62,6 +68,10 @@ def command(
         cost.show(config, database, selection, dimensions, form, ordering)
     elif kind == "tasks":
         tasks.show(database, selection, dimensions, form, exact, ordering)
+    elif kind == "tokens":
+        tokens.show(database, selection, dimensions, form, ordering)
+    elif kind == "savings":
+        savings.show(config, database, selection, form, ordering)
     elif kind == "latency":
         latency.show(database, selection, dimensions, form, exact, ordering)
     else:
