@@ -65,7 +65,7 @@ class History:
         samples = [
             turn.message.tool_call_id + hashes.sample(turn.message.text) for turn in inputs[-_INPUTS_IN_A_CONTEXT:]
         ]
-        return hashes.checksum("\0".join([self.opening, *samples]))
+        return hashes.of_context(self.opening, samples)
 
     def question(self, exchanges_back: int) -> str:
         """What the user said last before an answer, if an answer follows the user's words."""
