@@ -29,8 +29,8 @@ SIGNS = {
     "support_chinese": ("bias", "model", "new_pairs", "new_number"),
     "relevance_english": ("bias", "model", "unmet"),
 }
-# The Chinese rows have hardly any small edits, so fitting would let shared words outweigh one. This weight is chosen.
-CHOSEN = {"support_chinese": {"clash": -4.0}}
+# The Chinese rows have hardly any changed numbers, so fitting would let shared words outweigh one.
+CHOSEN = {"support_chinese": {"doubted_number": -4.0}}
 SOURCES = {
     "support_english": [
         Source("train/ragtruth_qa.jsonl.gz", importance=3),

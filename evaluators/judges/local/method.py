@@ -38,7 +38,6 @@ _MOST_CLAIMS = 32
 _CLAIMS_READ_TWICE = 2
 # In choosing those claims, how many of the first model's log-odds one unit of `new_count` is worth.
 _DOUBT_OF_NEW_WORDS = 2.5
-_FIRM_NO = -5
 _LEAST_EVIDENCE = 80
 _QUESTION_WORDS = 100
 _ANSWER_WORDS = 250
@@ -74,7 +73,7 @@ class Method:
             for place, vote in zip(doubted, votes, strict=True):
                 signs[place]["model"] = (signs[place]["model"] + vote) / 2
         for each in signs:
-            each["clash"] = float(_clashes(each))
+            each["doubted_number"] = each["new_number"] if each["model"] < 0 else 0.0
         return Reading(recipe.name, [(claim.sentence, each) for claim, each in zip(found, signs, strict=True)])
 
     def relevance(self, question: str, answer: str) -> Reading:
@@ -113,11 +112,6 @@ def _with_evidence(model: Model, passages: Passages, claim: Claim, words: int) -
         words = max(_LEAST_EVIDENCE, words * 4 // 5)
         evidence = passages.about(hypothesis, words)
     return evidence, hypothesis
-
-
-def _clashes(signs: dict[str, float]) -> bool:
-    """A changed number or an added "not" leaves nearly all of a sentence's words as they were."""
-    return signs["model"] < (0 if signs["new_number"] else _FIRM_NO)
 
 
 def _trust(signs: dict[str, float]) -> float:

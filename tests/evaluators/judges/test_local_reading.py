@@ -146,8 +146,8 @@ def test_an_answer_in_another_language_than_its_documents_is_not_blamed_for_new_
     assert score(reading, default_weights()) > 0.5
 
 
-@pytest.mark.parametrize(("days", "odds", "passes"), [("七", -1, True), ("十五", -1, False), ("七", -6, False)])
-def test_shared_words_do_not_outweigh_a_small_edit_in_chinese(days, odds, passes):
+@pytest.mark.parametrize(("days", "odds", "passes"), [("七", -1, True), ("十五", -1, False)])
+def test_shared_words_do_not_outweigh_a_changed_number_in_chinese(days, odds, passes):
     model = Quoting(*Language)
     model.supports = lambda pairs: [odds]
     policy = "顾客收到商品以后，可以在{}天之内向门店申请退货并获得全额退款。"
