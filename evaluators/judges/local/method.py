@@ -83,7 +83,7 @@ class Method:
         # A long message has its question at the start or at the end.
         parts = list(pieces(question, _QUESTION_WORDS // 2))
         asked = question if len(parts) <= 2 else f"{parts[0]} ... {parts[-1]}"
-        # "At nine." has no need to repeat the question's words. A long answer that has none of them is about other things.
+        # "At nine." has no need to repeat the question's words. A long answer with none of them is on another topic.
         unmet = Wording([answer]).novelty(asked)["new_words"] * min(1, length(answer) / _LONG_ANSWER_WORDS)
         read = list(pieces(answer, _ANSWER_WORDS))[:_ANSWER_PARTS]
         vote = max(self._load(recipe.model).addresses(asked, part) for part in read)
