@@ -9,6 +9,7 @@ import msgspec
 from tallygate.accounting import money
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database, Row, quoted
+from tallygate.accounting.shape import unpack, whole_tokens
 
 FIELDS = Call.__struct_fields__
 SELECT_FIELDS = quoted(FIELDS)
@@ -47,6 +48,8 @@ def to_columns(calls: Sequence[Call]) -> Columns:
     for name, values in zip(FIELDS, zip(*rows, strict=True), strict=False):
         if values.count(None) < len(values):
             columns[name] = values
+    if "task" in columns:
+        columns["task"] = [None if call.task == call.id else call.task for call in calls]
     for name in columns.keys() & _JSON_FIELDS:
         columns[name] = _as_json(columns[name])
     for name in columns.keys() & _BOOLEAN_FIELDS:
@@ -80,10 +83,15 @@ def from_row(row: Row) -> Call:
     for name in _MONEY_FIELDS:
         if isinstance(values[name], Decimal):  # as it is from PostgreSQL
             values[name] = money.spell(values[name])
+    values["task"] = values["task"] or values["id"]
     return msgspec.convert(values, Call, strict=False)
 
 
 def to_record(call: Call) -> dict[str, Any]:
     """The call as plain data, with every field present."""
     record: dict[str, Any] = msgspec.to_builtins(msgspec.structs.asdict(call))
+    if call.prompt_shape:  # its hashes would tell a reader nothing
+        total = call.prompt_tokens
+        parts = whole_tokens(unpack(call.prompt_shape).tokens(total), total) if total else None
+        record["prompt_shape"] = parts and {"estimated_tokens": parts}
     return record

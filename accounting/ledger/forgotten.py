@@ -23,7 +23,16 @@ from tallygate.accounting.storable import to_json
 FLAG = "forgotten"
 NOBODY = "(forgotten)"
 """Stands for every forgotten user and tag value, so that their sums stay apart from those of calls that had none."""
-EMPTIED_FIELDS = ("session", "trace_id", "span_id", "response_id", "provider_request_id", "error_message")
+EMPTIED_FIELDS = (
+    "session",
+    "task",
+    "trace_id",
+    "span_id",
+    "response_id",
+    "provider_request_id",
+    "error_message",
+    "prompt_shape",
+)
 NOTICE_DAYS = 7
 # A shorter name, such as 42, turns up by chance in text that has nothing to do with its bearer.
 SHORTEST_DISTINCT_NAME = 5
@@ -133,7 +142,7 @@ def _obeying(entry: Entry, notices: Sequence[Notice], forgotten_parent: Call | N
         return entry
     if entry.event == "settled":
         call.response_id = entry.call.response_id
-    return Entry(entry.version, entry.event, call)
+    return Entry(entry.version, entry.event, call, news=entry.news)
 
 
 def _is_an_id(part_of_path: str, call: Call, names: Sequence[str]) -> bool:

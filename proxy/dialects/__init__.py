@@ -6,6 +6,7 @@ a `prompt.Prompt` and a reply into a `reply.Reply`. Nothing here does I/O.
 
 from collections.abc import Collection, Mapping, Sequence
 
+from tallygate.proxy.dialects.anthropic_batches import AnthropicBatches
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.bedrock.converse import Converse
 from tallygate.proxy.dialects.bedrock.invoke import Invoke
@@ -18,6 +19,7 @@ from tallygate.proxy.dialects.gemini.generating import GeminiGenerating
 from tallygate.proxy.dialects.gemini.other import GeminiOther
 from tallygate.proxy.dialects.messages import Messages
 from tallygate.proxy.dialects.ollama import OllamaChat, OllamaEmbedding, OllamaGenerate, OllamaManaging
+from tallygate.proxy.dialects.openai_batches import OpenAIBatches
 from tallygate.proxy.dialects.other import Other
 from tallygate.proxy.dialects.paths import AZURE_KEY_HEADER
 from tallygate.proxy.dialects.responses import Responses, StoredResponse
@@ -46,6 +48,8 @@ DIALECTS: list[Dialect] = [
     Converse(),
     Invoke(),
     Realtime(),
+    OpenAIBatches(),
+    AnthropicBatches(),
     Other(),
 ]
 # Every header in which a caller may send a key.

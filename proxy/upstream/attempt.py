@@ -8,10 +8,11 @@ from opentelemetry.trace import Span
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call, new_id
+from tallygate.accounting.late_news import Manifest
 from tallygate.accounting.transcript import Sampling
 from tallygate.proxy.dialects.paths import PathFacts
 from tallygate.proxy.dialects.prompt import Prompt
-from tallygate.proxy.dialects.reply import Reply
+from tallygate.proxy.dialects.reply import Reply, Said
 from tallygate.proxy.exchange import Request, Stopwatch
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.upstream.upstreams import Upstream
@@ -68,6 +69,8 @@ class Attempt:
     trace: Trace | None = None
     opened: Call | None = None
     """The call as the journal was told of its start. None if the request was refused before that."""
+    manifest: Manifest | None = None
+    """Of the batch that it submits, or whose input it uploads."""
 
     model: str | None = None
     """The one that it asks for. A fallback's may differ from the request's."""
@@ -150,6 +153,8 @@ class Ending(Struct, frozen=True, gc=False):
     """Another attempt follows, and the client sees nothing of this one."""
     repeats: Call | None = None
     """For an answer from the cache: the call that paid for it."""
+    said_before: Said | None = None
+    """And what it says, as its `reply` is not read again."""
 
 
 class Finished(NamedTuple):

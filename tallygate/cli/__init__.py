@@ -22,7 +22,8 @@ COMMANDS = {
     "demo": "See it all on scripted traffic, with no key.",
     "ui": "Serve the dashboard alone.",
     "calls": "List calls, or explain one.",
-    "report": "Report on cost, latency, context or quality.",
+    "tasks": "List agent runs and conversations, or show the steps of one.",
+    "report": "Report on cost, tasks, latency, context or quality.",
     "scores": "List the judges' results.",
     "reconcile": "Compare a provider's bill with the books.",
     "export": "Write the books to a file, for Datasette or finance tools.",
@@ -31,6 +32,7 @@ COMMANDS = {
     "caps": "Show how full the spend caps are.",
     "alerts": "Show what is firing and what fired; test the webhooks.",
     "budget": "Say how many retrieved chunks fit in a window.",
+    "import": "Book a file of a batch's results.",
     "reprice": "Price stored usage again with today's config.",
     "prices": "Download a newer price table.",
     "prune": "Drop stored text.",
@@ -38,6 +40,9 @@ COMMANDS = {
     "copy-ledger": "Copy a SQLite ledger into PostgreSQL.",
     "doctor": "Check the installation.",
 }
+
+# No module can be named after a keyword of Python.
+_MODULES = {"import": "import_results"}
 
 # Exit statuses. The second is the one that shells give for Ctrl-C.
 _MISTAKE = 2
@@ -55,7 +60,7 @@ class _LazyGroup(click.Group):
             return None
         # Imports make many objects and no garbage, so collecting among them only slows the start and the exit.
         gc.disable()
-        module = importlib.import_module(f"tallygate.cli.{cmd_name.replace('-', '_')}")
+        module = importlib.import_module(f"tallygate.cli.{_MODULES.get(cmd_name) or cmd_name.replace('-', '_')}")
         gc.freeze()
         gc.enable()
         command: click.Command = module.command

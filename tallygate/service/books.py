@@ -22,10 +22,12 @@ from tallygate.proxy.access.key_ring import KeyRing
 from tallygate.proxy.access.key_store import KeyStore
 from tallygate.proxy.access.strangers import Strangers
 from tallygate.proxy.context.vocabulary import Vocabularies
+from tallygate.proxy.heavy_work import quick_turns
 from tallygate.proxy.limits.rate_file import RateFile
 from tallygate.proxy.limits.rate_limits import RateCounters
 from tallygate.proxy.limits.reserver import Reserver
 from tallygate.proxy.limits.spend_caps import CapEvents
+from tallygate.proxy.shapes.choosing import Chooser
 from tallygate.proxy.telemetry.exporting import Telemetry
 from tallygate.proxy.telemetry.metrics import CallMetrics, Metric, Point
 from tallygate.proxy.upstream.cache.store import AnswerStore
@@ -54,10 +56,12 @@ class Books:
         self.telemetry = Telemetry(self.metrics)
         self.journal = Journal(config.journal_path, ledger_id(self.database))
         self._ledger = Ledger(self.database, pricer)
+        self._ledger.long_work = quick_turns
         self.bookkeeper = Bookkeeper(self.journal, self._ledger, eager=bool(config.caps))
         self.keys = KeyRing(KeyStore(self.database))
         self.homes = Homes(HomeStore(self.database).home_of)
         self.resting = Resting()
+        self.chooser = Chooser()
         self.cache = AnswerStore(lambda: NoticeStore(self.database).given_since(""))
         self.vocabularies = Vocabularies(config.context.download_vocabulary)
         self.metric_sources += [self.call_metrics.collect, self._losses, self._cap_metrics, self._resting_metrics]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from multidict import CIMultiDict
 
 from tallygate.accounting.call import Call
-from tallygate.proxy.exchange import Client
+from tallygate.proxy.exchange import Client, PassingOn
 from tallygate.proxy.upstream.attempt import Finished
 from tallygate.proxy.upstream.cache.store import PIECE_OVERHEAD, Answer, AnswerStore
 
@@ -13,16 +13,14 @@ from tallygate.proxy.upstream.cache.store import PIECE_OVERHEAD, Answer, AnswerS
 _KEPT_HEADERS = ("content-type", "x-tallygate-context")
 
 
-class Recorder:
+class Recorder(PassingOn):
     """Stands in for the client. A call is booked before its last bytes go out, so those find it `finished`.
 
     The answer is kept before they are passed on, as the client may ask again the moment that it has them.
     """
 
     def __init__(self, client: Client, store: AnswerStore, key: bytes, finished: Callable[[], Finished | None]) -> None:
-        self.read, self.make_room = client.read, client.make_room
-        self.break_off, self.why_cancelled = client.break_off, client.why_cancelled
-        self._client = client
+        super().__init__(client)
         self._store = store
         self._key = key
         self._finished = finished
@@ -58,7 +56,8 @@ class Recorder:
         finished = self._finished()
         if finished and _is_worth_keeping(finished):
             headers = {name: self._headers[name] for name in _KEPT_HEADERS if name in self._headers}
-            self._store.keep(self._key, Answer(headers, tuple(self._pieces), is_stream, _gist(finished.call)))
+            said = finished.ending.reply.said()
+            self._store.keep(self._key, Answer(headers, tuple(self._pieces), is_stream, _gist(finished.call), said))
 
 
 async def replay(answer: Answer, client: Client, own_headers: Mapping[str, str]) -> None:
