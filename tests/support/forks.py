@@ -5,6 +5,7 @@ To rule the fork server out as a failure's cause, set TEST_WITHOUT_FORKS=1, for 
 
 import json
 import os
+import re
 import select
 import signal
 import socket
@@ -18,7 +19,7 @@ COMMAND = [str(Path(sys.executable).with_name("tallygate"))]
 EXECUTABLE = {"TEST_WITHOUT_FORKS": "1"}
 """As a process's `env`, it has the process started from the executable."""
 # Python or a library reads these while the fork server starts, so a forked process would miss a change to them.
-_READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "SSL_CERT_", "TIKTOKEN_")
+_READ_AT_START = re.compile("PYTHON|LANG$|LC_|TZ$|SSL_CERT_|TIKTOKEN_")
 _STREAMS = ("stdin", "stdout", "stderr")
 
 
@@ -51,7 +52,7 @@ def popen(command, *, cwd, env=None, **options):
 
 
 def _start_up_variables(env):
-    return json.dumps({name: env[name] for name in sorted(env) if name.startswith(_READ_AT_START)})
+    return json.dumps({name: env[name] for name in sorted(env) if _READ_AT_START.match(name)})
 
 
 class ForkedProcess:
