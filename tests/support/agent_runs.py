@@ -11,7 +11,6 @@ import sys
 from functools import partial
 from typing import NamedTuple
 
-os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "OTEL_SDK_DISABLED": "true"}
 SYSTEM, AGAIN, MODEL, KEY = "You look things up.", "Thank you. Anything else?", "gpt-4o", "sk-agent"
 AT_ONCE = 50
 
@@ -142,4 +141,6 @@ async def run_all(url, runs, opening, frameworks):
 
 
 if __name__ == "__main__":
+    # Only here: a test that imports this file must keep its own telemetry.
+    os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "OTEL_SDK_DISABLED": "true"}
     asyncio.run(run_all(sys.argv[1], int(sys.argv[2]), sys.argv[3], sys.argv[4:] or list(FRAMEWORKS)))

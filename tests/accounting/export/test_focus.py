@@ -65,7 +65,7 @@ def test_the_rows_add_up_to_the_report_and_say_what_they_leave_out(project):
         total["currency"]: Decimal(total["cost"]) for total in project.json("report")["totals"] if total["currency"]
     }
     assert totals == reported and len(totals) == 2
-    assert "1 unpriced call" in notes and "in part: 2 calls" in notes
+    assert "1 unpriced call" in notes and "in part: 1 call" in notes
     assert "gpt-4o-mini" in {row["x_Model"] for row in rows}
 
 

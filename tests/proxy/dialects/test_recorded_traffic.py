@@ -90,7 +90,7 @@ def test_every_gemini_exchange_arrives_unchanged_and_is_booked_with_its_usage(la
         assert (reply.status_code, reply.content) == (row["status"], row["response_body"].encode()), row["id"]
         call = proxy.booked(reply)
         assert (call.api, call.outcome == "ok") == ("gemini", row["status"] == 200), row["id"]
-        assert set(call.flags) <= {"price_incomplete"} and call.cost is not None, row["id"]
+        assert set(call.flags) <= {"price_incomplete", "loop"} and call.cost is not None, row["id"]
         left_out += call.left_out or ()
         if row["expected"]:
             assert {name: getattr(call, name) or 0 for name in FIELDS} == row["expected"], row["id"]

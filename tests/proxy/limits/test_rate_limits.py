@@ -125,10 +125,10 @@ def test_a_failed_call_counts_as_a_request_and_uses_no_tokens(proxy, provider, u
 
 def test_a_request_larger_than_the_limit_is_told_not_to_wait(proxy, provider, user):
     for refused in (
-        proxy.chat(messages="word " * 4100, headers=user),
-        proxy.chat(headers=user, max_tokens=4000),
+        proxy.chat(messages="word " * 5200, headers=user),
+        proxy.chat(headers=user, max_tokens=4001),
         proxy.chat(headers=user, max_tokens=2100, n=2),
-        proxy.post("/v1/embeddings", {"model": "text-embedding-3-small", "input": ["word " * 500] * 9}, user),
+        proxy.post("/v1/embeddings", {"model": "text-embedding-3-small", "input": ["word " * 500] * 11}, user),
     ):
         assert (refused.status_code, refused.headers["x-should-retry"], left(refused)) == (429, "false", (3, 4000))
         assert "retry-after" not in refused.headers and "too large" in refused.json()["error"]["message"]

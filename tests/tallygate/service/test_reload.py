@@ -9,7 +9,7 @@ import pytest
 from tallygate.accounting.errors import UserError
 from tallygate.config import load_config
 from tallygate.service.serving.editions import refuse_to_serve_strangers
-from tests.support import replies
+from tests.support import replies, scripted_local
 from tests.support.forks import COMMAND, popen
 from tests.support.process import HELLO, eventually
 from tests.support.traffic import steady_calls
@@ -193,9 +193,9 @@ def test_evaluators_come_change_and_go_and_a_verdict_under_way_is_finished(launc
 
 
 @pytest.mark.no_sql
-def test_a_local_judge_is_kept_while_a_config_names_it_and_then_ended(launch):
-    proxy = launch({"evaluation": judged_by("relevancy", judge={"local": "default"})}, serve="later")
-    proxy.start(module="tests.support.stand_in_judge")
+def test_a_local_judge_is_kept_while_a_config_names_it_and_then_ended(launch, tmp_path):
+    evaluation = judged_by("relevancy", judge={"local": "scripted"})
+    proxy = launch({"evaluation": evaluation}, scripted_local.environment(tmp_path))
     assert proxy.scores(proxy.chat())["relevancy"].verdict == "pass"
     [model] = psutil.Process(proxy.process.pid).children()
     proxy.reload(models=priced(1))
