@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
-from tallygate.accounting import money
 from tallygate.accounting.call import LOOP, Call
+from tallygate.accounting.cost_sums import summed_by_currency
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.task_search import TaskSearch
@@ -109,24 +109,10 @@ def _record(task: str, calls: Sequence[Call]) -> Record:
 
 
 def _cost(calls: Sequence[Call]) -> Record:
-    """Currencies are never added together, so a task that has two has only `costs`."""
-    picos: Counter[str] = Counter()
-    for call in calls:
-        if call.currency and call.cost:
-            picos[call.currency] += money.to_picos(call.cost)
-    costs = {currency: money.from_picos(amount) for currency, amount in sorted(picos.items())}
-    unpriced = sum(call.cost is None for call in calls)
-    currency = cost = None
-    if len(costs) == 1:
-        [(currency, cost)] = costs.items()
-    elif not costs and not unpriced:
-        cost = "0"
     return {
-        "cost": cost,
-        "currency": currency,
-        "costs": costs,
+        **summed_by_currency((call.cost, call.currency) for call in calls),
         "estimated_calls": sum(call.usage_source == "estimated" for call in calls),
-        "unpriced_calls": unpriced,
+        "unpriced_calls": sum(call.cost is None for call in calls),
         "incomplete_calls": sum("price_incomplete" in call.flags for call in calls),
     }
 

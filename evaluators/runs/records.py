@@ -1,14 +1,13 @@
 """What a run knows about itself, and about each try of each case."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
-from tallygate.accounting import money
 from tallygate.accounting.call import Call
+from tallygate.accounting.cost_sums import summed_by_currency
 from tallygate.accounting.transcript import Document, ToolCall
 from tallygate.evaluators.datasets.cases import is_made_up
 from tallygate.evaluators.interface import NOT_APPLICABLE, Verdict
@@ -176,26 +175,10 @@ class Attempt(Struct):
 
 
 def spend(charges: Iterable[Charge]) -> dict[str, Any]:
-    """The sum in each currency as `costs`. `cost` is null unless all that is known is in one currency."""
-    picos: dict[str, int] = defaultdict(int)
-    unpriced = incomplete = 0
-    for charge in charges:
-        incomplete += charge.price_incomplete
-        if charge.cost is None:
-            unpriced += 1
-        elif charge.currency:
-            picos[charge.currency] += money.to_picos(charge.cost)
-    costs = {currency: money.from_picos(amount) for currency, amount in sorted(picos.items())}
-
-    cost = currency = None
-    if len(costs) == 1:
-        [(currency, cost)] = costs.items()
-    elif not costs and not unpriced:
-        cost = "0"
+    """What they come to, and how many of them are not wholly in that sum."""
+    charges = list(charges)
     return {
-        "cost": cost,
-        "currency": currency,
-        "costs": costs,
-        "unpriced_calls": unpriced,
-        "incomplete_calls": incomplete,
+        **summed_by_currency((charge.cost, charge.currency) for charge in charges),
+        "unpriced_calls": sum(charge.cost is None for charge in charges),
+        "incomplete_calls": sum(charge.price_incomplete for charge in charges),
     }
