@@ -2,7 +2,7 @@
 
 import gc
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -71,9 +71,9 @@ def as_objects(value: Any) -> list[Json]:
     return [item for item in value if type(item) is dict] if type(value) is list else []
 
 
-def numbered_objects(value: Any) -> list[tuple[int, Json]]:
+def numbered_objects(value: Any) -> Iterator[tuple[int, Json]]:
     """Each item of a list, with its place there. An item that is no object reads as an empty one."""
-    return list(enumerate(map(as_object, value))) if type(value) is list else []
+    return enumerate(map(as_object, value if type(value) is list else ()))
 
 
 def as_text(value: Any) -> str:

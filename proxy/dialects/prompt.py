@@ -1,7 +1,10 @@
 """What a request asks the model to read, in one form for every dialect."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from tallygate.accounting.transcript import Document, Message, ToolCall
 from tallygate.proxy.dialects.claude_code import without_billing_line
@@ -24,11 +27,13 @@ class Tool(NamedTuple):
     parameters: Json
 
 
-class Turn(NamedTuple):
+class Turn(Struct, frozen=True):
+    """The garbage collector passes over a struct of plain values. It would stall all calls to walk a long history."""
+
     message: Message
     position: int | None
     """Its place in the request's own list. One item there may give several turns."""
-    images: list[Image]
+    images: tuple[Image, ...]
 
 
 class Link(NamedTuple):
@@ -56,11 +61,10 @@ class Prompt:
     unread_links: list[Link] = field(default_factory=list)
     """Of the items that give no turn."""
 
-    def numbered(self, items: Any) -> list[tuple[int, Json]]:
+    def numbered(self, items: Any) -> Iterator[tuple[int, Json]]:
         """Takes the request's own list, and gives each item with its position."""
-        numbered = numbered_objects(items)
-        self.length = len(numbered)
-        return numbered
+        self.length = len(items) if type(items) is list else 0
+        return numbered_objects(items)
 
     def start_after(self, position: int) -> None:
         self.turns.clear()
@@ -69,7 +73,8 @@ class Prompt:
     def links(self) -> list[Link]:
         """In the order of the request."""
         links = list(self.unread_links)
-        for message, position, _ in self.turns:
+        for turn in self.turns:
+            message, position = turn.message, turn.position
             if position is not None:
                 links += [Link(position, call.id, is_result=False) for call in message.tool_calls]
                 if message.role == "tool":
@@ -90,7 +95,7 @@ class Prompt:
         images: list[Image] = []
         documents = self._read_parts(content, texts, images)
         message = Message(role, "\n".join(texts), name, tool_calls, tool_call_id, documents)
-        self.turns.append(Turn(message, position, images))
+        self.turns.append(Turn(message, position, tuple(images)))
 
     def begin_with(self, system: Any) -> None:
         if system:

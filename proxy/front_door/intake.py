@@ -8,9 +8,10 @@ from functools import lru_cache
 import msgspec
 
 from tallygate.accounting.storable import clean, label
-from tallygate.proxy import large_json, wire_json
+from tallygate.proxy import json_slices, large_json, wire_json
 from tallygate.proxy.annotations import NO_ANNOTATIONS, Annotations
 from tallygate.proxy.exchange import Body, Incoming
+from tallygate.proxy.heavy_work import HUGE_BYTES
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
 
@@ -86,7 +87,7 @@ def _parse(raw: bytes, limits: Limits) -> wire_json.Json | None:
             raise Refusal(413, "too_many_values", f"{message}; see limits.json_values.")
     depth = limits.json_depth
     try:
-        body = wire_json.parse(raw)
+        body = json_slices.parse(raw) if len(raw) > HUGE_BYTES else wire_json.parse(raw)
         if body is None or not wire_json.nests_deeper(body, depth):
             return body
     except wire_json.TooDeep:
