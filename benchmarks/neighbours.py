@@ -78,6 +78,21 @@ def time_calls(target: Target, body: bytes, duration: float) -> list[float]:
     return uvloop.run(measure())
 
 
+def time_calls_beside(large: Large, target: Target, busy: Target) -> list[float]:
+    processes = multiprocessing.get_context("fork")
+    has_begun, stop = processes.Event(), processes.Event()
+    sender = processes.Process(target=_repeat, args=(busy, large, has_begun, stop))
+    sender.start()
+    try:
+        assert has_begun.wait(60), f"the first of the {large.name} failed"
+        seconds = time_calls(target, large.beside, SECONDS)
+    finally:
+        stop.set()
+        sender.join()
+    assert sender.exitcode == 0
+    return seconds
+
+
 def show_beside_idle(name: str, seconds: list[float], idle: float) -> None:
     p99 = quantiles(seconds, n=100, method="inclusive")[98]
     times = f"idle {idle * 1e3:.2f} ms, p99 {p99 * 1e3:.1f} ms, longest {max(seconds) * 1e3:.0f} ms"
@@ -87,22 +102,14 @@ def show_beside_idle(name: str, seconds: list[float], idle: float) -> None:
 def neighbours(servers: Servers, peers: list[Target]) -> None:
     models = {"gpt-4o": {"context_window": 128_000}, "gpt-4": {"context_window": 8192}}
     evaluation = {"sample_rate": 1e-9, "judge": "gpt-4o-mini", "concurrency": 0, "redact": ["email", r"\b\d{16}\b"]}
-    target = servers.tallygate(folder=servers.folder({"models": models, "evaluation": evaluation}))
-    processes = multiprocessing.get_context("fork")
+    config = {"models": models, "evaluation": evaluation}
+    target, another = (servers.tallygate(folder=servers.folder(config)) for _ in range(2))
     print("\nA small call's p99 over its idle median, beside")
     load.drive(target, _SMALL, 1, 100)
     alone = time_calls(target, _SMALL, SECONDS)
     show_beside_idle("nothing", alone, median(alone))
     for large in _loads():
         idle = median(time_calls(target, large.beside, SECONDS / 5))
-        has_begun, stop = processes.Event(), processes.Event()
-        sender = processes.Process(target=_repeat, args=(target, large, has_begun, stop))
-        sender.start()
-        try:
-            assert has_begun.wait(60), f"the first of the {large.name} failed"
-            seconds = time_calls(target, large.beside, SECONDS)
-        finally:
-            stop.set()
-            sender.join()
-        assert sender.exitcode == 0
-        show_beside_idle(large.name, seconds, idle)
+        show_beside_idle(large.name, time_calls_beside(large, target, busy=target), idle)
+        # The two share only the machine's cores, so no change to the proxy's threads can do better than this.
+        show_beside_idle("  if they go to another proxy", time_calls_beside(large, target, busy=another), idle)

@@ -94,13 +94,13 @@ class _Reader:
         return self._take(_MEMBERS, self._position + self._slice_bytes)
 
     def _string(self) -> str:
-        text = ""
+        pieces = []
         while piece := self._characters_in_slice():
-            text += piece  # it grows in place, where a join would copy it all in one step
+            pieces.append(piece)
         if not self._data.startswith(b'"', self._position):
             raise ValueError("a bad escape, or a string without an end")
         self._position += 1
-        return text
+        return "".join(pieces)
 
     def _characters_in_slice(self) -> str:
         """Most slices are all characters. The pattern is far slower than the decoder, so it is kept for the others."""

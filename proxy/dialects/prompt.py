@@ -27,8 +27,8 @@ class Tool(NamedTuple):
     parameters: Json
 
 
-class Turn(Struct, frozen=True):
-    """The garbage collector passes over a struct of plain values. It would stall all calls to walk a long history."""
+class Turn(Struct, frozen=True, gc=False):
+    """Hidden from the garbage collector, which would stall all calls while it walked a long history."""
 
     message: Message
     position: int | None

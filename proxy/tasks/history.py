@@ -101,7 +101,8 @@ class History:
 
 
 def _opening(prompt: Prompt) -> str:
-    for message, position, _ in prompt.turns:
+    for turn in prompt.turns:
+        message, position = turn.message, turn.position
         if message.role == "user" and (position or 0) < _OPENING_ITEMS:
             return hashes.sample(message.text)
     return ""
