@@ -40,6 +40,15 @@ def parse(data: bytes, slice_bytes: int = _SLICE_BYTES) -> wire_json.Json | None
         return wire_json.parse(data)
 
 
+def _joined(pieces: list[str]) -> str:
+    """Most of a long join's time goes to the first touch of new memory, and a join of strings holds the GIL meanwhile.
+
+    A join of bytes lets go of it. So one of the same size goes first, and leaves its memory for the strings to take.
+    """
+    b"".join([bytes(max(map(len, pieces), default=0))] * (len(pieces) + 1))
+    return "".join(pieces)
+
+
 class _Reader:
     def __init__(self, data: bytes, slice_bytes: int) -> None:
         self._data = data
@@ -100,7 +109,7 @@ class _Reader:
         if not self._data.startswith(b'"', self._position):
             raise ValueError("a bad escape, or a string without an end")
         self._position += 1
-        return "".join(pieces)
+        return _joined(pieces)
 
     def _characters_in_slice(self) -> str:
         """Most slices are all characters. The pattern is far slower than the decoder, so it is kept for the others."""
