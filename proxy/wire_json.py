@@ -2,7 +2,7 @@
 
 import gc
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -32,7 +32,7 @@ def parse(data: bytes) -> Json | None:
     return value if type(value) is dict else None
 
 
-def parse_reply(data: bytes) -> Json | None:
+def parse_reply(data: bytes, parse: Callable[[bytes], Json | None] = parse) -> Json | None:
     """Unlike a request, a reply that nests too deep cannot be refused, so it is only unreadable."""
     try:
         return parse(data)

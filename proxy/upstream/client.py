@@ -24,6 +24,8 @@ from tallygate.proxy.settings import UpstreamSettings
 from tallygate.proxy.upstream.providers import openai_path_at
 from tallygate.proxy.wire_head import HEADER_LINE_BYTES, encode_head
 
+# Less than one read from the socket, so that a large reply takes no more than that from each turn of the event loop.
+_BUFFERED_BYTES = 64 << 10
 # Such as /v1, /v1beta, Google's /v1beta/openai, or Bedrock's /openai/v1.
 _VERSION_AT_END = re.compile(r"(/openai)?/v\d+[a-z0-9]*(/openai)?$")
 
@@ -123,6 +125,7 @@ class UpstreamClient:
             protocol.set_response_params(
                 skip_payload=outgoing.method == "HEAD",
                 read_until_eof=True,
+                read_bufsize=_BUFFERED_BYTES,
                 max_line_size=HEADER_LINE_BYTES,
                 max_field_size=HEADER_LINE_BYTES,
             )

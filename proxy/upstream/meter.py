@@ -3,11 +3,11 @@
 import html
 import re
 
-from tallygate.proxy import large_json, wire_json
+from tallygate.proxy import json_slices, large_json, wire_json
 from tallygate.proxy.dialects.base import Dialect
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.faults import Guard
-from tallygate.proxy.heavy_work import PIECE_BYTES
+from tallygate.proxy.heavy_work import HUGE_BYTES, PIECE_BYTES
 from tallygate.proxy.upstream.attempt import Attempt
 
 _PAGE_BYTES = 4096
@@ -38,6 +38,8 @@ def _parse(data: bytes, dialect: Dialect) -> wire_json.Json | None:
         body = large_json.around_list(data, dialect.unread_list)
         if body and body.get(dialect.usage_field):
             return body
+    if len(data) > HUGE_BYTES:
+        return wire_json.parse_reply(data, json_slices.parse)
     return wire_json.parse_reply(data)
 
 

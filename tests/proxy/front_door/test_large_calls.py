@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tallygate.proxy import large_json
+from tallygate.proxy.heavy_work import HUGE_BYTES
 from tests.support import replies
 from tests.support.process import eventually
 
@@ -97,6 +98,17 @@ def test_a_large_embeddings_reply_is_relayed_whole_and_metered_exactly(proxy, pr
     call = proxy.booked(reply)
     assert reply.content == provider.script.body
     assert (call.prompt_tokens, call.usage_source, call.counted_prompt_tokens) == (1234, "reported", None)
+
+
+def test_a_huge_request_and_a_huge_reply_are_read_and_relayed_whole(proxy, provider):
+    text = 'A "line" in 中文 😀\n' * 40_000
+    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+    provider.script = replies.whole({"choices": [choice], "usage": {"prompt_tokens": 12, "completion_tokens": 34}})
+    body = json.dumps({"messages": [{"role": "user", "content": text}], "model": "named-last"}).encode()
+    reply = proxy.http.post(CHAT, content=body)
+    call = proxy.booked(reply)
+    assert min(len(body), len(reply.content)) > HUGE_BYTES and reply.content == provider.script.body
+    assert (call.model, call.prompt_tokens, call.completion_tokens) == ("named-last", 12, 34)
 
 
 def test_a_count_stops_once_the_prompt_is_surely_over(proxy, provider):
