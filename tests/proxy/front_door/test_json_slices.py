@@ -29,7 +29,9 @@ def test_slices_give_what_one_step_does_wherever_they_fall(body, slice_bytes, is
     assert repr(in_slices_alone(data, slice_bytes)) == repr(wire_json.parse(data))
 
 
-@pytest.mark.parametrize("data", [b'{"a":1,"b":"%b","a":2}' % (b"x" * 40), b'{"a":%b}' % (b"[1," * 50 + b"2" + b"]" * 50)])
+@pytest.mark.parametrize(
+    "data", [b'{"a":1,"b":"%b","a":2}' % (b"x" * 40), b'{"a":%b}' % (b"[1," * 50 + b"2" + b"]" * 50)]
+)
 def test_repeated_names_and_deep_lists_are_read_in_slices(data):
     for slice_bytes in (*SLICE_BYTES, 1000):
         assert repr(in_slices_alone(data, slice_bytes)) == repr(wire_json.parse(data))
