@@ -4,7 +4,7 @@ import asyncio
 import socket
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from tallygate.accounting.database.interface import Database
@@ -13,18 +13,23 @@ from tallygate.alerts.webhooks.webhook import Webhook, webhooks_of
 from tallygate.config import Config
 
 
-@dataclass(frozen=True)
+@dataclass
 class Site:
-    """Nothing here is kept from one look to the next, as the config may be replaced."""
+    """Ask it anew at each look, as the config may be replaced."""
 
     current_config: Callable[[], Config]
     database: Database
     address: str
     """Where the proxy listens, such as `http://127.0.0.1:8400`."""
+    _last_settings: AlertSettings = field(default_factory=AlertSettings, init=False)
 
     @property
     def settings(self) -> AlertSettings:
-        return self.current_config().alerts or AlertSettings(rules=[])
+        """If a reload takes `alerts` out, no rule is left, but the webhooks must still hear that its alerts ended."""
+        if settings := self.current_config().alerts:
+            self._last_settings = settings
+            return settings
+        return self._last_settings.model_copy(update={"rules": []})
 
     @property
     def webhooks(self) -> dict[str, Webhook]:

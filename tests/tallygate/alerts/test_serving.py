@@ -81,6 +81,18 @@ def test_a_reload_can_bring_alerts_and_repeats_none(launch, provider, receiver):
     assert receiver.states() == [("unpriced", "firing")]
 
 
+@pytest.mark.parametrize("left", ["another rule", "no rule", "no alerts"])
+def test_a_reload_that_takes_a_rule_out_ends_its_alerts(launch, provider, receiver, left):
+    proxy = launch({"alerts": receiver.alerts("unpriced", "loop")})
+    provider.script = replies.chat(model="unknown")
+    proxy.chat("unknown")
+    receiver.messages(1)
+    rules = ["loop"] if left == "another rule" else []
+    proxy.reload(alerts=None if left == "no alerts" else receiver.alerts("loop") | {"rules": rules})
+    assert receiver.states(2) == [("unpriced", "firing"), ("unpriced", "resolved")]
+    assert [alert["state"] for alert in proxy.json("alerts")] == ["resolved"]
+
+
 def test_the_gauge_needs_no_alerts(launch):
     proxy = launch({"caps": [{"amount": 0.03}, {"amount": 0.03, "per": "user", "only": "ann"}]})
     proxy.chat(max_tokens=10)
