@@ -34,7 +34,7 @@ from tallygate.proxy.upstream.relay import Relay
 from tallygate.proxy.upstream.resting import Resting
 from tallygate.proxy.upstream.setbacks import setback_in
 from tallygate.proxy.upstream.upstreams import Upstream, Upstreams
-from tallygate.proxy.wind_up import WindUp
+from tallygate.proxy.wind_up import Failure, WindUp
 
 
 @dataclass(frozen=True)
@@ -195,7 +195,7 @@ class Journey(WindUp):
             if following:
                 await self._book(replace(ending, is_retried=True))
             else:
-                await self._refuse(ending, refusal)
+                await self._refuse_attempt(ending, refusal)
             return following
         if self._request.incoming.route.path.batch_step:
             client = self._stages.batches.client_for(self._attempt, step.stop.upstream, self._client)
@@ -252,6 +252,8 @@ class Journey(WindUp):
             ending = await relay.run()
             if self._itinerary and (following := await self._step_after(step, ending, relay, self._itinerary)):
                 await self._book(replace(ending, is_retried=True))
+                if client is self._client:  # a batch's own client closes with its attempt
+                    self._last_failure = Failure(self._attempt, ending, relay, self._cost_header())
                 return following
             if ending.refusal:
                 await self._refuse(ending, ending.refusal)

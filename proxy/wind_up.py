@@ -1,6 +1,7 @@
 """Winds an attempt up, at whichever stage it ends: books it once, answers if the provider did not, and reports it."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from multidict import CIMultiDict
 
@@ -18,12 +19,22 @@ from tallygate.proxy.upstream.relay import Relay
 _Observers = Sequence[Callable[[Finished], None]]
 
 
+class Failure(NamedTuple):
+    """A provider's failure that is on the books, and whose reply was held back for another attempt."""
+
+    attempt: Attempt
+    ending: Ending
+    relay: Relay
+    cost_header: dict[str, str]
+
+
 class WindUp:
     """The attempt under way, and the ways to end it. The pipeline's journey adds the stages that lead there."""
 
     _relay: Relay | None = None
     _finished: Finished | None = None
     _admission: Admission | None = None
+    _last_failure: Failure | None = None
     _is_observed = False
 
     def __init__(self, request: Request, client: Client, booker: Booker, spans: Spans, observers: _Observers) -> None:
@@ -39,7 +50,23 @@ class WindUp:
         if refusal.is_booked:
             self._begin_span()
         await self._book(ending)
-        headers = CIMultiDict({"Content-Type": "application/json", **self._attempt.reply_headers, **refusal.headers})
+        await self._send_refusal(self._attempt, ending, refusal)
+
+    async def _refuse_attempt(self, ending: Ending, refusal: Refusal) -> None:
+        """If the attempt was made only because a provider had failed, that failure is what the app must hear of."""
+        if self._last_failure is None:
+            await self._refuse(ending, refusal)
+            return
+        self._begin_span()
+        await self._book(ending)
+        attempt, failure, relay, cost_header = self._last_failure
+        if failure.refusal:
+            await self._send_refusal(attempt, failure, failure.refusal)
+        else:
+            await relay.finish(cost_header | self._retry_header(failure))
+
+    async def _send_refusal(self, attempt: Attempt, ending: Ending, refusal: Refusal) -> None:
+        headers = CIMultiDict({"Content-Type": "application/json", **attempt.reply_headers, **refusal.headers})
         headers.update(self._retry_header(ending))
         headers.update(self._request.client_dialect.error_headers(refusal))
         self._request.show_allowances(headers)

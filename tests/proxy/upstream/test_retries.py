@@ -218,6 +218,28 @@ def test_each_fallback_must_fit_under_the_caps(start, provider, second_provider)
     assert len(second_provider.requests) == 1
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_app_hears_the_providers_failure_when_a_cap_refuses_the_last_fallbacks(
+    start, provider, second_provider, stream
+):
+    fallbacks = [{"upstream": "spare", "model": "o1-pro"}] * 2
+    main = {"fallback": fallbacks, "retry": None, "timeouts": {"first_byte": 0.3}}
+    proxy = start(main, caps=[{"amount": 0.05, "period": "total"}])
+    for failure, status, words in [
+        (replies.whole({"error": {"message": "We are down."}}, 503), 503, "We are down."),
+        (replies.whole({}, delay=5), 504, "main"),
+    ]:
+        provider.script = [failure]
+        reply = proxy.chat(max_tokens=1000, stream=stream)
+        assert (reply.status_code, reply.headers["x-should-retry"]) == (status, "false")
+        assert words in reply.json()["error"]["message"] and "x-tallygate-fallback" not in reply.headers
+        eventually(lambda reply=reply: len(attempts(proxy, reply)) == 3)
+        failed, *refused = attempts(proxy, reply)
+        assert (failed.id, failed.status) == (reply.headers["x-tallygate-call-id"], status)
+        assert [(call.outcome, call.status) for call in refused] == [("rejected", 429)] * 2
+    assert not second_provider.requests
+
+
 def test_a_failing_upstream_rests_and_is_probed(start, provider):
     proxy = start(to_spare(rest={"after": 4, "seconds": 1}))
     provider.script = lambda seen: replies.error(503)
