@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
+from functools import partial
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from tallygate.accounting import money, timestamps
+from tallygate.accounting.durations import parse_duration
+from tallygate.accounting.errors import UserError
 
 _YEAR_FIRST_DATE = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
 _HOUR_RANGE = re.compile(r"\s*(\d\d?)(?::([0-5]\d))?\s*[-–]\s*(\d\d?)(?::([0-5]\d))?\s*")
@@ -90,6 +93,19 @@ def _percentage(value: Any) -> Any:
     return value
 
 
+def _length_in(unit: timedelta, value: Any) -> Any:
+    """A bare number is in `unit` already."""
+    if not isinstance(value, str):
+        return value
+    try:
+        length = parse_duration(value)
+        return float(value) if length is None else length / unit
+    except UserError as error:
+        raise ValueError(str(error)) from None
+    except ValueError:
+        raise ValueError("write a length of time, such as 30s, 5m, 1h or 1d") from None
+
+
 def _comma_list(value: Any) -> Any:
     return value.split(",") if isinstance(value, str) else _as_list(value)
 
@@ -102,7 +118,9 @@ AnyCase = BeforeValidator(_lower)
 Currency = Annotated[str, AfterValidator(_currency)]
 Amount = Annotated[Decimal, Field(ge=0, le=10**9, allow_inf_nan=False)]
 Share = Annotated[float, BeforeValidator(_percentage), Field(ge=0, le=1)]
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+InSeconds = BeforeValidator(partial(_length_in, timedelta(seconds=1)))
+InDays = BeforeValidator(partial(_length_in, timedelta(days=1)))
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), InSeconds]
 
 
 class PriceRule(Settings):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from tallygate.accounting.settings import Amount, Currency, OneOrMore, Seconds, Settings, Share
+from tallygate.accounting.settings import Amount, Currency, InDays, OneOrMore, Seconds, Settings, Share
 
 _MEDIA_BYTES_WHEN_REDACTING = 256 << 10
 
@@ -163,7 +163,7 @@ class EvaluationSettings(Settings):
     capture_media_kb: int | None = Field(
         None, ge=0, description="The largest picture or file that a capture keeps. Default: any; 256 with `redact`."
     )
-    retention_days: float = Field(30, gt=0, le=36500, description="How long stored text is kept.")
+    retention_days: Annotated[float, InDays] = Field(30, gt=0, le=36500, description="How long stored text is kept.")
     concurrency: int = Field(4, ge=0, description="Answers judged at once. 0 leaves the work to `eval worker`.")
     max_pending: int = Field(10_000, gt=0, description="Answers that may wait; older ones are skipped and counted.")
     daily_limit: DailyLimit | None = None

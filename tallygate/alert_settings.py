@@ -6,9 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tallygate.accounting.errors import UserError
-from tallygate.accounting.ledger.selection_text import parse_duration
-from tallygate.accounting.settings import Amount, AnyCase, OneOrMore, Settings, Share
+from tallygate.accounting.settings import Amount, AnyCase, InSeconds, OneOrMore, Settings, Share
 from tallygate.proxy.settings import BaseUrl, HttpUrl, VariableName
 
 Kind = Literal["cap", "spend_spike", "error_rate", "quality", "unpriced", "loop", "health"]
@@ -26,16 +24,6 @@ _KEYS: dict[str, dict[str, Any]] = {
 }
 _SIGNED_STYLES = ("json", "feishu", "dingtalk")
 _LONGEST_SECONDS = 7 * 86400
-
-
-def _seconds(value: Any) -> Any:
-    try:
-        length = parse_duration(value) if isinstance(value, str) else None
-        return float(value) if length is None else length.total_seconds()
-    except UserError as error:
-        raise ValueError(str(error)) from None
-    except (TypeError, ValueError):
-        raise ValueError("write a length of time, such as 30s, 5m, 1h or 1d") from None
 
 
 def _at_most_a_week(seconds: float) -> float:
@@ -64,7 +52,7 @@ def webhook_url(url: str) -> str:
     return url
 
 
-Length = Annotated[float, Field(ge=0.01), BeforeValidator(_seconds), AfterValidator(_at_most_a_week)]
+Length = Annotated[float, Field(ge=0.01), InSeconds, AfterValidator(_at_most_a_week)]
 
 
 class WebhookSettings(Settings):

@@ -7,14 +7,13 @@ from typing import get_args
 from zoneinfo import ZoneInfo, available_timezones
 
 from tallygate.accounting.call import Kind, Outcome, UsageSource
+from tallygate.accounting.durations import parse_duration
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.local_days import start_of_day
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection, check_dimension
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _ALLOWED_VALUES = {"outcome": get_args(Outcome), "kind": get_args(Kind), "usage_source": get_args(UsageSource)}
 _DAYS_AGO = {"today": 0, "yesterday": 1}
-_DURATION = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(s|m|h|d|w|min|(?:second|minute|hour|day|week)s?)", re.IGNORECASE)
 # Such as 2026/6/1, 2026年6月1日, or 2026-06 for the month's first day.
 _DATE = re.compile(r"(\d{4})[-/.年](\d\d?)(?:[-/.月](\d\d?)日?|月?$)")
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?)(?::?(00|15|30|45))?", re.IGNORECASE)
@@ -61,16 +60,6 @@ def parse_dimensions(lists: Iterable[str]) -> list[str]:
     """Each list is separated by commas. A dimension that is named twice counts once."""
     names = [name for text in lists for name in text.split(",") if name.strip()]
     return list(dict.fromkeys(check_dimension(name) for name in names))
-
-
-def parse_duration(text: str) -> timedelta | None:
-    found = _DURATION.fullmatch(text.strip())
-    if not found:
-        return None
-    number, unit = found.groups()
-    if unit == "M":
-        raise UserError(f"{text} could be minutes or months; write {number}min, or days such as 90d")
-    return timedelta(**{_UNITS[unit[0].lower()]: float(number)})
 
 
 def parse_time(text: str, zone: tzinfo = UTC, now: datetime | None = None) -> datetime:

@@ -18,7 +18,8 @@ CONFIG_OPENING = """# Config
 
 Commands read `config.yaml` in the current folder, or `--config FILE`; with neither, the defaults below apply. Paths are
 relative to the file. An unknown key is an error. `NAME` is a name of your choosing; `caps`, `rate_limits`, `price`,
-`overrides`, `evaluators`, `context_patterns`, `webhooks` and `rules` are lists.
+`overrides`, `evaluators`, `context_patterns`, `webhooks` and `rules` are lists. A length of time is a number of seconds
+(of days, for `retention_days`), or text such as `30s`, `5m`, `1h` or `7d`.
 `make docs` writes this page from the code.
 
 | Key | Default | |

@@ -123,3 +123,29 @@ def test_mistakes_at_start_are_one_line(launch, provider, tmp_path):
     assert "no ledger" in mistake("report", cwd=tmp_path)
     assert "--limit" in mistake("calls", "--limit", "many", cwd=tmp_path)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "listen.shutdown_grace",
+        *(f"upstreams.main.timeouts.{name}" for name in ("connect", "first_byte", "idle", "keep_alive")),
+        *(f"upstreams.main.{name}" for name in ("retry.backoff", "retry.max_wait", "rest.seconds", "poll_every")),
+        *(f"limits.{name}_seconds" for name in ("header", "body", "reading")),
+        "cap_check.wait",
+        "cache.ttl",
+        "evaluation.judge.timeout",
+        "evaluation.retention_days",
+        "alerts.every",
+    ],
+)
+def test_every_length_of_time_is_a_number_or_text_with_a_unit(tmp_path, key):
+    def with_length(length):
+        return loaded(tmp_path, "{}", **{"evaluation.judge.model": "m", key: length}).model_dump()
+
+    half_a_day = 0.5 if key.endswith("_days") else 43200
+    for same in ("12h", "720 min", "0.5D", "43200s", str(half_a_day)):
+        assert with_length(same) == with_length(half_a_day) != with_length("1h")
+    for wrong, words in (("soon", "such as 30s"), ("1M", "minutes or months"), (-1, key.rpartition(".")[2])):
+        with pytest.raises(UserError, match=words):
+            with_length(wrong)
