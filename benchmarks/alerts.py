@@ -1,8 +1,10 @@
 """How often the default rules cry wolf on simulated months, and how soon they catch a tripling of spend."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import accumulate
+from math import inf
+from statistics import median_high
 
 import click
 
@@ -11,31 +13,28 @@ from tallygate.alerts.rules import error_rate, quality
 from tallygate.alerts.rules.spikes import Spikes
 from tallygate.evaluators.scores.statistics import wilson
 
-_WINDOW = timedelta(hours=1)
 _RISES_A_MONTH = 20
 _USUAL_ERROR_RATE, _USUAL_PASS_RATE, _SAMPLE_RATE = 0.01, 0.9, 0.05
 
 
-def spend_alarms(spend: Spend, minutes: range = range(1, MINUTES)) -> list[int]:
-    """The minutes at which an alert starts, with a look at each one."""
-    starts: list[int] = []
+def spend_alarms(spend: Spend, since: int = 0, until: int = MINUTES - 1, hours: int = 1) -> Iterator[int]:
+    """The minutes at which an alert starts, with sixty looks in each window of so many hours."""
     firing_since: datetime | None = None
-    for minute in minutes:
-        if not Spikes(spend, moment(minute), _WINDOW, firing_since).find(times=3):
+    for minute in range(since + hours, until + 1, hours):
+        if not Spikes(spend, moment(minute), timedelta(hours=hours), firing_since).find(times=3):
             firing_since = None
         elif not firing_since:
             firing_since = moment(minute)
-            starts.append(minute)
-    return starts
+            yield minute
 
 
-def minutes_to_catch(month: Month, times: float, in_working_time: bool) -> list[int | None]:
-    """For rises that begin at random after the first day, and last an hour. None for one that is missed."""
+def minutes_to_catch(month: Month, times: float, in_working_time: bool, hours: int = 1) -> list[float]:
+    """For rises that begin at random after the first day, and last one window. Infinite for one that is missed."""
     choices = [each for each in range(DAY, MINUTES - DAY) if month.is_working_time(each) == in_working_time]
     delays = []
     for start in month.random.sample(choices, _RISES_A_MONTH):
-        alarms = spend_alarms(month.with_rise(start, 60, times), range(start + 1, start + 61))
-        delays.append(alarms[0] - start if alarms else None)
+        alarms = spend_alarms(month.with_rise(start, 60 * hours, times), start, start + 60 * hours, hours)
+        delays.append(next(alarms, inf) - start)
     return delays
 
 
@@ -54,8 +53,8 @@ def quality_alarms(month: Month) -> int:
     return _alarms(_some_of(month, scored, 1 - _USUAL_PASS_RATE), scored, DAY, is_too_low)
 
 
-def _false_alarms(month: Month) -> tuple[int, int, int, int]:
-    on_spend = spend_alarms(month.spend)
+def _false_alarms(month: Month, hours: int) -> tuple[int, int, int, int]:
+    on_spend = list(spend_alarms(month.spend, hours=hours))
     first_day = sum(minute < DAY for minute in on_spend)
     return first_day, len(on_spend) - first_day, error_alarms(month), quality_alarms(month)
 
@@ -75,27 +74,31 @@ def _alarms(bad: Sequence[int], total: Sequence[int], window: int, fires: Callab
     return alarms
 
 
-def _caught(delays: Sequence[int | None], minutes: int) -> str:
-    return f"{sum(delay is not None and delay <= minutes for delay in delays) / len(delays):.0%}"
+def _caught(delays: Sequence[float]) -> str:
+    soon, at_all = sum(delay <= 15 for delay in delays), sum(delay < inf for delay in delays)
+    return f"{soon / len(delays):.1%} in 15 min, {at_all / len(delays):.1%} in all, median {median_high(delays)} min"
 
 
 @click.command()
-@click.option("--seeds", type=(int, int), default=(100, 110), metavar="FROM UNTIL", help="0 to 9 were used for tuning.")
+@click.option("--seeds", type=(int, int), default=(200, 210), metavar="FROM UNTIL", help="0 to 9 were used for tuning.")
 @click.option("--calls-a-day", "volumes", type=int, multiple=True, default=(100_000, 20_000, 2000, 200))
-def main(seeds: tuple[int, int], volumes: tuple[int, ...]) -> None:
+@click.option("--hours", type=click.IntRange(1, 24), default=1, help="The spend rule's window, and a rise's length.")
+def main(seeds: tuple[int, int], volumes: tuple[int, ...], hours: int) -> None:
     for volume in volumes:
         months = [Month(seed, volume) for seed in range(*seeds)]
-        alarms = [_false_alarms(month) for month in months]
+        alarms = [_false_alarms(month, hours) for month in months]
         first_day, spend, errors, low_quality = map(sum, zip(*alarms, strict=True))
         click.echo(f"{volume:,} calls a day, {len(months)} months")
         click.echo(
             f"  false alarms: {first_day} on the first day's spend, {spend} on later spend, {errors} on errors, "
-            f"{low_quality} on quality; {sum(sum(month) <= 1 for month in alarms)} months had at most one"
+            f"{low_quality} on quality"
         )
+        on_spend, in_all = sum(sum(month[:2]) <= 1 for month in alarms), sum(sum(month) <= 1 for month in alarms)
+        click.echo(f"  months with at most one: {on_spend} on spend, {in_all} in all")
         for times, in_working_time in ((3, True), (3, False), (10, True), (2, True)):
-            delays = [delay for month in months for delay in minutes_to_catch(month, times, in_working_time)]
+            delays = [delay for month in months for delay in minutes_to_catch(month, times, in_working_time, hours)]
             when = "working time" if in_working_time else "other times"
-            click.echo(f"  {times}x, {when}: {_caught(delays, 15)} in 15 min, {_caught(delays, 60)} in 60 min")
+            click.echo(f"  {times}x, {when}: {_caught(delays)}")
 
 
 if __name__ == "__main__":

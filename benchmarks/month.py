@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from itertools import accumulate
 
 DAY = 24 * 60
@@ -87,5 +88,6 @@ def moment(minute: int) -> datetime:
     return _START + minute * MINUTE
 
 
+@lru_cache(maxsize=1 << 16)
 def _minute(when: datetime) -> int:
     return min(max(0, (when - _START) // MINUTE), MINUTES)
