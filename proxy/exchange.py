@@ -33,6 +33,9 @@ class Client(Protocol):
     async def start(self, status: int, headers: CIMultiDict[str]) -> None: ...
     async def write(self, data: bytes) -> None: ...
     async def end(self) -> None: ...
+    def write_at_once(self, data: bytes) -> bool:
+        """As `write`, if that needs no waiting. Otherwise it writes nothing, and returns False."""
+
     async def make_room(self, size: int) -> None:
         """Waits until this many more bytes of a large reply may be held in memory."""
 
@@ -60,6 +63,9 @@ class PassingOn:
 
     async def write(self, data: bytes) -> None:
         await self._client.write(data)
+
+    def write_at_once(self, data: bytes) -> bool:
+        return False  # so that a subclass sees every byte in `write`
 
     async def end(self) -> None:
         await self._client.end()

@@ -2,7 +2,9 @@
 
 import logging
 import traceback
-from types import TracebackType
+from types import NoneType, TracebackType
+
+from msgspec import Struct
 
 from tallygate.proxy.refusal import Refusal
 
@@ -10,17 +12,16 @@ log = logging.getLogger(__name__)
 _already_logged: set[tuple[str, type]] = set()
 
 
-class Guard:
-    """Swallows a fault, and adds the flag `STAGE_failed` to `faults`. A Refusal is no fault, and passes."""
+class Guard(Struct, gc=False):
+    """Swallows a fault, and adds the flag `STAGE_failed` to `faults`. A Refusal is no fault, and passes.
 
-    __slots__ = ("_faults", "_stage")
+    A call enters about ten, so only `__exit__` runs any Python.
+    """
 
-    def __init__(self, faults: list[str], stage: str) -> None:
-        self._faults = faults
-        self._stage = stage
+    _faults: list[str]
+    _stage: str
 
-    def __enter__(self) -> None:
-        pass
+    __enter__ = NoneType  # calling it does nothing
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> bool:
         if error is None or not isinstance(error, Exception) or isinstance(error, Refusal):

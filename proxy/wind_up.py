@@ -101,7 +101,8 @@ class WindUp:
         self._is_observed = True
         if self._request.incoming.on_booked:
             self._request.incoming.on_booked(finished.call)
-        guard = Guard(self._attempt.faults, "telemetry")
         for observer in self._observers:
-            with guard:
+            try:
                 observer(finished)
+            except Exception as fault:
+                log_once("telemetry", fault)

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 Json = dict[str, Any]
-_LARGEST_COUNT = 10**12
+LARGEST_COUNT = 10**12
 _decode = msgspec.json.Decoder().decode
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -42,11 +42,12 @@ def parse_reply(data: bytes) -> Json | None:
 
 def nests_deeper(value: Json, limit: int) -> bool:
     level: list[Any] = [value]
-    while level and limit >= 0:
+    for _ in range(limit + 1):
         # The children of every container in the level, found at C speed.
         level = gc.get_referents(*level)
-        limit -= 1
-    return bool(level)
+        if not level:
+            return False
+    return True
 
 
 def edit(body: bytes, parsed: Json, changes: Mapping[str, Any]) -> bytes:
@@ -81,10 +82,12 @@ def as_text(value: Any) -> str:
 
 
 def as_count(value: Any) -> int | None:
+    if value is None:
+        return None
     if type(value) is int:
-        return value if 0 <= value <= _LARGEST_COUNT else None
+        return value if 0 <= value <= LARGEST_COUNT else None
     is_whole_float = type(value) is float and value.is_integer()
-    is_digits = type(value) is str and value.isdecimal() and len(value) <= len(str(_LARGEST_COUNT))
+    is_digits = type(value) is str and value.isdecimal() and len(value) <= len(str(LARGEST_COUNT))
     if is_whole_float or is_digits:
         return as_count(int(value))
     return None

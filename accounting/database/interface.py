@@ -132,7 +132,7 @@ class Database(ABC):
 
 def quoted(columns: Iterable[str]) -> str:
     """Column names for a SELECT or an INSERT. Some of them, such as `user`, are reserved words."""
-    return ", ".join(f'"{column}"' for column in columns)
+    return '"' + '", "'.join(columns) + '"'
 
 
 def group_by_first(count: int) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from tallygate.accounting.settings import ExtraRate, ModelSettings, PriceRule
 
@@ -20,8 +21,9 @@ class Catalog:
         self._by_name: dict[str, list[ModelSettings]] = {}
         for name, settings in models.items():
             self._by_name.setdefault(name.lower(), []).append(settings)
+        self.real_name = lru_cache(maxsize=1024)(self._find_real_name)
 
-    def real_name(self, name: str) -> str:
+    def _find_real_name(self, name: str) -> str:
         """The model at the end of a chain of `same_as`."""
         return self._aliases(name)[-1]
 

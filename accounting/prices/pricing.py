@@ -46,6 +46,30 @@ class Pricer:
             return
         if call.outcome == "pending" or call.completed_at is None:
             return
+        if not self._price_plain(call):
+            self._price_in_full(call)
+
+    def _price_plain(self, call: Call) -> bool:
+        """A short cut for a call that has only input and output tokens, at a plain price. Returns whether it is one."""
+        prompt, completion = call.prompt_tokens, call.completion_tokens
+        has_parts = call.cache_read_tokens or call.cache_write_tokens or call.reasoning_tokens or call.extra_units
+        has_terms = call.terms or call.other_models or call.provider_charge or special_tier(call.service_tier)
+        if has_parts or has_terms or not (prompt and completion and call.total_tokens):
+            return False
+        names = self._finder.names_of(call)
+        rates = self._finder.rates(call, names, prompt)
+        if rates is None or not rates.is_plain or self._searches_on_every_call(names):
+            return False
+        read, written = rates.by_unit["input"], rates.by_unit["output"]
+        call.cost = money.rounded(money.EXACT.fma(read.each, prompt, money.EXACT.multiply(written.each, completion)))
+        call.cost_lines = (
+            CostLine("input", prompt, read.text, read.per),
+            CostLine("output", completion, written.text, written.per),
+        )
+        call.currency, call.cost_source, call.price_version = rates.currency, rates.source, rates.version
+        return True
+
+    def _price_in_full(self, call: Call) -> None:
         own = self._price_own_share(call)
         has_own_price = own and own.lines is not None and own.rates.source == "config"
         if call.provider_charge is not None and not has_own_price:
@@ -79,12 +103,14 @@ class Pricer:
         if "audio_seconds" in units:
             units["audio_seconds"] = billing_rules.billed_audio_seconds(call.provider, units["audio_seconds"])
         priced = self._price_share(call, names, units)
-        if priced and not priced.rates.is_flat and "call" not in priced.rates.by_unit and "web_search" not in units:
-            # The reply may name the plain model where the request named the one that searches.
-            models = map(self._catalog.real_name, names)
-            if any(map(billing_rules.searches_on_every_call, models)):
-                priced.left_out["call"] = 1
+        may_lack_fee = priced and not priced.rates.is_flat and "call" not in priced.rates.by_unit
+        if priced and may_lack_fee and "web_search" not in units and self._searches_on_every_call(names):
+            priced.left_out["call"] = 1
         return priced
+
+    def _searches_on_every_call(self, names: Names) -> bool:
+        """The reply may name the plain model where the request named the one that searches."""
+        return any(map(billing_rules.searches_on_every_call, map(self._catalog.real_name, names)))
 
     def _price_share(self, call: Call, names: Names, units: Mapping[str, int], is_own: bool = True) -> _Priced | None:
         rates = self._finder.rates(call, names, units.get("input", 0))

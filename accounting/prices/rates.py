@@ -60,6 +60,11 @@ class Rates:
         """Whether it says what tokens cost, if only that they are free."""
         return self.is_flat or not self.by_unit.keys().isdisjoint(_TOTALS)
 
+    @cached_property
+    def is_plain(self) -> bool:
+        """It has a price for input and for output, and no fees."""
+        return self.by_unit.keys() >= set(_TOTALS) and self.by_unit.keys().isdisjoint(FEES) and not self.is_flat
+
     def bill(self, units: Mapping[str, int], more_as_their_whole: Collection[str] = ()) -> Bill:
         left = dict(units)
         left_out: dict[str, int] = {}

@@ -17,6 +17,8 @@ _WAIT_FOR_NEW_KEY = 0.25
 
 def presented_keys(headers: Mapping[str, str]) -> list[str]:
     """There can be several: an SDK sends one from its arguments, and another that it finds in the environment."""
+    if OWN_PREFIX not in "".join(headers.values()):
+        return []
     secrets = [headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS]
     authorization = headers.get("authorization", "")
     if authorization.startswith(AWS_SIGNATURE):

@@ -16,6 +16,7 @@ from tallygate.proxy.dialects.rate_headers import OPENAI_RATE_HEADERS, RateHeade
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.usage.fields import KnownFields, read_fields
 from tallygate.proxy.dialects.usage.openai import openai_usage
+from tallygate.proxy.dialects.usage.plain import plain_usage
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.wire_json import Json, as_count, as_object, as_objects
 
@@ -272,7 +273,7 @@ class Dialect:
 
     def read_usage(self, native: Json) -> Usage | None:
         """From the usage object alone. Any count in it that has no rule must come back among the `extra_units`."""
-        return openai_usage(native)
+        return plain_usage(native) or openai_usage(native)
 
     def usage_of(self, reply: Reply, path: str, body: Json) -> Usage | None:
         """All that may be billed: the usage object, the fields beside it, and the hosted tools and media."""

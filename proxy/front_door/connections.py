@@ -18,6 +18,7 @@ from typing import Any, Literal, cast
 
 from aiohttp import EMPTY_PAYLOAD, StreamReader, hdrs, web
 
+from tallygate.proxy.outbox import Outbox
 from tallygate.proxy.settings import Limits
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
@@ -35,11 +36,24 @@ _SECONDS_TO_SEE_REFUSAL = 10
 log = logging.getLogger(__name__)
 
 
+class _AlreadySent(web.StreamResponse):
+    """aiohttp wants a response from every handler. This one only says whether the connection stays open."""
+
+    def __init__(self, keep_alive: bool) -> None:
+        super().__init__()
+        self._keep_alive = keep_alive
+        self._eof_sent = True
+
+
+STAY_OPEN, CLOSE = _AlreadySent(keep_alive=True), _AlreadySent(keep_alive=False)
+
+
 class Connections(web.Server):
     def __init__(self, handler: Handler, limits: Callable[[], Limits], **options: Any) -> None:
         super().__init__(handler, handler_cancellation=True, **options)
         self.limits = limits
         self.count = 0
+        self.outbox = Outbox(self._loop)
         most_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._most_files = sys.maxsize if most_files == resource.RLIM_INFINITY else most_files
         self.most_sockets = self._most_files - min(_FILES_KEPT_BACK, self._most_files // 2)
@@ -65,6 +79,7 @@ class Connection(web.RequestHandler):
     __slots__ = (
         "_all",
         "_body_began",
+        "_has_paused",
         "_is_in_head",
         "_look_timer",
         "_newest_body",
@@ -72,11 +87,14 @@ class Connection(web.RequestHandler):
         "_seen",
         "_seen_since",
         "_socket",
+        "outbox",
     )
 
     def __init__(self, connections: Connections, **options: Any) -> None:
         super().__init__(connections, **options)
         self._all = connections
+        self.outbox = connections.outbox
+        self._has_paused = False
         self._received = 0
         self._is_in_head = True
         self._newest_body: StreamReader = EMPTY_PAYLOAD
@@ -109,9 +127,26 @@ class Connection(web.RequestHandler):
             self._is_in_head = False
             self._newest_body = self._messages[-1][1]
 
+    def pause_reading(self) -> None:
+        self._has_paused = True
+        super().pause_reading()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        """aiohttp calls this after every read, and runs the parser again even if nothing was held back."""
+        if self._has_paused or self._buffer_paused:
+            super().resume_reading(resume_parser)
+
+    def force_close(self) -> None:
+        self.outbox.flush()
+        super().force_close()
+
     async def finish_response(
         self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
     ) -> tuple[web.StreamResponse, bool]:
+        is_idle_next = request.content.is_eof() and not (self._messages or self._upgraded or self._close)
+        if resp is STAY_OPEN and is_idle_next:
+            return resp, False
+        self.outbox.flush()  # aiohttp may now write to the connection, or close it
         if request.content.is_eof():
             return await super().finish_response(request, resp, start_time)
         must_close = has_packed_body_left(request) or request.content.exception() is not None

@@ -5,6 +5,7 @@ of the relay.
 """
 
 from http import HTTPStatus
+from typing import cast
 
 from aiohttp import hdrs, web
 from aiohttp.helpers import rfc822_formatted_time
@@ -12,7 +13,7 @@ from aiohttp.http import HttpProcessingError, HttpVersion11
 from multidict import CIMultiDict
 
 from tallygate.proxy.exchange import ClientGone, Interruption
-from tallygate.proxy.front_door.connections import has_packed_body_left
+from tallygate.proxy.front_door.connections import CLOSE, STAY_OPEN, Connection, has_packed_body_left
 from tallygate.proxy.front_door.in_flight import InFlight
 from tallygate.proxy.heavy_work import HUGE_BYTES, PIECE_BYTES, joined, let_others_run
 from tallygate.proxy.refusal import Refusal
@@ -21,25 +22,15 @@ from tallygate.proxy.wire_head import encode_head
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _THEN_CLOSE = {"Connection": "close"}
 _STATUSES_WITHOUT_BODY = (204, 304)
-
-
-class _AlreadySent(web.StreamResponse):
-    """aiohttp wants a response from every handler. This one only says whether the connection stays open."""
-
-    def __init__(self, keep_alive: bool) -> None:
-        super().__init__()
-        self._keep_alive = keep_alive
-        self._eof_sent = True
-
-
-_STAY_OPEN, _CLOSE = _AlreadySent(keep_alive=True), _AlreadySent(keep_alive=False)
+# More than this is written at once, so that a slow client shows before the next piece is read.
+_GATHERED_BYTES = 16 << 10
 
 
 class HttpClient:
     is_cut_by_shutdown = False
     is_last = False
     """Whether the reply is to say that the connection closes after it."""
-    response: web.StreamResponse = _CLOSE
+    response: web.StreamResponse = CLOSE
     """What to hand back to aiohttp when the call is over."""
     turned_away: Refusal | None = None
     """Set by a server that has no room for the call."""
@@ -52,7 +43,8 @@ class HttpClient:
     def __init__(self, request: web.BaseRequest, in_flight: InFlight) -> None:
         self._in_flight = in_flight
         self._request = request
-        self._protocol = request.protocol
+        self._protocol = cast(Connection, request.protocol)
+        self._outbox = self._protocol.outbox
 
     async def read(self, limit: int) -> bytes:
         request = self._request
@@ -107,7 +99,7 @@ class HttpClient:
             self._put(head + body if self._has_body else head)
         if self._protocol.writing_paused:
             await self._wait_until_read()
-        self.response = _STAY_OPEN if self._stays_open else _CLOSE
+        self.response = STAY_OPEN if self._stays_open else CLOSE
 
     async def start(self, status: int, headers: CIMultiDict[str]) -> None:
         self._put(self._head(status, headers))
@@ -122,14 +114,22 @@ class HttpClient:
             if self._protocol.writing_paused:
                 await self._wait_until_read()
 
+    def write_at_once(self, data: bytes) -> bool:
+        transport = self._protocol.transport
+        if transport is None or self._protocol.writing_paused or not self._is_chunked or len(data) > _GATHERED_BYTES:
+            return False
+        self._outbox.put(transport, b"%x\r\n%b\r\n" % (len(data), data))
+        return True
+
     async def end(self) -> None:
         if self._is_chunked:
             self._put(b"0\r\n\r\n")
-        self.response = _STAY_OPEN if self._stays_open else _CLOSE
+        self.response = STAY_OPEN if self._stays_open else CLOSE
 
     def break_off(self) -> None:
         # Closing sends what is buffered, and leaves the chunked body without its end.
         if transport := self._request.transport:
+            self._outbox.flush()
             transport.close()
 
     def why_cancelled(self) -> Interruption:
@@ -156,7 +156,11 @@ class HttpClient:
         transport = self._protocol.transport
         if transport is None or transport.is_closing():
             raise ClientGone
-        transport.write(data)
+        if len(data) <= _GATHERED_BYTES and self._stays_open:
+            self._outbox.put(transport, data)
+        else:
+            self._outbox.flush()
+            transport.write(data)
 
     async def _wait_until_read(self) -> None:
         """A slow client holds the upstream back, so that its reply does not pile up here."""

@@ -40,7 +40,8 @@ def of_context(opening: str, latest: Sequence[str]) -> int:
 
 
 def squeezed(text: str) -> str:
-    return "".join(text.split())
+    # Taking the plain spaces out first spares a string for each word.
+    return "".join(text.replace(" ", "").split())
 
 
 def gist(answer: str) -> str:

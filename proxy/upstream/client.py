@@ -7,25 +7,29 @@ it would still be a fifth of a call's CPU. The layer below it is not all public,
 import asyncio
 import re
 import socket
-from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, cast
 
 import aiohttp
 from aiohttp import hdrs
-from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, RawResponseMessage
+from msgspec import Struct
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from tallygate.proxy.dialects.paths import PathFacts
 from tallygate.proxy.keep_alive import keep_alive
+from tallygate.proxy.outbox import Outbox
 from tallygate.proxy.settings import UpstreamSettings
 from tallygate.proxy.upstream.providers import openai_path_at
-from tallygate.proxy.wire_head import HEADER_LINE_BYTES, encode_head
+from tallygate.proxy.upstream.reply_reader import ReplyReader
+from tallygate.proxy.wire_head import encode_head
 
 # Such as /v1, /v1beta, Google's /v1beta/openai, or Bedrock's /openai/v1.
 _VERSION_AT_END = re.compile(r"(/openai)?/v\d+[a-z0-9]*(/openai)?$")
+# A body up to this size is joined to its head, and waits for the outbox.
+_COPIED_BYTES = 128 << 10
 
 
 class Outgoing(NamedTuple):
@@ -38,11 +42,12 @@ class Outgoing(NamedTuple):
     body: bytes
 
 
-class Response(NamedTuple):
+class Response(Struct, gc=False):
     status: int
     headers: CIMultiDictProxy[str]
     content: aiohttp.StreamReader
     connection: Connection
+    reader: ReplyReader
 
 
 def hang_up(connection: Connection) -> None:
@@ -50,30 +55,6 @@ def hang_up(connection: Connection) -> None:
     if transport := connection.transport:
         transport.abort()
     connection.close()
-
-
-def _report_bad_framing(protocol: ResponseHandler, content: aiohttp.StreamReader) -> None:
-    """On a malformed chunk aiohttp closes the connection, and leaves the body's reader waiting."""
-
-    def on_close(closed: asyncio.Future[None]) -> None:
-        if isinstance(protocol.exception(), HttpProcessingError) and not (content.is_eof() or content.exception()):
-            content.set_exception(aiohttp.ClientPayloadError("malformed body"))
-
-    if closed := protocol.closed:
-        closed.remove_done_callback(_retrieve)
-        closed.add_done_callback(_retrieve)
-        closed.add_done_callback(on_close)
-        content.on_eof(lambda: _forget(closed, on_close))
-
-
-def _retrieve(closed: asyncio.Future[None]) -> None:
-    """Keeps asyncio from logging a reset connection as an error that nobody saw."""
-    if not closed.cancelled():
-        closed.exception()
-
-
-def _forget(closed: asyncio.Future[None], callback: Callable[[asyncio.Future[None]], None]) -> None:
-    closed.remove_done_callback(callback)
 
 
 def _is_last_reply(message: RawResponseMessage) -> bool:
@@ -105,6 +86,8 @@ class UpstreamClient:
         self._connector = aiohttp.TCPConnector(
             limit=0, keepalive_timeout=settings.timeouts.keep_alive, socket_factory=_new_socket
         )
+        self._connector._factory = partial(ReplyReader, loop=self._loop)  # type: ignore[assignment]
+        self._outbox = Outbox(self._loop)
         self._timeout = aiohttp.ClientTimeout(connect=settings.timeouts.connect)
         self._destination = aiohttp.ClientRequest("GET", url.origin(), loop=self._loop, proxy=proxy)
         # A forward proxy is told the whole URL, unless TLS goes through it in a tunnel.
@@ -118,35 +101,31 @@ class UpstreamClient:
     async def request(self, connection: Connection, outgoing: Outgoing) -> Response:
         """Raises aiohttp.ClientError. The caller must `hang_up` the response's connection when it is done."""
         try:
-            protocol = connection.protocol
-            assert protocol is not None
-            protocol.set_response_params(
-                skip_payload=outgoing.method == "HEAD",
-                read_until_eof=True,
-                max_line_size=HEADER_LINE_BYTES,
-                max_field_size=HEADER_LINE_BYTES,
-            )
-            transport = connection.transport
+            protocol = cast(ReplyReader, connection.protocol)
+            protocol.expect_reply(has_body=outgoing.method != "HEAD")
+            transport = protocol.transport
             if transport is None or transport.is_closing():
                 raise aiohttp.ServerDisconnectedError
+            head = encode_head(self._request_line(outgoing), self._headers(outgoing))
             # Not drained: an upstream may answer, and stop reading, before it has the whole body.
-            transport.writelines((encode_head(self._request_line(outgoing), self._headers(outgoing)), outgoing.body))
+            if len(outgoing.body) <= _COPIED_BYTES:
+                self._outbox.put(transport, head + outgoing.body)
+            else:
+                transport.writelines((head, outgoing.body))
             message, content = await protocol.read()
             while 100 <= message.code < 200:
                 if message.code == 101 and hdrs.UPGRADE in outgoing.headers:  # the connection is a WebSocket now
-                    return Response(message.code, message.headers, content, connection)
+                    return Response(message.code, message.headers, content, connection, protocol)
                 message, content = await protocol.read()
             if _is_last_reply(message) or (not transport.is_closing() and transport.get_write_buffer_size()):
                 protocol.force_close()
-            if not content.is_eof():
-                _report_bad_framing(protocol, content)
             content.on_eof(connection.release)
         except BaseException as error:
             hang_up(connection)
             if isinstance(error, HttpProcessingError | aiohttp.EofStream):
                 raise aiohttp.ServerDisconnectedError from error
             raise
-        return Response(message.code, message.headers, content, connection)
+        return Response(message.code, message.headers, content, connection, protocol)
 
     async def close(self) -> None:
         await self._connector.close()
@@ -172,8 +151,9 @@ class UpstreamClient:
 
     def _target(self, outgoing: Outgoing) -> str:
         prefix = self._prefix_without_version if outgoing.path.has_own_version else self._prefix
-        query = "&".join(filter(None, (self._query, outgoing.query)))
-        return f"{prefix}{outgoing.path.rest}{'?' if query else ''}{query}"
+        if self._query or outgoing.query:
+            return f"{prefix}{outgoing.path.rest}?{'&'.join(filter(None, (self._query, outgoing.query)))}"
+        return prefix + outgoing.path.rest
 
     def _headers(self, outgoing: Outgoing) -> CIMultiDict[str]:
         headers = CIMultiDict(((hdrs.HOST, self._host),))

@@ -34,10 +34,8 @@ def for_client(received: Mapping[str, str]) -> CIMultiDict[str]:
 
 def request_id(received: Mapping[str, str]) -> str | None:
     """The provider's own id of the call, which its support asks for."""
-    for name in _REQUEST_ID_HEADERS:
-        if name in received:
-            return label(received[name])
-    return None
+    name = next(filter(received.__contains__, _REQUEST_ID_HEADERS), None)
+    return label(received[name]) if name else None
 
 
 def _without(received: Mapping[str, str], unwanted: frozenset[str]) -> CIMultiDict[str]:

@@ -8,7 +8,7 @@ from multidict import CIMultiDict
 
 from tallygate.proxy.dialects import KEY_HEADERS
 from tallygate.proxy.exchange import Incoming, Request
-from tallygate.proxy.key_shapes import TALLYGATE, WHOLE_OWN_KEY, issuer_of, key_in
+from tallygate.proxy.key_shapes import OWN_PREFIX, TALLYGATE, WHOLE_OWN_KEY, issuer_of, key_in
 from tallygate.proxy.loopback import is_loopback
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.upstream.upstreams import Upstream
@@ -60,6 +60,8 @@ def check(request: Request, upstream: Upstream) -> None:
     if upstream.known_provider is None:
         return
     check_held_key(upstream)
+    if _has_no_telling_key(request, upstream):
+        return
     if not upstream.has_credentials and (stray := stray_key(keys_sent(request.incoming), upstream)):
         place = f"{stray.name[:40]!r} {'parameter' if stray.is_in_query else 'header'}"
         mend = (
@@ -80,6 +82,8 @@ def withhold(request: Request, upstream: Upstream, headers: CIMultiDict[str]) ->
     """Takes the keys that the upstream must not see out of `headers`, and returns the query without them."""
     query = request.incoming.query
     if request.caller is None and upstream.known_provider is None:
+        return query
+    if _has_no_telling_key(request, upstream):
         return query
 
     def is_withheld(name: str, value: str) -> bool:
@@ -105,6 +109,24 @@ def withhold_all(request: Request, headers: CIMultiDict[str]) -> str:
             headers.popall(name, None)
     parts = request.incoming.query.split("&")
     return "&".join(part for part in parts if not _if_it_names_a_key(unquote(part.partition("=")[0])))
+
+
+def _has_no_telling_key(request: Request, upstream: Upstream) -> bool:
+    """A short cut: the request surely has no key of ours, and none of another provider."""
+    headers = request.incoming.headers
+    names, values = tuple(headers), list(headers.values())
+    has_a_name_twice = len(names) < len(values)
+    if request.incoming.query or has_a_name_twice or OWN_PREFIX in "".join(values):
+        return False
+    for place in _places_of_keys(names):
+        if issuer_of(key_in(values[place])) not in (None, upstream.known_provider):
+            return False
+    return True
+
+
+@lru_cache(maxsize=64)
+def _places_of_keys(names: tuple[str, ...]) -> list[int]:
+    return [place for place, name in enumerate(names) if _if_it_names_a_key(name)]
 
 
 @lru_cache(maxsize=256)

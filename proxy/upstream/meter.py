@@ -116,6 +116,8 @@ class StreamMeter:
         if len(frame) > self._event_bytes:
             self._reply.unread_because = "reply_too_large"
             return True
+        if self._may_take_short_cut and self._read_plain_delta(frame, self._reply):
+            return True
         with self._guard:
             event = self._dialect.framing.read(frame)
             if event.is_last:

@@ -268,20 +268,32 @@ class Relay:
             self._then = "break_off"
 
     async def _pump(self, response: Response, meter: StreamMeter, first: bytes) -> None:
-        """Passes events on until the closing one, which it holds back. This loop runs for every token."""
+        """Passes events on until the closing one, which it holds back."""
         reply, watchdog, idle = self._reply, self._watchdog, self._timeouts.idle
-        read, write, feed, now = response.content.readany, self._client.write, meter.feed, time.monotonic
-        chunk = first or await read()
-        while chunk:
-            watchdog.deadline = None
+        write_at_once, feed, now = self._client.write_at_once, meter.feed, time.monotonic
+
+        def pass_on(chunk: bytes) -> bool:
+            """Runs for every token. Returns False if it leaves bytes held, which only a task can wait to write."""
+            if not chunk:
+                return True
             passed = feed(chunk)
-            if reply.closed:
-                self._held = passed
-                return
-            if passed:
-                await write(passed)
             watchdog.deadline = now() + idle
-            chunk = await read()
+            if not reply.closed and (not passed or write_at_once(passed)):
+                return True
+            self._held = passed
+            return False
+
+        chunk = first or await response.content.readany()
+        while chunk:
+            if pass_on(chunk):
+                await response.reader.follow(response.content, pass_on)
+            if reply.closed:
+                return
+            if self._held:
+                passed, self._held, watchdog.deadline = self._held, b"", None
+                await self._client.write(passed)
+                watchdog.deadline = now() + idle
+            chunk = await response.content.readany()
 
     async def _relay_rest(self, response: Response, meter: StreamMeter) -> None:
         """Whatever follows the closing event. The answer is whole, so a failure from here on is none."""

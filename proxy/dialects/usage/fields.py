@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tallygate.accounting.storable import clean
-from tallygate.proxy.wire_json import Json
+from tallygate.proxy.wire_json import LARGEST_COUNT, Json
 
 KnownFields = Mapping[str, str | None]
 """By dotted path: the unit that a count stands for, or None if it needs no rate of its own. An object's path covers
@@ -14,7 +14,6 @@ all that is in it."""
 
 _MOST_UNITS = 32
 _LONGEST_NAME = 100
-_LARGEST_COUNT = 10**12
 _DEEPEST = 16
 _NUMBER = re.compile(r"-?\d{1,20}(\.\d{1,20})?")
 _NAMES_A_TERM = re.compile(r"(?P<region>geo|region|location|residency)|(?P<tier>tier|speed|traffic)", re.IGNORECASE)
@@ -56,7 +55,7 @@ def unit_name(name: str) -> str:
 def count_unit(units: dict[str, int], name: str, quantity: int = 1) -> None:
     if name not in units and len(units) >= _MOST_UNITS:
         name = "others"
-    units[name] = min(units.get(name, 0) + quantity, _LARGEST_COUNT)
+    units[name] = min(units.get(name, 0) + quantity, LARGEST_COUNT)
 
 
 def whole_quantity(value: Any) -> int:
@@ -64,7 +63,7 @@ def whole_quantity(value: Any) -> int:
     if type(value) is str and _NUMBER.fullmatch(value):
         value = float(value)
     if type(value) is int or (type(value) is float and math.isfinite(value)):
-        return min(math.ceil(abs(value)), _LARGEST_COUNT)
+        return min(math.ceil(abs(value)), LARGEST_COUNT)
     return 0
 
 

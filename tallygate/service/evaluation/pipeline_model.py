@@ -47,6 +47,9 @@ class _InProcessClient:
     async def write(self, data: bytes) -> None:
         self.body += data
 
+    def write_at_once(self, data: bytes) -> bool:
+        return False
+
     async def end(self) -> None:
         pass
 
