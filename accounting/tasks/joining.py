@@ -47,6 +47,7 @@ class _Batch:
         self._looping: set[str] = set()
 
     def join(self, arrivals: Sequence[tuple[Call, Clues]]) -> list[Move]:
+        arrivals = self._add_openings(arrivals)
         self._remember(self._store.of_requests({call.request for call, _ in arrivals if call.attempt > 1}))
         for call, clues in arrivals:
             self._add(call, clues)
@@ -62,6 +63,20 @@ class _Batch:
 
     def _remember(self, nodes: Iterable[Node]) -> list[Node]:
         return [self._nodes.setdefault(node.request_id, node) for node in nodes]
+
+    def _add_openings(self, arrivals: Sequence[tuple[Call, Clues]]) -> list[tuple[Call, Clues]]:
+        """A short cut past `_add`, for the many calls that only offer an answer. Returns the others."""
+        others = []
+        for call, clues in arrivals:
+            offers = clues.offers
+            if offers is None or clues.follows or clues.asked or clues.got or call.task or call.attempt > 1:
+                others.append((call, clues))
+            else:
+                ended_at = call.completed_at or call.started_at
+                self._nodes[call.id] = Node(call.id, ended_at, offers.reply, offers.context, clues.alias, clues.setting)
+        self._new.update(self._nodes)
+        self._changed.update(self._nodes)
+        return others
 
     def _add(self, call: Call, clues: Clues) -> None:
         request_id, offers = call.request, clues.offers

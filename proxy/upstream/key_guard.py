@@ -1,6 +1,7 @@
 """Keeps each key from the providers that it is not meant for."""
 
 from functools import lru_cache
+from itertools import compress
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -118,15 +119,13 @@ def _has_no_telling_key(request: Request, upstream: Upstream) -> bool:
     has_a_name_twice = len(names) < len(values)
     if request.incoming.query or has_a_name_twice or OWN_PREFIX in "".join(values):
         return False
-    for place in _places_of_keys(names):
-        if issuer_of(key_in(values[place])) not in (None, upstream.known_provider):
-            return False
-    return True
+    keys = map(key_in, compress(values, _which_name_keys(names)))
+    return {None, upstream.known_provider}.issuperset(map(issuer_of, keys))
 
 
 @lru_cache(maxsize=64)
-def _places_of_keys(names: tuple[str, ...]) -> list[int]:
-    return [place for place, name in enumerate(names) if _if_it_names_a_key(name)]
+def _which_name_keys(names: tuple[str, ...]) -> list[bool]:
+    return [bool(_if_it_names_a_key(name)) for name in names]
 
 
 @lru_cache(maxsize=256)
