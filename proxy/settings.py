@@ -6,7 +6,17 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tallygate.accounting.bills.settings import BillSettings
-from tallygate.accounting.settings import AnyCase, Count, Currency, InSeconds, Names, OneOrMore, PerParty, Seconds, Settings
+from tallygate.accounting.settings import (
+    AnyCase,
+    Count,
+    Currency,
+    InSeconds,
+    Names,
+    OneOrMore,
+    PerParty,
+    Seconds,
+    Settings,
+)
 
 
 def _http_url(url: str) -> str:
@@ -58,7 +68,9 @@ class ListenSettings(Settings):
     allowed_origins: Names = Field(
         [], description="Web pages that may call with no key, such as `http://localhost:3000`."
     )
-    shutdown_grace: Annotated[float, InSeconds] = Field(25, ge=0, description="Seconds that open calls get to finish after SIGTERM.")
+    shutdown_grace: Annotated[float, InSeconds] = Field(
+        25, ge=0, description="Seconds that open calls get to finish after SIGTERM."
+    )
 
 
 class Timeouts(Settings):
@@ -70,8 +82,12 @@ class Timeouts(Settings):
 
 class RetrySettings(Settings):
     attempts: int = Field(3, ge=1, le=10, description="Attempts at this upstream in all, the first included.")
-    backoff: Annotated[float, InSeconds] = Field(0.5, ge=0, description="Seconds before the second, at most. It doubles for each one after.")
-    max_wait: Annotated[float, InSeconds] = Field(10, ge=0, description="The longest wait. A longer `Retry-After` ends the retries.")
+    backoff: Annotated[float, InSeconds] = Field(
+        0.5, ge=0, description="Seconds before the second, at most. It doubles for each one after."
+    )
+    max_wait: Annotated[float, InSeconds] = Field(
+        10, ge=0, description="The longest wait. A longer `Retry-After` ends the retries."
+    )
 
 
 class Fallback(Settings):

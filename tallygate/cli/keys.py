@@ -8,8 +8,8 @@ import msgspec
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.database.connect import open_database
-from tallygate.accounting.errors import UserError
 from tallygate.accounting.durations import parse_duration
+from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.selection_text import parse_time
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format
