@@ -5,7 +5,8 @@ import urllib.request
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from benchmarks.books import big_ledger, load_location, seconds
+from benchmarks.big_ledger import big_ledger
+from benchmarks.books import load_location, seconds
 from benchmarks.processes import Servers, Target
 from benchmarks.slices import show
 from tallygate.accounting.call import Call

@@ -1,7 +1,6 @@
 """How many calls of real agent frameworks land in the right task, and how quickly tasks are found."""
 
 import os
-import random
 import subprocess
 import sys
 from contextlib import closing
@@ -12,10 +11,10 @@ from importlib.util import find_spec
 import psutil
 
 from benchmarks import books
+from benchmarks.big_ledger import CALLS, big_ledger
 from benchmarks.processes import TALLYGATE, Servers, Target
 from benchmarks.slices import show
 from tallygate.accounting.database.connect import open_database
-from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.selection import Selection
 from tests.support import agent_runs
@@ -54,18 +53,10 @@ def agents(servers: Servers, peers: list[Target]) -> None:
 
 
 def tasks(servers: Servers, peers: list[Target]) -> None:
-    folder, dice = servers.folder(), random.Random(1)
-    ledger = Ledger(open_database(books.load_location(folder)), books.PRICER)
-    for batch in books.traffic(books.CALLS):
-        place = 0
-        while place < len(batch):
-            size = dice.randrange(2, 19) if dice.random() < 0.09 else 1
-            for entry in batch[place + 1 : place + size]:
-                entry.call.task = batch[place].call.id
-            place += size
-        ledger.book(batch)
-    [(shared, in_them)] = ledger.database.query("SELECT COUNT(*), SUM(calls) FROM _tasks")
-    print(f"\nWhole commands over {books.CALLS:,} calls, of which {in_them:,} are in {shared:,} tasks of several")
+    folder = big_ledger(servers)
+    database = open_database(books.load_location(folder))
+    [(shared, in_them)] = database.query("SELECT COUNT(*), SUM(calls) FROM _tasks")
+    print(f"\nWhole commands over {CALLS:,} calls, of which {in_them:,} are in {shared:,} tasks of several")
     last_week = f"{datetime.now(UTC) - timedelta(days=7):%Y-%m-%d}"
     for command in (
         "calls --limit 1",

@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 from statistics import median
 
-from benchmarks import books, load
+from benchmarks import big_ledger, load
 from benchmarks.processes import TALLYGATE, Servers, Target
 from benchmarks.relay import SMALL, small_calls
 from benchmarks.slices import compare_cpu, show
@@ -52,9 +52,9 @@ def intake(servers: Servers, peers: list[Target]) -> None:
     if find_programs():
         locations["PostgreSQL"] = servers.enter_context(closing(PostgresServer(durable=True))).new_database()
     for name, location in locations.items():
-        ledger, rates = Ledger(open_database(location), books.PRICER), []
+        ledger, rates = Ledger(open_database(location), big_ledger.PRICER), []
         # As dense in time as 10,000 calls a second would be.
-        for batch in books.traffic(100_000, days=10 / 86400):
+        for batch in big_ledger.traffic(100_000, days=10 / 86400):
             started = time.perf_counter()
             ledger.book(batch)
             rates.append(len(batch) / (time.perf_counter() - started))

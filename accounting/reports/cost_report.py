@@ -8,11 +8,14 @@ from typing import Any
 
 from tallygate.accounting import money
 from tallygate.accounting.database.interface import Database
+from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, GroupKey, Selection
 from tallygate.accounting.record import Record, Report
 from tallygate.accounting.tasks.summaries import WORTH
 
+# Each row of a report takes about 2 KB of memory.
+MOST_TASKS = 200_000
 _KINDS = ("app", "judge", "eval")
 FIELDS = (
     "calls",
@@ -48,6 +51,16 @@ def cost_report(database: Database, selection: Selection, by: Sequence[str]) -> 
     return Report(rows, [_record(currency, totals[currency]) for currency in currencies])
 
 
+def _refuse_too_many_tasks(database: Database, selection: Selection) -> None:
+    where, params = selection.where(database)
+    tasks = f"SELECT DISTINCT COALESCE(task, id) FROM calls WHERE {where} LIMIT {MOST_TASKS + 1}"
+    if database.query(f"SELECT COUNT(*) FROM ({tasks}) AS listed", params)[0][0] > MOST_TASKS:
+        raise UserError(
+            f"these calls are in more than {MOST_TASKS:,} tasks, too many to list; narrow the period, "
+            "or list the dearest with `report --by task --limit N`"
+        )
+
+
 def dearest_tasks_report(database: Database, selection: Selection, tasks: int) -> Report:
     """The cost report by task, with only the dearest rows. Tasks are nearly as many as calls, so SQL chooses them."""
     where, params = selection.where(database)
@@ -69,6 +82,8 @@ def unpriced_models(database: Database, selection: Selection) -> list[Record]:
 
 def _groups(database: Database, selection: Selection, by: Sequence[str]) -> dict[GroupKey, _ByCurrency]:
     """The roll-ups' measures, and the cost of each kind of call in picos."""
+    if "task" in by and "task" not in selection.filters:
+        _refuse_too_many_tasks(database, selection)
     groups: dict[GroupKey, _ByCurrency] = defaultdict(lambda: defaultdict(Counter))
     for key, sums in rollups.sums(database, selection, [*by, "currency", "kind"]).items():
         *names, currency, kind = key
