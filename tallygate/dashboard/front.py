@@ -13,10 +13,11 @@ from tallygate.dashboard.renderer import Renderer
 _REVIEW_PAGE = "/ui/review"
 _LARGEST_FORM = 4096
 _FORM_SECONDS = 10
+# Each is the files that match, joined in the order of their names.
 _STATIC = {
-    "/ui/static/style.css": "text/css; charset=utf-8",
-    "/ui/static/keys.js": "text/javascript; charset=utf-8",
-    "/ui/static/icon.svg": "image/svg+xml",
+    "/ui/static/style.css": ("styles/*.css", "text/css; charset=utf-8"),
+    "/ui/static/keys.js": ("scripts/*.js", "text/javascript; charset=utf-8"),
+    "/ui/static/icon.svg": ("icon.svg", "image/svg+xml"),
 }
 _HEADERS = {
     "Content-Security-Policy": (
@@ -55,7 +56,7 @@ class Dashboard:
         if request.method in ("GET", "HEAD"):
             if path in _STATIC:
                 return _static(path)
-            return await self._renderer.ask(Ask(path, query))
+            return await self._renderer.ask(Ask(path, query, cookies=dict(request.cookies)))
         if request.method == "POST" and path == _REVIEW_PAGE:
             return await self._post_label(request, path, query)
         allowed = "GET, HEAD, POST" if path == _REVIEW_PAGE else "GET, HEAD"
@@ -71,7 +72,7 @@ class Dashboard:
             return plain(400, "The form did not arrive whole.")
         if form is None:
             return plain(413, f"A label's form is at most {_LARGEST_FORM} bytes.")
-        return await self._renderer.ask(Ask(path, query, form))
+        return await self._renderer.ask(Ask(path, query, form, dict(request.cookies)))
 
 
 def _is_from_another_site(request: web.BaseRequest) -> bool:
@@ -98,5 +99,6 @@ async def _small_body(request: web.BaseRequest) -> bytes | None:
 
 @cache
 def _static(path: str) -> Reply:
-    file = Path(__file__).parent / path.removeprefix("/ui/")
-    return Reply(200, {"Content-Type": _STATIC[path], "Cache-Control": "private, max-age=300"}, file.read_bytes())
+    pattern, content_type = _STATIC[path]
+    body = b"\n".join(file.read_bytes() for file in sorted((Path(__file__).parent / "static").glob(pattern)))
+    return Reply(200, {"Content-Type": content_type, "Cache-Control": "private, max-age=300"}, body)

@@ -2,10 +2,20 @@
 
 import pickle
 import struct
+from collections.abc import Mapping
 from typing import NamedTuple
 
 # Each message is a pickle, with its length in front.
 LENGTH = struct.Struct("!I")
+
+
+class Viewer(NamedTuple):
+    """Who is looking."""
+
+    name: str | None = None
+    """Of the key that they signed in with. None where the dashboard needs none."""
+    tags: Mapping[str, str] = {}
+    """If there are any, they may see only the calls that have them all, and nothing about the whole proxy."""
 
 
 class Ask(NamedTuple):
@@ -15,6 +25,8 @@ class Ask(NamedTuple):
     query: str
     form: bytes | None = None
     """The body of a POST."""
+    cookies: Mapping[str, str] = {}
+    viewer: Viewer = Viewer()
 
 
 class Reply(NamedTuple):

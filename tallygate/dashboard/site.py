@@ -76,7 +76,7 @@ class Site:
     def answer(self, ask: Ask) -> Reply:
         address = Address.parse(ask.path, ask.query)
         try:
-            return self._answer(Visit(self._config, self._opened(), address), ask.form)
+            return self._answer(Visit(self._config, self._opened(), address, ask.viewer, ask.cookies), ask.form)
         except NotFound as error:
             return self._problem(HTTPStatus.NOT_FOUND, address, "Not found", str(error))
         except (DatabaseUnavailable, LedgerOutOfReach) as error:
@@ -96,8 +96,7 @@ class Site:
 
     def _answer(self, visit: Visit, form: bytes | None) -> Reply:
         if form is not None:
-            fields = Address.parse("", form.decode(errors="replace"))
-            return Reply(HTTPStatus.SEE_OTHER, {"Location": review.store_label(visit, fields)})
+            return review.post(visit, Address.parse("", form.decode(errors="replace")))
         if table_name := visit.address.get("csv"):
             return _csv(_table(visit, table_name))
         page = _page(visit)

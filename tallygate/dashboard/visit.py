@@ -1,10 +1,12 @@
 """One view of one page: the books, and the calls that its URL selects."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.call_search import CallSearch
@@ -12,6 +14,7 @@ from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.ledger.selection_text import parse_selection
 from tallygate.config import Config
 from tallygate.dashboard.address import Address
+from tallygate.dashboard.messages import Viewer
 
 # Each name but `all` is read as --since reads it.
 PERIODS = {"today": "Today", "7d": "7 days", "30d": "30 days", "90d": "90 days", "all": "All"}
@@ -40,6 +43,8 @@ class Visit:
     config: Config
     database: Database
     address: Address
+    viewer: Viewer = field(default_factory=Viewer)
+    cookies: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def now(self) -> datetime:
@@ -65,7 +70,18 @@ class Visit:
         selection = parse_selection(since, address.get("until"), address.get("tz"), filters, self.now)
         if any(moment and moment.year not in _YEARS for moment in (selection.since, selection.until)):
             raise UserError(f"a time must be in the years {_YEARS[0]} to {_YEARS[-1]}")
-        return selection
+        return self.within_limits(selection)
+
+    def within_limits(self, selection: Selection) -> Selection:
+        """Only the calls that the viewer may see. Every query of a page goes through this."""
+        limits = {f"tag:{name}": value for name, value in self.viewer.tags.items()}
+        for dimension, value in limits.items():
+            if value not in selection.filters.get(dimension, [value]):
+                raise UserError(f"this key may see only the calls where {dimension}={value}")
+        return replace(selection, filters={**selection.filters, **{name: [value] for name, value in limits.items()}})
+
+    def may_see(self, call: Call) -> bool:
+        return self.viewer.tags.items() <= call.tags.items()
 
     @property
     def is_export(self) -> bool:

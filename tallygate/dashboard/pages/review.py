@@ -1,10 +1,12 @@
 """Labelling a blind random sample. No verdict is read here, so none can leak."""
 
 from dataclasses import replace
+from http import HTTPStatus
 
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.dashboard.address import Address
+from tallygate.dashboard.messages import Reply
 from tallygate.dashboard.visit import NotFound, Page, Visit
 from tallygate.evaluators.live.context import material_of
 from tallygate.evaluators.scores.label_store import LabelStore, Task
@@ -41,7 +43,11 @@ def _named_task(name: str) -> Task:
     return Task(call_id, evaluator)
 
 
-def store_label(visit: Visit, form: Address) -> str:
+def post(visit: Visit, fields: Address) -> Reply:
+    return Reply(HTTPStatus.SEE_OTHER, {"Location": _store_label(visit, fields)})
+
+
+def _store_label(visit: Visit, form: Address) -> str:
     """Returns where to go next."""
     call_id = form.get("call_id")
     evaluator = form.get("evaluator")
