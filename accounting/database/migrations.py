@@ -187,6 +187,16 @@ SELECT substr(started_at, 1, 15), COALESCE(MAX(cost_micros + cost_picos / CAST(1
 FROM calls GROUP BY 1
 """
 
+_PEAKS = """
+CREATE TABLE _peaks (
+    minute {text} PRIMARY KEY, cost {real} NOT NULL, duration {real} NOT NULL, ttft {real} NOT NULL
+) {clustered};
+INSERT INTO _peaks
+SELECT substr(started_at, 1, 16), COALESCE(MAX(cost_micros + cost_picos / CAST(1000000 AS DOUBLE PRECISION)), -1),
+    COALESCE(MAX(duration_ms), -1), COALESCE(MAX(ttft_ms), -1)
+FROM calls GROUP BY 1
+"""
+
 _SHAPES = """
 ALTER TABLE calls ADD COLUMN prompt_version {text};
 ALTER TABLE calls ADD COLUMN prompt_shape {text};
@@ -250,6 +260,7 @@ MIGRATIONS = {
     "reconciliations": _RECONCILIATIONS,
     "batches": _BATCHES,
     "escalated": "ALTER TABLE scores ADD COLUMN escalated {int}",
+    "peaks": _PEAKS,
 }
 
 

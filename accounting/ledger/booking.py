@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database
 from tallygate.accounting.journal.writer import Entry
-from tallygate.accounting.ledger import call_rows, cap_store, forgotten, rollups, task_booking
+from tallygate.accounting.ledger import call_rows, cap_store, forgotten, peaks, rollups, task_booking
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.home_store import HomeStore
 from tallygate.accounting.ledger.late_results import LateResults
@@ -90,12 +90,14 @@ class Ledger:
         self._write(changed, f"ON CONFLICT (id) DO UPDATE SET {updates}")
         summaries.sum_again(self.database, task_booking.tasks_where(self.database, is_changed, params))
         summaries.raise_bounds(self.database, is_changed, params)
+        peaks.raise_to(self.database, is_changed, params)
         return taken_out + rollups.apply(self.database, is_changed, params)
 
     def _insert(self, calls: Sequence[Call], tasks: set[str]) -> None:
         last = call_rows.last_seq(self.database)
         self._write(calls)
         summaries.add_booked(self.database, last, tasks)
+        peaks.raise_to(self.database, "seq > ?", [last])
         spends = rollups.apply(self.database, "seq > ?", [last])
         cap_store.charge(self.database, spends)
         cap_store.release(self.database, calls)

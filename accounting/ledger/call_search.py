@@ -10,17 +10,10 @@ import msgspec
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger import call_rows
+from tallygate.accounting.ledger.call_criteria import Criteria
+from tallygate.accounting.ledger.peaks import VALUE_OF
 from tallygate.accounting.ledger.rollups import PRICE_IS_INCOMPLETE
 from tallygate.accounting.ledger.selection import Selection, Sql
-
-# The kinds of call to which a page can be narrowed, each with its condition.
-SORTS_OF_CALL = {
-    "errors": "outcome IN ('upstream_error', 'timeout')",
-    "estimated": "usage_source = 'estimated'",
-    "unpriced": "cost IS NULL",
-    "incomplete": PRICE_IS_INCOMPLETE,
-    "sampled": "EXISTS (SELECT 1 FROM transcripts WHERE call_id = calls.id)",
-}
 
 
 class Place(NamedTuple):
@@ -44,7 +37,7 @@ class CallSearch:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def page(self, selection: Selection, only: str | None, before: Place | None, size: int, stretch: int) -> Found:
+    def page(self, selection: Selection, criteria: Criteria, before: Place | None, size: int, stretch: int) -> Found:
         """The newest matches among the `stretch` calls before a place."""
         if before:
             # The search ends at the place or at the end of the period, whichever is earlier.
@@ -56,7 +49,7 @@ class CallSearch:
         stretch_start = self._nth_newest(selection, stretch)
         if stretch_start:
             selection = replace(selection, since=datetime.fromisoformat(stretch_start))
-        where, params = self._where(selection, only, before)
+        where, params = self._where(selection, criteria, before)
         # One call more than a page, to learn whether another page follows.
         sql = (
             f"SELECT {call_rows.SELECT_FIELDS} FROM calls WHERE {where} "
@@ -68,12 +61,13 @@ class CallSearch:
             return Found(calls[:size], Place(last_shown.started_at, last_shown.id))
         return Found(calls, Place(stretch_start) if stretch_start else None)
 
-    def every(self, selection: Selection, only: str | None, most: int) -> list[Call] | None:
-        """All the period's matches, the newest first. None if there are more than `most`."""
-        where, params = self._where(selection, only, None)
+    def every(self, selection: Selection, criteria: Criteria, order: str, most: int) -> list[Call] | None:
+        """All the period's matches, by `time` or one of `VALUE_OF`, the greatest first. None if there are more than `most`."""
+        where, params = self._where(selection, criteria, None)
         if self._database.query(f"SELECT 1 FROM calls WHERE {where} LIMIT 1 OFFSET {most:d}", params):
             return None
-        sql = f"SELECT {call_rows.SELECT_FIELDS} FROM calls WHERE {where} ORDER BY started_at DESC, id DESC"
+        first_by = f"{VALUE_OF[order]} DESC, " if order in VALUE_OF else ""
+        sql = f"SELECT {call_rows.SELECT_FIELDS} FROM calls WHERE {where} ORDER BY {first_by}started_at DESC, id DESC"
         return [call_rows.from_row(row) for row in self._database.stream(sql, params)]
 
     def incomplete_by_run(self, run_ids: Sequence[str]) -> dict[str, int]:
@@ -99,7 +93,7 @@ class CallSearch:
             names.update(msgspec.json.decode(tags))
         return sorted(names)
 
-    def _where(self, selection: Selection, only: str | None, before: Place | None) -> Sql:
+    def _where(self, selection: Selection, criteria: Criteria, before: Place | None) -> Sql:
         if before:
             # One upper bound, not two: SQLite would walk the index from whichever it met first.
             where, params = replace(selection, until=None).where(self._database)
@@ -107,9 +101,8 @@ class CallSearch:
             params += [before.started_at, before.started_at, before.id]
         else:
             where, params = selection.where(self._database)
-        if only:
-            where += f" AND {SORTS_OF_CALL[only]}"
-        return where, params
+        narrowed, more_params = criteria.where()
+        return f"{where} AND {narrowed}", [*params, *more_params]
 
     def _nth_newest(self, selection: Selection, number: int) -> str | None:
         """When the call began that has so many newer ones in the period, whatever the filters."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tallygate.accounting import money
 from tallygate.accounting.call import FROM_CACHE
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Params, Row, group_by_first, quoted
-from tallygate.accounting.ledger import call_rows
+from tallygate.accounting.ledger import call_rows, peaks
 from tallygate.accounting.ledger.selection import (
     COLUMN_OF,
     MINUTE_LENGTH,
@@ -201,6 +201,7 @@ def rebuild(database: Database) -> None:
         for after in range(0, call_rows.last_seq(database), _REBUILT_AT_ONCE):
             apply(database, "seq > ? AND seq <= ?", [after, after + _REBUILT_AT_ONCE])
         summaries.rebuild(database)
+        peaks.raise_to(database, "1 = 1", [])
 
 
 def drop_empty(database: Database) -> None:

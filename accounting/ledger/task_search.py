@@ -1,6 +1,6 @@
 """Finds tasks. A task is selected if any of its calls is, and its figures are always those of all its calls."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import islice
@@ -8,9 +8,10 @@ from typing import Literal
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call
-from tallygate.accounting.database.interface import Database, Row, at_most
+from tallygate.accounting.database.interface import Database, Params, Row, at_most
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.selection import Selection, Sql
+from tallygate.accounting.tasks import summaries
 from tallygate.accounting.tasks.summaries import WORTH
 
 Order = Literal["cost", "calls", "time"]
@@ -32,8 +33,20 @@ def of_apps(selection: Selection) -> Selection:
 
 
 class TaskSearch:
-    def __init__(self, database: Database) -> None:
+    """With `tags`, it is as if the ledger held only the calls that have them."""
+
+    def __init__(self, database: Database, tags: Mapping[str, str] | None = None) -> None:
         self._database = database
+        self._visible = Selection(filters={f"tag:{name}": [value] for name, value in (tags or {}).items()})
+
+    def summaries_for(self, selection: Selection) -> Sql:
+        """A table named `_tasks` that has at least the selected tasks."""
+        if not self._visible.filters:
+            return "_tasks", []
+        where, params = selection.where(self._database)
+        is_visible, visible_params = self._visible.where(self._database)
+        is_selected = f"task IN (SELECT task || '' FROM calls WHERE {where})"
+        return summaries.of_calls(f"{is_selected} AND {is_visible}"), [*params, *visible_params]
 
     def first(self, selection: Selection, order: Order, limit: int | None, only_looped: bool = False) -> list[str]:
         """The dearest by amount alone, the longest, or the latest."""
@@ -52,8 +65,7 @@ class TaskSearch:
         """Each task's calls, in the order in which they started."""
         is_member, params = self._database.one_of("task", tasks)
         is_first, first_params = self._database.one_of("id", tasks)
-        store = CallStore(self._database)
-        found = store.matching(is_member, params) + store.matching(f"{is_first} AND task || '' IS NULL", first_params)
+        found = self._matching(is_member, params) + self._matching(f"{is_first} AND task || '' IS NULL", first_params)
         calls: dict[str, list[Call]] = {task: [] for task in tasks}
         for call in sorted(found, key=lambda call: (call.started_at, call.id)):
             calls[call.task or call.id].append(call)
@@ -61,24 +73,36 @@ class TaskSearch:
 
     def meant_by(self, text: str) -> list[str]:
         """The tasks that a user may mean: by their id, the name that the app gave, or the start of any call's id."""
-        if self._database.query("SELECT 1 FROM _tasks WHERE task = ?", [text]):
+        is_visible, params = self._visible.where(self._database)
+        visible = f"SELECT task FROM _tasks WHERE EXISTS (SELECT 1 FROM calls WHERE task = _tasks.task AND {is_visible})"
+        if self._database.query(f"{visible} AND task = ?", [*params, text]):
             return [text]
-        sql = "SELECT task FROM _tasks WHERE task >= ? AND task < ? ORDER BY task LIMIT 5"
+        sql = f"{visible} AND task >= ? AND task < ? ORDER BY task LIMIT 5"
         for prefix in (f"{text}~", text):
-            if rows := self._database.query(sql, [prefix, prefix + _AFTER_ANY_NAME]):
+            if rows := self._database.query(sql, [*params, prefix, prefix + _AFTER_ANY_NAME]):
                 return [task for (task,) in rows]
         call = CallStore(self._database).starting_with(text.lower())
-        return [call.task] if call and call.task else []
+        return [call.task] if call and call.task and self._matching("id = ?", [call.id]) else []
 
     def size_of(self, task: str) -> int:
+        if self._visible.filters:
+            is_visible, params = self._visible.where(self._database)
+            sql = f"SELECT COUNT(*) FROM calls WHERE task = ? AND {is_visible}"
+            return int(self._database.query(sql, [task, *params])[0][0]) or 1
         rows = self._database.query("SELECT calls FROM _tasks WHERE task = ?", [task])
         return int(rows[0][0]) if rows else 1
 
+    def _matching(self, condition: str, params: Params) -> list[Call]:
+        is_visible, visible_params = self._visible.where(self._database)
+        return CallStore(self._database).matching(f"{condition} AND {is_visible}", [*params, *visible_params])
+
     def _shared(self, selection: Selection, order: Order, limit: int | None, only_looped: bool) -> _Ranked:
         """The tasks that have a summary. Most selections take nearly all, so a few are ranked before all are."""
-        overlaps, params = _overlapping(selection)
+        table, table_params = self.summaries_for(selection)
+        overlaps, period_params = _overlapping(selection)
+        params = [*table_params, *period_params]
         where = f"{overlaps} AND loop_calls > 0" if only_looped else overlaps
-        sql = f"SELECT {_ORDERED_BY[order]}, task FROM _tasks WHERE {where} ORDER BY 1 DESC, 2 DESC"
+        sql = f"SELECT {_ORDERED_BY[order]}, task FROM {table} WHERE {where} ORDER BY 1 DESC, 2 DESC"
         if limit:
             few = self._database.query(f"{sql} LIMIT {limit * 100:d}", params)
             found = list(islice(self._selected(iter(few), selection), limit))

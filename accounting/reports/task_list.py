@@ -1,7 +1,7 @@
 """What each task came to, and its steps."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from tallygate.accounting.call import LOOP, Call
@@ -32,21 +32,21 @@ _OF_THE_CALL = (
         "flags",
     ),
 )
-STEP_FIELDS = ("step", *_OF_THE_CALL, "prompt_growth")
+STEP_FIELDS = ("step", *_OF_THE_CALL, "prompt_growth", "status")
 _TASKS_AT_ONCE = 100
 # A call's id begins with its time to the microsecond, so this much names one.
 _SHORT_ID_LENGTH = 16
 
 
-def task_records(database: Database, tasks: Sequence[str]) -> Iterator[Record]:
+def task_records(database: Database, tasks: Sequence[str], tags: Mapping[str, str] | None = None) -> Iterator[Record]:
     for start in range(0, len(tasks), _TASKS_AT_ONCE):
-        for task, calls in TaskSearch(database).calls_of(tasks[start : start + _TASKS_AT_ONCE]).items():
+        for task, calls in TaskSearch(database, tags).calls_of(tasks[start : start + _TASKS_AT_ONCE]).items():
             if calls:  # or they have joined another task just now
                 yield _record(task, calls)
 
 
-def task_with_steps(database: Database, text: str) -> Record:
-    search = TaskSearch(database)
+def task_with_steps(database: Database, text: str, tags: Mapping[str, str] | None = None) -> Record:
+    search = TaskSearch(database, tags)
     tasks = search.meant_by(text)
     if len(tasks) > 1:
         raise UserError(f"{text} could be any of several tasks, such as {' and '.join(tasks[:2])}; give more of its id")
@@ -132,4 +132,5 @@ def _steps(calls: Sequence[Call]) -> Iterator[Record]:
         if call.prompt_tokens is not None and call.api not in ("embeddings", "other"):
             growth = None if previous_prompt is None else call.prompt_tokens - previous_prompt
             previous_prompt = call.prompt_tokens
-        yield {"step": number, **{name: getattr(call, name) for name in _OF_THE_CALL}, "prompt_growth": growth}
+        of_the_call = {name: getattr(call, name) for name in _OF_THE_CALL}
+        yield {"step": number, **of_the_call, "prompt_growth": growth, "status": call.status}

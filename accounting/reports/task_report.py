@@ -1,13 +1,13 @@
 """What a task costs: the median, the 95th percentile and the mean. Each task counts under its first call."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tallygate.accounting import money
 from tallygate.accounting.database.interface import Database, Row
-from tallygate.accounting.ledger.selection import Grouping, GroupKey, Selection, by_names
-from tallygate.accounting.ledger.task_search import IS_A_TASK_ALONE, of_apps
+from tallygate.accounting.ledger.selection import Grouping, GroupKey, Selection, Sql, by_names
+from tallygate.accounting.ledger.task_search import IS_A_TASK_ALONE, TaskSearch, of_apps
 from tallygate.accounting.record import Record, Report
 from tallygate.accounting.reports.latency_report import MOST_CALLS, SAMPLES, percentile, thinning
 
@@ -55,14 +55,16 @@ _ByCurrency = dict[str | None, _Tasks]
 
 
 def task_report(
-    database: Database, selection: Selection, by: Sequence[str], most_calls: int | None = MOST_CALLS
+    database: Database, selection: Selection, by: Sequence[str], most_calls: int | None = MOST_CALLS, tags: Mapping[str, str] | None = None
 ) -> Report:
-    """Over more than `most_calls`, every figure comes from a sample of whole tasks."""
+    """Over more than `most_calls`, every figure comes from a sample of whole tasks. `tags` is as for `TaskSearch`."""
     selection = of_apps(selection)
     one_in = thinning(database, selection, most_calls) if most_calls else 1
     grouping = Grouping(database, by, selection.zone)
     as_read: dict[tuple[Row, str | None], _Tasks] = defaultdict(_Tasks)
-    for *values, size, micros, picos, currency, is_unknown, is_looped in _read(database, selection, grouping, one_in):
+    summaries = TaskSearch(database, tags).summaries_for(selection)
+    read = _read(database, selection, summaries, grouping, one_in)
+    for *values, size, micros, picos, currency, is_unknown, is_looped in read:
         tasks = as_read[tuple(values), currency]
         tasks.sizes.append(size)
         if is_looped:
@@ -82,19 +84,20 @@ def task_report(
     return Report(rows, _records(totals, one_in))
 
 
-def _read(database: Database, selection: Selection, grouping: Grouping, one_in: int) -> Iterator[Row]:
+def _read(database: Database, selection: Selection, summaries: Sql, grouping: Grouping, one_in: int) -> Iterator[Row]:
     where, where_params = selection.where(database)
     columns, params = "".join(f"{column}, " for column in grouping.columns), [*grouping.params, *where_params]
     sample = SAMPLES[one_in]
     yield from database.stream(
         f"SELECT {columns}{_OF_A_CALL} FROM calls WHERE {where}{sample} AND {IS_A_TASK_ALONE}", params
     )
+    table, table_params = summaries
     # The subquery hides the summaries' own columns. CROSS JOIN makes SQLite begin with them.
     yield from database.stream(
         f"SELECT {columns}size, micros, picos, paid_in, is_unknown, is_looped "
-        f"FROM (SELECT first_call, {_OF_A_SUMMARY} FROM _tasks WHERE 1 = 1{sample}) summaries CROSS JOIN calls "
+        f"FROM (SELECT first_call, {_OF_A_SUMMARY} FROM {table} WHERE 1 = 1{sample}) summaries CROSS JOIN calls "
         f"WHERE id = first_call AND {where}",
-        params,
+        [*grouping.params, *table_params, *where_params],
     )
 
 

@@ -22,10 +22,13 @@ _SUMS = {
 }
 _LEAST = {"first_call": "id", "started_at": "started_at", "currency": "currency"}
 _GREATEST = {"last_started_at": "started_at", "last_currency": "currency"}
-_COLUMNS = ", ".join([*_SUMS, *_LEAST, *_GREATEST])
-_VALUES = ", ".join(
-    [*_SUMS.values(), *(f"MIN({of})" for of in _LEAST.values()), *(f"MAX({of})" for of in _GREATEST.values())]
-)
+_VALUE_OF = {
+    **_SUMS,
+    **{name: f"MIN({of})" for name, of in _LEAST.items()},
+    **{name: f"MAX({of})" for name, of in _GREATEST.items()},
+}
+_COLUMNS = ", ".join(_VALUE_OF)
+_VALUES = ", ".join(_VALUE_OF.values())
 _MERGED = ", ".join(
     [
         *(f"{name} = _tasks.{name} + excluded.{name}" for name in _SUMS),
@@ -77,6 +80,12 @@ def rebuild(database: Database) -> None:
         database.execute(f"DELETE FROM {table}")
     _add(database, "task IS NOT NULL", [])
     raise_bounds(database, "1 = 1", [])
+
+
+def of_calls(where: str) -> str:
+    """A subquery with the columns of `_tasks`, summed from only the calls that match."""
+    named = ", ".join(f"{value} AS {name}" for name, value in _VALUE_OF.items())
+    return f"(SELECT task, {named} FROM calls WHERE {where} GROUP BY task) _tasks"
 
 
 def spent(database: Database, task: str, currency: str, period: str) -> int:

@@ -9,7 +9,7 @@ from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.record import Record
 from tallygate.accounting.transcript import Transcript
-from tallygate.evaluators.live.context import material_of
+from tallygate.evaluators.live.context import Material, material_of
 from tallygate.evaluators.scores.score_store import Score, ScoreStore
 from tallygate.evaluators.settings import ContextPattern
 
@@ -21,10 +21,8 @@ def explain(database: Database, call: Call, patterns: Sequence[ContextPattern]) 
     transcript = CallStore(database).transcript(call.id)
     scores = ScoreStore(database).of_call(call.id)
     record: Record = {"call_id": call.id, **dict.fromkeys(_TEXT_FIELDS), "documents": [], "tool_calls": []}
-    notes = _why_no_scores(call, transcript, scores)
-    if transcript:
-        material = material_of(transcript, patterns) or material_of(transcript)
-        assert material
+    material = material_shown(transcript, patterns) if transcript else None
+    if material:
         request = material.request
         record |= {
             "question": request.user_text,
@@ -34,9 +32,22 @@ def explain(database: Database, call: Call, patterns: Sequence[ContextPattern]) 
             "documents": [{"id": document.id, "text": document.text} for document in request.documents],
             "tool_calls": [{"name": tool.name, "arguments": tool.arguments} for tool in request.tool_calls],
         }
-        if {score.context_source for score in scores} - {None, material.context_source}:
-            notes.append("The context is found otherwise now than when it was judged; see each score's source.")
+    notes = notes_on(call, transcript, material, scores)
     return record | {"scores": [msgspec.structs.asdict(score) for score in scores], "notes": notes}
+
+
+def material_shown(transcript: Transcript, patterns: Sequence[ContextPattern]) -> Material:
+    """Even where a pattern now keeps such calls from being judged."""
+    material = material_of(transcript, patterns) or material_of(transcript)
+    assert material
+    return material
+
+
+def notes_on(call: Call, transcript: Transcript | None, material: Material | None, scores: Sequence[Score]) -> list[str]:
+    notes = _why_no_scores(call, transcript, scores)
+    if material and {score.context_source for score in scores} - {None, material.context_source}:
+        notes.append("The context is found otherwise now than when it was judged; see each score's source.")
+    return notes
 
 
 def _why_no_scores(call: Call, transcript: Transcript | None, scores: Sequence[Score]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from tallygate.accounting import timestamps
-from tallygate.accounting.ledger.call_search import SORTS_OF_CALL
+from tallygate.accounting.ledger.call_criteria import SORTS_OF_CALL
 from tallygate.accounting.reports import figures
 from tallygate.alerts.rules.reading import Reading, Scene, View
 

@@ -17,11 +17,14 @@ from tallygate.accounting.prices.rates import line_amount
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.accounting.storable import to_json
+from tallygate.dashboard.missing_text import why_no_text
 from tallygate.dashboard.pages import tasks
 from tallygate.dashboard.tables import Cell, Column, Table, badge
+from tallygate.dashboard.trouble import trouble_of
 from tallygate.dashboard.visit import NotFound, Page, Visit
 from tallygate.evaluators.interface import NOT_APPLICABLE
-from tallygate.evaluators.live.context import material_of
+from tallygate.evaluators.live.explanation import material_shown, notes_on
+from tallygate.evaluators.scores.reasons import in_words
 from tallygate.evaluators.scores.score_search import ScoreSearch
 from tallygate.evaluators.scores.score_store import Score, ScoreStore
 
@@ -31,22 +34,26 @@ _DIMENSION_OF = {column: dimension for dimension, column in COLUMN_OF.items() if
 def page(visit: Visit, call_id: str) -> Page:
     store = CallStore(visit.database)
     call = store.starting_with(call_id.lower())
-    if call is None:
+    if call is None or not visit.may_see(call):
         raise NotFound(f"{call_id} is not the start of exactly one call's id; a new call takes a moment to be booked")
     record = call_rows.to_record(call)
     transcript = store.transcript(call.id)
-    material = material_of(transcript, visit.config.evaluation.context_patterns) if transcript else None
+    material = material_shown(transcript, visit.config.evaluation.context_patterns) if transcript else None
     scores = ScoreStore(visit.database).of_call(call.id)
     values = {
         "call": call,
         "cost": figures.cost_of_call(record),
+        "trouble": trouble_of(record),
         "basis": cost_basis(call),
         "task_link": tasks.link_to(visit, call.task or call.id),
-        "task_size": TaskSearch(visit.database).size_of(call.task or call.id),
+        "task_size": TaskSearch(visit.database, visit.viewer.tags).size_of(call.task or call.id),
         "lines": _lines(call),
-        "attempts": _attempts(visit, store.attempts_of(call)),
+        "attempts": _attempts(visit, call, list(filter(visit.may_see, store.attempts_of(call)))),
         "facts": _facts(visit, record),
         "transcript": transcript,
+        "why_no_text": why_no_text(visit, call.id),
+        "context_source": _source_in_words(material.context_source) if material else None,
+        "notes": notes_on(call, transcript, material, scores) if transcript else [],
         "request": material.request if material else None,
         "answer": marked(transcript.answer, _unsupported(scores)) if transcript else [],
         "verdicts": _verdicts(scores, ScoreSearch(visit.database).labels_of(call.id)),
@@ -98,15 +105,25 @@ def _lines(call: Call) -> Table:
     return Table("cost", ("unit", "quantity", "rate", "per", "amount", "currency"), records, columns, shown)
 
 
-def _attempts(visit: Visit, calls: Sequence[Call]) -> Table:
+def _attempts(visit: Visit, shown: Call, calls: Sequence[Call]) -> Table:
+    def number(call: Record) -> Cell:
+        if call["id"] == shown.id:
+            return Cell(str(call["attempt"]), note="this")
+        return Cell(str(call["attempt"]), visit.address.to(f"/ui/calls/{call['id']}"))
+
+    def ending(call: Record) -> Cell:
+        trouble = trouble_of(call)
+        return Cell(trouble.headline, note=trouble.words or trouble.code) if trouble else badge(call["outcome"])
+
     columns = [
-        Column("Attempt", lambda call: Cell(str(call["attempt"]), visit.address.to(f"/ui/calls/{call['id']}")), "word"),
+        Column("Attempt", number, "word"),
         Column("Sent to", lambda call: Cell(call["upstream"] or "", note=call["request_model"]), "name"),
-        Column("Outcome", lambda call: badge(call["outcome"])._replace(note=call["error_code"]), "word"),
+        Column("Outcome", ending, "prose"),
         Column("Took", lambda call: figures.milliseconds(call["duration_ms"]), is_minor=True),
         Column("Cost", figures.cost_of_call),
     ]
-    fields = ("attempt", "id", "upstream", "request_model", "outcome", "error_code", "duration_ms", "cost", "currency")
+    fields = ["attempt", "id", "upstream", "request_model", "outcome", "error_code", "duration_ms", "cost", "currency"]
+    fields += ["status", "error_message"]
     return Table("attempts", fields, [call_rows.to_record(call) for call in calls], columns)
 
 
@@ -127,7 +144,7 @@ def _link(visit: Visit, field: str, value: str) -> str | None:
     """To the call or run that a field names, or to the calls that share its value."""
     if field == "parent_call_id":
         return visit.address.to(f"/ui/calls/{value}")
-    if field == "run_id":
+    if field == "run_id" and not visit.viewer.tags:
         return visit.address.to(f"/ui/runs/{value}")
     if field == "task":
         return tasks.link_to(visit, value)
@@ -136,17 +153,32 @@ def _link(visit: Visit, field: str, value: str) -> str | None:
     return None
 
 
+def _source_in_words(source: str) -> str:
+    if source == "none":
+        return "none found in the prompt"
+    if source == "request":
+        return "named by the app in its request"
+    return f"found in the {source.replace('+', ' and ')} messages"
+
+
 def _verdicts(scores: Sequence[Score], labels: dict[str, str]) -> Table:
     def verdict(score: Record) -> Cell:
         if score["reason"] == NOT_APPLICABLE:
             return badge(NOT_APPLICABLE)
         label = f"label: {score['label']}" if score["label"] else None
-        return badge(score["verdict"])._replace(note=score["reason"] or label)
+        return badge(score["verdict"])._replace(note=label or score["reason"])
+
+    def why(score: Record) -> Cell:
+        words = score["feedback"] or (in_words(score["reason"]) if score["reason"] else "")
+        details = [] if score["score"] is None else [f"Score {score['score']:.2f}"]
+        if score["context_source"]:
+            details.append(f"Context: {_source_in_words(score['context_source'])}")
+        return Cell(words, note=" · ".join(details))
 
     columns = [
         Column("Evaluator", lambda score: Cell(score["evaluator"], note=score["judge_model"]), "name"),
         Column("Verdict", verdict, "word"),
-        Column("Why", lambda score: score["feedback"], "prose"),
+        Column("Why", why, "prose"),
     ]
     records = [msgspec.structs.asdict(score) | {"label": labels.get(score.evaluator)} for score in scores]
     return Table("verdicts", (*Score.__struct_fields__, "label"), records, columns)

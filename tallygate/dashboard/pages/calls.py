@@ -1,49 +1,92 @@
-"""The list of calls, newest first."""
+"""The list of calls: the newest, dearest or slowest first."""
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
+from typing import NamedTuple
 
+from tallygate.accounting.call import Call
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger import call_rows
-from tallygate.accounting.ledger.call_search import SORTS_OF_CALL, CallSearch, Place
+from tallygate.accounting.ledger.call_criteria import VERDICTS, Criteria
+from tallygate.accounting.ledger.call_ranking import CallRanking, Rank
+from tallygate.accounting.ledger.call_search import CallSearch, Place
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
+from tallygate.dashboard import call_choices
 from tallygate.dashboard.tables import Cell, Column, Table, badge
+from tallygate.dashboard.trouble import trouble_of
 from tallygate.dashboard.visit import Page, Visit
-from tallygate.evaluators.interface import worst
+from tallygate.evaluators.interface import NOT_APPLICABLE, worst
 from tallygate.evaluators.scores.score_search import ScoreSearch
+from tallygate.evaluators.scores.score_store import ScoreStore
 
 PAGE_SIZE = 50
 # How many calls one page looks through for those that match.
 STRETCH = 100_000
+# How many of the newest calls are sorted outright.
+SORTED_AT_ONCE = 30_000
 # A file is made in memory, so one of more calls than this is refused.
 MOST_EXPORTED = 50_000
-# A `Place` in a URL: the timestamp, then the id if there is one.
-_PLACE = re.compile(r"(2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z)(.*)", re.ASCII)
+# A place in a URL: the timestamp, the id if there is one, and the value by which the list is sorted, if any.
+_PLACE = re.compile(r"(2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z)([^~]*)(?:~([-+.e\d]+))?", re.ASCII)
+_ORDER_OF_COLUMN = {"Started": "time", "First token": "ttft", "Took": "duration", "Cost": "cost"}
+_OUTCOME_WORDS = {"upstream_error": "error", "rejected": "refused", "client_abort": "hung up"}
+_MEANINGS = {
+    "errors": "The provider failed, or time ran out.",
+    "refused": "Tallygate refused these, and sent nothing to a provider.",
+    "capped": "A spend cap refused these.",
+    "retried": "Each of these attempts failed, and another followed it.",
+    "looped": "These came after their task had begun to repeat itself.",
+    "wasted": "The answer was cut off by its limit, or abandoned.",
+    "cached": "Tallygate's own cache answered these.",
+    "estimated": "The provider gave no token counts, so Tallygate estimated them.",
+    "unpriced": "The cost of these is unknown. Each call's page says why.",
+    "incomplete": "Something billable in these has no rate. Each call's page names it.",
+    "sampled": "These were chosen for judging or capture.",
+    "unchecked": "These went to the evaluators, and got neither a pass nor a fail.",
+}
+
+
+class _Listing(NamedTuple):
+    """One page of calls, and how far the search for them went."""
+
+    calls: list[Call]
+    next_link: str | None = None
+    searched_to: str | None = None
+    """In the order of time: where the search stopped, short of a full page."""
+    sorted_since: datetime | None = None
+    """In another order: where the sorted calls begin, if that is later than was asked."""
+    is_too_deep: bool = False
 
 
 def page(visit: Visit) -> Page:
-    only = _only(visit)
-    found = CallSearch(visit.database).page(visit.selection, only, _place(visit), PAGE_SIZE, STRETCH)
-    verdicts = ScoreSearch(visit.database).verdicts([call.id for call in found.calls])
-    records = [call_rows.to_record(call) for call in found.calls]
-    older = found.older
-    # A place with no id is the end of the stretch, rather than the last call of a full page.
-    ran_out = older is not None and not older.id
+    criteria, order = call_choices.criteria_in(visit.address), call_choices.order_in(visit.address)
+    listing = _newest(visit, criteria) if order == "time" else _ranked(visit, criteria, order)
+    records = [call_rows.to_record(call) for call in listing.calls]
+    columns = _columns(visit, _verdicts(visit, criteria, listing.calls))
     values = {
-        "calls": Table("calls", call_rows.FIELDS, records, _columns(visit, verdicts)),
-        "only": only,
-        "sorts": list(SORTS_OF_CALL),
-        "older": visit.address.link(before=older.started_at + older.id) if older else None,
-        "searched_to": older.started_at if older and ran_out else None,
+        "calls": Table("calls", call_rows.FIELDS, records, columns),
+        "listing": listing,
+        "troubles": [trouble_of(record) for record in records],
+        "currencies": {call.currency for call in listing.calls if call.currency},
+        "only": criteria.only,
+        "meanings": _MEANINGS,
+        "order": order,
+        "orders": call_choices.ORDERS,
+        "order_of_column": _ORDER_OF_COLUMN,
+        "fields": call_choices.FIELDS,
+        "verdicts": list(VERDICTS),
+        "is_narrowed": criteria != Criteria(),
     }
     return Page("calls.html", values)
 
 
 def every_call(visit: Visit) -> Table:
-    """All that match, whichever page of them the reader is on."""
-    calls = CallSearch(visit.database).every(visit.selection, _only(visit), MOST_EXPORTED)
+    """All that match, in the page's order, whichever page of them the reader is on."""
+    criteria, order = call_choices.criteria_in(visit.address), call_choices.order_in(visit.address)
+    calls = CallSearch(visit.database).every(visit.selection, criteria, order, MOST_EXPORTED)
     if calls is None:
         raise UserError(
             f"more than {MOST_EXPORTED:,} calls match, which is too many to download here; choose a shorter period, "
@@ -52,26 +95,75 @@ def every_call(visit: Visit) -> Table:
     return Table("calls", call_rows.FIELDS, [call_rows.to_record(call) for call in calls])
 
 
-def _only(visit: Visit) -> str | None:
-    only = visit.address.get("only")
-    if only and only not in SORTS_OF_CALL:
-        raise UserError(f"`only` cannot be {only!r}; use {', '.join(SORTS_OF_CALL)}")
-    return only
+def _newest(visit: Visit, criteria: Criteria) -> _Listing:
+    before = _place(visit)
+    place = Place(before.started_at, before.id) if before else None
+    calls, older = CallSearch(visit.database).page(visit.selection, criteria, place, PAGE_SIZE, STRETCH)
+    if older is None:
+        return _Listing(calls)
+    # A place with no id is the end of the stretch, rather than the last call of a full page.
+    searched_to = None if older.id else older.started_at
+    return _Listing(calls, visit.address.link(before=older.started_at + older.id), searched_to)
 
 
-def _place(visit: Visit) -> Place | None:
+def _ranked(visit: Visit, criteria: Criteria, order: str) -> _Listing:
+    """Of the whole period if that can be done quickly, and otherwise of its newest calls."""
+    selection, below = visit.selection, _place(visit, needs_value=True)
+    # One call more than a page, to learn whether another page follows.
+    ranking = CallRanking(visit.database, criteria, order, below, PAGE_SIZE + 1)
+    newest_since = CallSearch(visit.database).reach(selection, SORTED_AT_ONCE)
+    ranks = ranking.by_peaks(selection, STRETCH) if newest_since else None
+    sorted_since = None
+    if ranks is None:
+        if newest_since and not visit.reads_all:
+            if below:
+                return _Listing([], is_too_deep=True)
+            sorted_since = newest_since
+            selection = replace(selection, since=newest_since)
+        ranks = ranking.by_reading_all(selection)
+    next_link = _link_below(visit, ranks[PAGE_SIZE - 1], sorted_since) if len(ranks) > PAGE_SIZE else None
+    return _Listing(ranking.calls_at(ranks[:PAGE_SIZE]), next_link, sorted_since=sorted_since)
+
+
+def _link_below(visit: Visit, last: Rank, sorted_since: datetime | None) -> str:
+    before = f"{last.started_at}{last.id}~{last.value!r}"
+    if sorted_since is None:
+        return visit.address.link(before=before)
+    # The next page must sort the same calls as this one.
+    until = visit.selection.until
+    since = sorted_since.isoformat()
+    return visit.address.link(before=before, period=None, since=since, until=until.isoformat() if until else None)
+
+
+def _place(visit: Visit, needs_value: bool = False) -> Rank | None:
     text = visit.address.get("before")
     if text is None:
         return None
-    if found := _PLACE.fullmatch(text):
-        started_at, call_id = found.groups()
+    found = _PLACE.fullmatch(text)
+    if found and (found[3] or not needs_value):
+        started_at, call_id, value = found.groups(default="0")
         with suppress(ValueError):  # such as a 13th month
             datetime.fromisoformat(started_at)
-            return Place(started_at, call_id)
-    raise UserError("`before` is not a place in the list; start again from the newest calls")
+            return Rank(float(value), started_at, call_id)
+    raise UserError("`before` is not a place in the list; start again from its first page")
 
 
-def _columns(visit: Visit, verdicts: dict[str, set[str]]) -> list[Column]:
+def _verdicts(visit: Visit, criteria: Criteria, calls: list[Call]) -> dict[str, str | None]:
+    """Each call's worst, among those that the reader has asked about."""
+    if criteria.verdict:
+        return {call.id: criteria.verdict for call in calls}
+    if criteria.evaluator:
+        return {call.id: _verdict_by(visit, criteria.evaluator, call) for call in calls}
+    of_all = ScoreSearch(visit.database).verdicts([call.id for call in calls])
+    return {call_id: worst(verdicts) for call_id, verdicts in of_all.items()}
+
+
+def _verdict_by(visit: Visit, evaluator: str, call: Call) -> str:
+    scores = [score for score in ScoreStore(visit.database).of_call(call.id) if score.evaluator == evaluator]
+    return worst([score.verdict for score in scores if score.reason != NOT_APPLICABLE]) or NOT_APPLICABLE
+
+
+def _columns(visit: Visit, verdicts: dict[str, str | None]) -> list[Column]:
     def time(call: Record) -> Cell:
         return Cell(visit.clock(call["started_at"], "%b %d %H:%M:%S"), visit.address.to(f"/ui/calls/{call['id']}"))
 
@@ -82,8 +174,11 @@ def _columns(visit: Visit, verdicts: dict[str, set[str]]) -> list[Column]:
         tags = [f"{name}={value}" for name, value in call["tags"].items()]
         return " · ".join([call["user"], *tags] if call["user"] else tags)
 
+    def outcome(call: Record) -> Cell:
+        return Cell(_OUTCOME_WORDS.get(call["outcome"], call["outcome"]), badge=call["outcome"])
+
     def verdict(call: Record) -> Cell | str:
-        word = worst(verdicts.get(call["id"], ()))
+        word = verdicts.get(call["id"])
         return badge(word) if word else ""
 
     def tokens(call: Record, field: str) -> str:
@@ -96,10 +191,11 @@ def _columns(visit: Visit, verdicts: dict[str, set[str]]) -> list[Column]:
         Column("Started", time, "word"),
         Column("Model", model, "name"),
         Column("User and tags", who, "name", is_minor=True),
-        Column("Outcome", lambda call: badge(call["outcome"]), "word"),
-        Column("Verdict", verdict, "word", is_minor=True),
-        Column("In", lambda call: tokens(call, "prompt_tokens"), is_minor=True),
-        Column("Out", lambda call: tokens(call, "completion_tokens"), is_minor=True),
-        Column("Took", lambda call: figures.milliseconds(call["duration_ms"]), is_minor=True),
+        Column("Outcome", outcome, "word"),
+        Column("Verdict", verdict, "word"),
+        Column("Tokens in", lambda call: tokens(call, "prompt_tokens"), is_minor=True),
+        Column("Tokens out", lambda call: tokens(call, "completion_tokens"), is_minor=True),
+        Column("First token", lambda call: figures.milliseconds(call["ttft_ms"])),
+        Column("Took", lambda call: figures.milliseconds(call["duration_ms"])),
         Column("Cost", figures.cost_of_call),
     ]

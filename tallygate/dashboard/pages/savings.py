@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tallygate.accounting.ledger.selection import check_dimension
+from tallygate.accounting.ledger.selection import PERIOD_FORMATS, check_dimension
 from tallygate.accounting.prices.catalog import Catalog
 from tallygate.accounting.prices.price_table import PriceTable
 from tallygate.accounting.prices.pricing import Pricer
@@ -26,6 +26,8 @@ _TITLES = {
     "wasted_output": "Output that was cut off or abandoned",
     "cheaper_model": "A cheaper model did as well",
 }
+# The findings whose very calls the books can tell. The others lead to all the calls of their feature.
+_SORT_OF_CALL = {"loop": "looped", "wasted_output": "wasted"}
 
 
 def page(visit: Visit) -> Page:
@@ -33,7 +35,9 @@ def page(visit: Visit) -> Page:
     dimensions = [*visit.tag_dimensions, "model", "prompt", "prompt_version", "key", "user"]
     by = check_dimension(visit.address.get("by") or dimensions[0])
     shown = scope.for_sums(visit, visit.selection, ["model"])
-    report = savings_report(database, shown.selection, _pricer(visit.config), proven_swaps(database))
+    # Runs belong to no team.
+    swaps = [] if visit.viewer.tags else proven_swaps(database)
+    report = savings_report(database, shown.selection, _pricer(visit.config), swaps)
     tokens_shown = scope.for_sums(visit, visit.selection, [by])
     values = {
         "report": report,
@@ -55,17 +59,20 @@ def _pricer(config: Config) -> Pricer:
 
 
 def _calls_link(visit: Visit, row: Record) -> str:
-    return visit.address.with_filters(row["filters"]).to("/ui/calls")
+    return visit.address.with_filters(row["filters"]).to("/ui/calls", only=_SORT_OF_CALL.get(row["kind"]), sort="cost")
 
 
 def _tokens(visit: Visit, shown: scope.Scope, by: str) -> Table:
+    def link(row: Record) -> str | None:
+        return None if by in PERIOD_FORMATS else visit.address.narrowed(by, row[by], "/ui/calls", sort="cost")
+
     def share(part: str, row: Record) -> str:
         return figures.rough_share(row[part], row["prompt_tokens"])
 
     report = token_report.token_report(visit.database, shown.selection, [by])
     columns = [
-        Column(by, lambda row: Cell(row[by] or "(none)"), "name"),
-        Column("Prompt tokens", lambda row: figures.count(row["prompt_tokens"])),
+        Column(by, lambda row: Cell(row[by] or "(none)", link(row)), "name"),
+        Column("Prompt tokens", lambda row: Cell(figures.count(row["prompt_tokens"]), link(row))),
     ]
     for part in PARTS:
         if any(total[part] for total in report.totals):

@@ -2,13 +2,16 @@
 
 from tallygate.accounting.call import LOOP
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.ledger.selection import check_dimension
+from tallygate.accounting.ledger import call_rows
+from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.selection import PERIOD_FORMATS, check_dimension
 from tallygate.accounting.ledger.task_search import Order, TaskSearch
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures, task_list, task_report
 from tallygate.dashboard import scope
 from tallygate.dashboard.scope import Scope
 from tallygate.dashboard.tables import Cell, Column, Table, badge
+from tallygate.dashboard.trouble import Trouble, trouble_of
 from tallygate.dashboard.visit import NotFound, Page, Visit
 
 _SHOWN = 50
@@ -28,8 +31,8 @@ def listing(visit: Visit) -> Page:
 
     # A rare filter would read the whole period.
     shown = scope.for_calls(visit, visit.selection) if visit.selection.filters else Scope(visit.selection)
-    tasks = TaskSearch(visit.database).first(shown.selection, _ORDERS[only], _SHOWN, only == "looped")
-    records = list(task_list.task_records(visit.database, tasks))
+    tasks = TaskSearch(visit.database, visit.viewer.tags).first(shown.selection, _ORDERS[only], _SHOWN, only == "looped")
+    records = list(task_list.task_records(visit.database, tasks, visit.viewer.tags))
     dimensions = [*visit.tag_dimensions, "model", "user", "key", "prompt"]
     by = check_dimension(visit.address.get("by") or dimensions[0])
     values = {
@@ -46,28 +49,43 @@ def listing(visit: Visit) -> Page:
 
 def every_task(visit: Visit) -> Table:
     only = _only(visit)
-    tasks = TaskSearch(visit.database).first(visit.selection, _ORDERS[only], _MOST_EXPORTED + 1, only == "looped")
+    tasks = TaskSearch(visit.database, visit.viewer.tags).first(visit.selection, _ORDERS[only], _MOST_EXPORTED + 1, only == "looped")
     if len(tasks) > _MOST_EXPORTED:
         raise UserError(
             f"more than {_MOST_EXPORTED:,} tasks match, which is too many to download here; choose a shorter period, "
             "or run `tallygate tasks --limit 0 --format csv` with your --since and --where"
         )
-    return Table("tasks", task_list.FIELDS, list(task_list.task_records(visit.database, tasks)))
+    return Table("tasks", task_list.FIELDS, list(task_list.task_records(visit.database, tasks, visit.viewer.tags)))
 
 
 def one(visit: Visit) -> Page:
     try:
-        task = task_list.task_with_steps(visit.database, visit.address.get("id") or "(none)")
+        task = task_list.task_with_steps(visit.database, visit.address.get("id") or "(none)", visit.viewer.tags)
     except UserError as error:
         raise NotFound(str(error)) from None
     values = {
         "task": task,
         "name": task_list.short_id(task["task"]),
         "cost": task_list.cost_in_words(task),
+        "calls_link": _link_to_calls(visit, task),
+        "looped_link": _link_to_calls(visit, task, only="looped"),
+        "dearest_link": _link_to_calls(visit, task, sort="cost"),
+        "trouble": _trouble(visit, task),
         "tools": task_list.tools_in_words(task),
         "steps": Table("steps", task_list.STEP_FIELDS, task["steps"], _step_columns(visit, task), _MOST_STEPS_SHOWN),
     }
     return Page("task.html", values)
+
+
+def _link_to_calls(visit: Visit, task: Record, **more: str) -> str:
+    """All of them, whatever the page's period and filters, as the task's figures are of all."""
+    return visit.address.to("/ui/calls", where=f"task={task['task']}", period="all", since=None, until=None, **more)
+
+
+def _trouble(visit: Visit, task: Record) -> Trouble | None:
+    """That of its last step."""
+    last = CallStore(visit.database).get(task["steps"][-1]["id"])
+    return trouble_of(call_rows.to_record(last)) if last else None
 
 
 def _only(visit: Visit) -> str:
@@ -78,19 +96,26 @@ def _only(visit: Visit) -> str:
 
 
 def _per_task(visit: Visit, shown: Scope, by: str) -> Table:
+    def link(row: Record, path: str, only: str | None = None) -> str | None:
+        return None if by in PERIOD_FORMATS else visit.address.narrowed(by, row[by], path, only=only)
+
+    def tasks(row: Record, field: str, only: str) -> Cell:
+        return Cell(f"{row[field]:,}", link(row, "/ui/tasks", only) if row[field] else None)
+
     def amount(field: str) -> Column:
+        def show(row: Record) -> Cell:
+            return Cell(figures.amount(row[field]), link(row, "/ui/tasks", "dearest"), row["currency"])
+
         heading = {"cost_p50": "Median", "cost_p95": "p95", "cost_mean": "Mean"}[field]
-        return Column(
-            heading, lambda row: Cell(figures.amount(row[field]), note=row["currency"]), is_minor=heading == "Mean"
-        )
+        return Column(heading, show, is_minor=heading == "Mean")
 
     most_calls = None if visit.reads_all else _SAMPLED_CALLS
-    rows = task_report.task_report(visit.database, shown.selection, [by], most_calls).rows
+    rows = task_report.task_report(visit.database, shown.selection, [by], most_calls, visit.viewer.tags).rows
     columns = [
-        Column(by, lambda row: row[by] or "(none)", "name"),
-        Column("Tasks", lambda row: f"{row['tasks']:,}"),
-        Column("Looped", lambda row: f"{row['looped_tasks']:,}", is_minor=True),
-        Column("Median calls", lambda row: f"{row['calls_p50']:,}", is_minor=True),
+        Column(by, lambda row: Cell(row[by] or "(none)", link(row, "/ui/calls")), "name"),
+        Column("Tasks", lambda row: tasks(row, "tasks", "latest")),
+        Column("Looped", lambda row: tasks(row, "looped_tasks", "looped"), is_minor=True),
+        Column("Median calls", lambda row: tasks(row, "calls_p50", "longest"), is_minor=True),
         *map(amount, ("cost_p50", "cost_p95", "cost_mean")),
     ]
     rows.sort(key=lambda row: -row["calls"])
@@ -111,10 +136,10 @@ def _columns(visit: Visit) -> list[Column]:
         Column("Session, user and tags", who, "name", is_minor=True),
         Column("Tools", task_list.tools_in_words, "name", is_minor=True),
         Column("Outcome", lambda task: badge(LOOP if task["looped"] else task["outcome"]), "word"),
-        Column("Calls", lambda task: f"{task['calls']:,}"),
+        Column("Calls", lambda task: Cell(f"{task['calls']:,}", _link_to_calls(visit, task))),
         Column("Tokens", lambda task: _tokens(task["total_tokens"], task["estimated_calls"]), is_minor=True),
         Column("Took", lambda task: figures.milliseconds(task["duration_ms"]), is_minor=True),
-        Column("Cost", task_list.cost_in_words),
+        Column("Cost", lambda task: Cell(task_list.cost_in_words(task), _link_to_calls(visit, task, sort="cost"))),
     ]
 
 
@@ -127,6 +152,12 @@ def _step_columns(visit: Visit, task: Record) -> list[Column]:
     def prompt(step: Record) -> Cell:
         return Cell(tokens(step, "prompt_tokens"), bar=(step["prompt_tokens"] or 0) / (longest or 1))
 
+    def ending(step: Record) -> str:
+        trouble = trouble_of(step | {"error_message": None})
+        if trouble is None:
+            return task_list.ending_in_words(step)
+        return ": ".join(filter(None, [trouble.headline, trouble.code]))
+
     def mark(step: Record) -> Cell | str:
         if step["outcome"] != "ok":
             return badge(step["outcome"])
@@ -134,14 +165,14 @@ def _step_columns(visit: Visit, task: Record) -> list[Column]:
 
     return [
         Column("Step", lambda step: Cell(str(step["step"]), visit.address.to(f"/ui/calls/{step['id']}")), "word"),
-        Column("Then", task_list.ending_in_words, "name"),
+        Column("Then", ending, "name"),
         Column("Trouble", mark, "word"),
-        Column("Prompt", prompt),
+        Column("Prompt tokens", prompt),
         Column(
             "Grew", lambda step: "" if step["prompt_growth"] is None else f"{step['prompt_growth']:+,}", is_minor=True
         ),
         Column("Cached", lambda step: figures.count(step["cache_read_tokens"]), is_minor=True),
-        Column("Out", lambda step: tokens(step, "completion_tokens"), is_minor=True),
+        Column("Tokens out", lambda step: tokens(step, "completion_tokens"), is_minor=True),
         Column("Took", lambda step: figures.milliseconds(step["duration_ms"]), is_minor=True),
         Column("Cost", figures.cost_of_call),
     ]

@@ -61,6 +61,7 @@ COLUMNS = {
     "_task_links": _columns(cleared="task tools", impersonal="request_id ended_at parent"),
     "_task_waits": _columns(impersonal="request_id"),
     "_dearest": _columns(impersonal="stretch"),
+    "_peaks": _columns(impersonal="minute"),
     "_days": _rollup(),
     "_quarters": _rollup(),
     "_tag_days": _rollup(cleared="tags"),

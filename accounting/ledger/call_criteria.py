@@ -1,0 +1,86 @@
+"""What narrows a list of calls beyond a `Selection`: a sort of call, a range of cost or time, an error, a verdict."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from tallygate.accounting import money
+from tallygate.accounting.call import FROM_CACHE, LOOP
+from tallygate.accounting.ledger.rollups import PRICE_IS_INCOMPLETE
+from tallygate.accounting.ledger.selection import Sql
+
+CAP_CODES = ("insufficient_quota", "cost_unknown", "caps_unavailable")
+"""The error codes with which a spend cap refuses a call."""
+_A_SCORE = "SELECT 1 FROM scores WHERE call_id = calls.id"
+# The kinds of call to which a page can be narrowed, each with its condition.
+SORTS_OF_CALL = {
+    "errors": "outcome IN ('upstream_error', 'timeout')",
+    "estimated": "usage_source = 'estimated'",
+    "unpriced": "cost IS NULL",
+    "incomplete": PRICE_IS_INCOMPLETE,
+    "sampled": f"(EXISTS (SELECT 1 FROM transcripts WHERE call_id = calls.id) OR EXISTS ({_A_SCORE}))",
+    "unchecked": f"EXISTS ({_A_SCORE}) AND NOT EXISTS ({_A_SCORE} AND verdict <> 'unscored')",
+    "refused": "outcome = 'rejected'",
+    "capped": f"outcome = 'rejected' AND error_code IN {CAP_CODES}",
+    "retried": """CAST(flags AS TEXT) LIKE '%"retried"%'""",
+    "cached": f"cost_source = '{FROM_CACHE}'",
+    "looped": f"""CAST(flags AS TEXT) LIKE '%"{LOOP}"%'""",
+    "wasted": (
+        "(finish_reason IN ('length', 'max_tokens', 'max_output_tokens', 'MAX_TOKENS', 'model_context_window_exceeded')"
+        " OR outcome IN ('client_abort', 'timeout'))"
+    ),
+}
+# Conditions on a score.
+VERDICTS = {
+    "pass": "verdict = 'pass'",
+    "fail": "verdict = 'fail'",
+    "unscored": "verdict = 'unscored' AND COALESCE(reason, '') <> 'not_applicable'",
+    "not_applicable": "reason = 'not_applicable'",
+}
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """A call must meet them all. Ranges include their ends, and leave out calls whose value is unknown."""
+
+    only: str | None = None
+    least: dict[str, Decimal] = field(default_factory=dict)
+    """By `cost`, in the call's own currency, or by `duration` or `ttft`, in seconds."""
+    most: dict[str, Decimal] = field(default_factory=dict)
+    statuses: range | None = None
+    error: str | None = None
+    """A part of the error's code or message."""
+    evaluator: str | None = None
+    verdict: str | None = None
+
+    def where(self) -> Sql:
+        parts = [(SORTS_OF_CALL[self.only] if self.only else "1 = 1", []), *self._of_errors(), *self._of_scores()]
+        parts += [_compared(name, ">=", value) for name, value in self.least.items()]
+        parts += [_compared(name, "<=", value) for name, value in self.most.items()]
+        return " AND ".join(sql for sql, _ in parts), [param for _, params in parts for param in params]
+
+    def _of_errors(self) -> list[Sql]:
+        parts: list[Sql] = []
+        if self.statuses:
+            parts.append(("status BETWEEN ? AND ?", [self.statuses[0], self.statuses[-1]]))
+        if self.error:
+            # LIKE would take `_` for any character.
+            words = "lower(error_code || ' ' || COALESCE(error_message, ''))"
+            parts.append((f"replace({words}, lower(?), '') <> {words}", [self.error]))
+        return parts
+
+    def _of_scores(self) -> list[Sql]:
+        if not (self.evaluator or self.verdict):
+            return []
+        sql, params = _A_SCORE, []
+        if self.evaluator:
+            sql += " AND evaluator = ?"
+            params.append(self.evaluator)
+        if self.verdict:
+            sql += f" AND {VERDICTS[self.verdict]}"
+        return [(f"EXISTS ({sql})", params)]
+
+
+def _compared(name: str, operator: str, value: Decimal) -> Sql:
+    if name == "cost":
+        return f"(cost_micros, cost_picos) {operator} (?, ?)", list(money.split(money.to_picos(value)))
+    return f"{name}_ms {operator} ?", [float(value * 1000)]

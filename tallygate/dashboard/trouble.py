@@ -1,0 +1,45 @@
+"""Says what went wrong with a call: who ended it, with what status, and in what words."""
+
+from http import HTTPStatus
+from typing import NamedTuple
+
+from tallygate.accounting.ledger.call_criteria import CAP_CODES
+from tallygate.accounting.record import Record
+
+# What is booked when a provider gives no code of its own.
+_NO_CODE = "error"
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+_REFUSED_BY = dict.fromkeys(CAP_CODES, "a spend cap") | {"rate_limit_exceeded": "a rate limit"}
+_ENDINGS = {
+    "timeout": "Timed out",
+    "client_abort": "The app hung up",
+    "interrupted": "The proxy stopped before the call ended",
+}
+
+
+class Trouble(NamedTuple):
+    headline: str
+    code: str | None
+    words: str | None
+    """The provider's, or Tallygate's own, which name the cap or limit that refused the call."""
+
+
+def trouble_of(call: Record) -> Trouble | None:
+    if call["outcome"] in ("ok", "pending") and not call["error_code"]:
+        return None
+    code = None if call["error_code"] in (_NO_CODE, str(call["status"])) else call["error_code"]
+    return Trouble(_headline(call), code, call["error_message"])
+
+
+def _headline(call: Record) -> str:
+    status = call["status"]
+    has_failed_status = status is not None and status >= HTTPStatus.MULTIPLE_CHOICES
+    if call["outcome"] == "rejected":
+        cause = f"Refused by {_REFUSED_BY.get(call['error_code'], 'Tallygate')}"
+    elif call["outcome"] in _ENDINGS:
+        cause = _ENDINGS[call["outcome"]]
+    elif has_failed_status:
+        return f"HTTP {status} {_PHRASES.get(status, '')}".strip()
+    else:
+        return f"Failed after HTTP {status}" if status else "Failed"
+    return f"{cause} (HTTP {status})" if has_failed_status else cause
