@@ -15,6 +15,9 @@ FROM_CACHE = "cache"
 
 # The flag of a call whose task is going round in circles.
 LOOP = "loop"
+# The finish reasons, and the outcomes, of an answer that was paid for and never completed.
+CUT_OFF = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS", "model_context_window_exceeded")
+ABANDONED = ("client_abort", "timeout")
 
 
 class Usage(Struct, omit_defaults=True, gc=False):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from tallygate.accounting import money
-from tallygate.accounting.call import FROM_CACHE, LOOP
+from tallygate.accounting.call import ABANDONED, CUT_OFF, FROM_CACHE, LOOP
 from tallygate.accounting.ledger.rollups import PRICE_IS_INCOMPLETE
 from tallygate.accounting.ledger.selection import Sql
 
@@ -24,10 +24,7 @@ SORTS_OF_CALL = {
     "retried": """CAST(flags AS TEXT) LIKE '%"retried"%'""",
     "cached": f"cost_source = '{FROM_CACHE}'",
     "looped": f"""CAST(flags AS TEXT) LIKE '%"{LOOP}"%'""",
-    "wasted": (
-        "(finish_reason IN ('length', 'max_tokens', 'max_output_tokens', 'MAX_TOKENS', 'model_context_window_exceeded')"
-        " OR outcome IN ('client_abort', 'timeout'))"
-    ),
+    "wasted": f"(finish_reason IN {CUT_OFF} OR outcome IN {ABANDONED})",
 }
 # Conditions on a score.
 VERDICTS = {

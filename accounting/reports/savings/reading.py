@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tallygate.accounting import money
-from tallygate.accounting.call import LOOP, Call
+from tallygate.accounting.call import ABANDONED, CUT_OFF, LOOP, Call
 from tallygate.accounting.database.interface import Database, Row, at_most
 from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.selection import Selection
@@ -18,8 +18,6 @@ from tallygate.accounting.prices.pricing import Pricer
 from tallygate.accounting.shape import Shape, unpack
 
 MOST_CALLS_READ = 5000
-CUT_OFF = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS", "model_context_window_exceeded")
-ABANDONED = ("client_abort", "timeout")
 # Word for word the condition of the index `calls_wasteful`, or the database would read every call.
 _IS_WASTEFUL = f"""(finish_reason IN {CUT_OFF} OR outcome IN {ABANDONED} OR CAST(flags AS TEXT) LIKE '%"{LOOP}"%')"""
 # Prices that depend on a prompt's length change at multiples of this.

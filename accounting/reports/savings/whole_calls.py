@@ -8,7 +8,8 @@ import msgspec
 from tallygate.accounting.reports.figures import plural
 from tallygate.accounting.reports.savings.features import by_feature
 from tallygate.accounting.reports.savings.findings import Finding, Share, count_of
-from tallygate.accounting.reports.savings.reading import ABANDONED, CUT_OFF, Seen
+from tallygate.accounting.call import ABANDONED, CUT_OFF
+from tallygate.accounting.reports.savings.reading import Seen
 
 _DUPLICATE_SECONDS = 3600
 # An app that allows so few tokens wants only a label, and means the answer to be cut.
