@@ -31,6 +31,11 @@ class Found(NamedTuple):
     """Where to go on from; None at the start of the period."""
 
 
+def is_indexed(selection: Selection) -> bool:
+    """Whether its calls are found without a search, however long the period."""
+    return "task" in selection.filters
+
+
 class CallSearch:
     """The dashboard's questions about calls. Those that draw a page take no longer as the ledger grows."""
 
@@ -46,7 +51,7 @@ class CallSearch:
                 before = None
             else:
                 selection = replace(selection, until=moment)
-        stretch_start = self._nth_newest(selection, stretch)
+        stretch_start = None if is_indexed(selection) else self._nth_newest(selection, stretch)
         if stretch_start:
             selection = replace(selection, since=datetime.fromisoformat(stretch_start))
         where, params = self._where(selection, criteria, before)
@@ -62,7 +67,7 @@ class CallSearch:
         return Found(calls, Place(stretch_start) if stretch_start else None)
 
     def every(self, selection: Selection, criteria: Criteria, order: str, most: int) -> list[Call] | None:
-        """All the period's matches, by `time` or one of `VALUE_OF`, the greatest first. None if there are more than `most`."""
+        """The period's matches by `time` or one of `VALUE_OF`, the greatest first. None if more than `most`."""
         where, params = self._where(selection, criteria, None)
         if self._database.query(f"SELECT 1 FROM calls WHERE {where} LIMIT 1 OFFSET {most:d}", params):
             return None

@@ -74,7 +74,9 @@ class TaskSearch:
     def meant_by(self, text: str) -> list[str]:
         """The tasks that a user may mean: by their id, the name that the app gave, or the start of any call's id."""
         is_visible, params = self._visible.where(self._database)
-        visible = f"SELECT task FROM _tasks WHERE EXISTS (SELECT 1 FROM calls WHERE task = _tasks.task AND {is_visible})"
+        visible = (
+            f"SELECT task FROM _tasks WHERE EXISTS (SELECT 1 FROM calls WHERE task = _tasks.task AND {is_visible})"
+        )
         if self._database.query(f"{visible} AND task = ?", [*params, text]):
             return [text]
         sql = f"{visible} AND task >= ? AND task < ? ORDER BY task LIMIT 5"

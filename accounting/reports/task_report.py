@@ -55,7 +55,11 @@ _ByCurrency = dict[str | None, _Tasks]
 
 
 def task_report(
-    database: Database, selection: Selection, by: Sequence[str], most_calls: int | None = MOST_CALLS, tags: Mapping[str, str] | None = None
+    database: Database,
+    selection: Selection,
+    by: Sequence[str],
+    most_calls: int | None = MOST_CALLS,
+    tags: Mapping[str, str] | None = None,
 ) -> Report:
     """Over more than `most_calls`, every figure comes from a sample of whole tasks. `tags` is as for `TaskSearch`."""
     selection = of_apps(selection)

@@ -43,7 +43,9 @@ def material_shown(transcript: Transcript, patterns: Sequence[ContextPattern]) -
     return material
 
 
-def notes_on(call: Call, transcript: Transcript | None, material: Material | None, scores: Sequence[Score]) -> list[str]:
+def notes_on(
+    call: Call, transcript: Transcript | None, material: Material | None, scores: Sequence[Score]
+) -> list[str]:
     notes = _why_no_scores(call, transcript, scores)
     if material and {score.context_source for score in scores} - {None, material.context_source}:
         notes.append("The context is found otherwise now than when it was judged; see each score's source.")

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from tallygate.accounting.call import ABANDONED, CUT_OFF
 from tallygate.accounting.reports.figures import plural
 from tallygate.accounting.reports.savings.features import by_feature
 from tallygate.accounting.reports.savings.findings import Finding, Share, count_of
-from tallygate.accounting.call import ABANDONED, CUT_OFF
 from tallygate.accounting.reports.savings.reading import Seen
 
 _DUPLICATE_SECONDS = 3600

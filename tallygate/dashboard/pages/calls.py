@@ -11,7 +11,7 @@ from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger import call_rows
 from tallygate.accounting.ledger.call_criteria import VERDICTS, Criteria
 from tallygate.accounting.ledger.call_ranking import CallRanking, Rank
-from tallygate.accounting.ledger.call_search import CallSearch, Place
+from tallygate.accounting.ledger.call_search import CallSearch, Place, is_indexed
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.dashboard import call_choices
@@ -111,7 +111,7 @@ def _ranked(visit: Visit, criteria: Criteria, order: str) -> _Listing:
     selection, below = visit.selection, _place(visit, needs_value=True)
     # One call more than a page, to learn whether another page follows.
     ranking = CallRanking(visit.database, criteria, order, below, PAGE_SIZE + 1)
-    newest_since = CallSearch(visit.database).reach(selection, SORTED_AT_ONCE)
+    newest_since = None if is_indexed(selection) else CallSearch(visit.database).reach(selection, SORTED_AT_ONCE)
     ranks = ranking.by_peaks(selection, STRETCH) if newest_since else None
     sorted_since = None
     if ranks is None:
@@ -175,7 +175,8 @@ def _columns(visit: Visit, verdicts: dict[str, str | None]) -> list[Column]:
         return " · ".join([call["user"], *tags] if call["user"] else tags)
 
     def outcome(call: Record) -> Cell:
-        return Cell(_OUTCOME_WORDS.get(call["outcome"], call["outcome"]), badge=call["outcome"])
+        word: str = call["outcome"]
+        return Cell(_OUTCOME_WORDS.get(word, word), badge=word)
 
     def verdict(call: Record) -> Cell | str:
         word = verdicts.get(call["id"])

@@ -31,7 +31,9 @@ def listing(visit: Visit) -> Page:
 
     # A rare filter would read the whole period.
     shown = scope.for_calls(visit, visit.selection) if visit.selection.filters else Scope(visit.selection)
-    tasks = TaskSearch(visit.database, visit.viewer.tags).first(shown.selection, _ORDERS[only], _SHOWN, only == "looped")
+    tasks = TaskSearch(visit.database, visit.viewer.tags).first(
+        shown.selection, _ORDERS[only], _SHOWN, only == "looped"
+    )
     records = list(task_list.task_records(visit.database, tasks, visit.viewer.tags))
     dimensions = [*visit.tag_dimensions, "model", "user", "key", "prompt"]
     by = check_dimension(visit.address.get("by") or dimensions[0])
@@ -49,7 +51,9 @@ def listing(visit: Visit) -> Page:
 
 def every_task(visit: Visit) -> Table:
     only = _only(visit)
-    tasks = TaskSearch(visit.database, visit.viewer.tags).first(visit.selection, _ORDERS[only], _MOST_EXPORTED + 1, only == "looped")
+    tasks = TaskSearch(visit.database, visit.viewer.tags).first(
+        visit.selection, _ORDERS[only], _MOST_EXPORTED + 1, only == "looped"
+    )
     if len(tasks) > _MOST_EXPORTED:
         raise UserError(
             f"more than {_MOST_EXPORTED:,} tasks match, which is too many to download here; choose a shorter period, "

@@ -155,7 +155,9 @@ def test_a_failure_shows_its_status_and_words_in_the_list_and_on_its_page(books)
 
 def test_a_call_explains_its_verdicts_and_then_why_its_text_is_gone(books):
     judged, old = book(books.database, [call_at(ago(5)), call_at(ago(60 * 24 * 40))], ledgers.TRANSCRIPT)
-    scores = [ledgers.score(each.id, each.started_at, "facts", False, "Because. " * 80 + "End") for each in (judged, old)]
+    scores = [
+        ledgers.score(each.id, each.started_at, "facts", False, "Because. " * 80 + "End") for each in (judged, old)
+    ]
     ScoreStore(books.database).add(scores)
     page = books.get(f"/ui/calls/{judged.id}")
     assert all(words in page for words in ("named by the app", "Score 0.00", "Because. End", "handbook.md"))
@@ -202,11 +204,13 @@ def test_a_team_lead_gets_nothing_of_another_team_even_in_a_shared_task(books):
     assert "hush-1" not in get("/ui/tasks/steps?id=hush", 404)
 
 
-def test_a_tasks_figures_lead_to_its_calls(books):
+def test_a_tasks_figures_lead_to_its_calls_however_old(books, small_limits, monkeypatch):
+    monkeypatch.setattr(calls, "STRETCH", 5)
     steps = book(books.database, [call_at(ago(9 - n), Usage(1000 * n + 1, 1), task="a&b") for n in range(3)])
-    book(books.database, [call_at(ago(1), api="embeddings")])
-    link = re.search(r'href="(/ui/calls\?[^"]*task[^"]*sort=cost)"', books.get("/ui/tasks"))[1]
-    assert listed(books.get(html.unescape(link))) == [step.id for step in reversed(steps)]
+    book(books.database, [call_at(ago(n / 10), api="embeddings") for n in range(30)])
+    of_count, of_cost = re.findall(r'href="(/ui/calls\?where=task[^"]*)"', books.get("/ui/tasks"))
+    for link in (of_count, of_cost):
+        assert listed(books.get(html.unescape(link))) == [step.id for step in reversed(steps)]
 
 
 @pytest.mark.slow
