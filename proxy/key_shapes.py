@@ -6,6 +6,8 @@ from contextlib import suppress
 
 OWN_PREFIX = "tg-"
 TALLYGATE = "tallygate"
+SIGN_IN_COOKIE = "tallygate_sign_in"
+"""What a browser that is signed in to the dashboard holds in place of a key."""
 AWS_SIGNATURE = "AWS4-"
 """How the `Authorization` of a request that an AWS SDK has signed begins."""
 AWS_TOKEN_HEADER = "x-amz-security-token"

@@ -229,6 +229,11 @@ GROUP BY upstream, response_id
     for name in ("batch_lines", "failed_batch_lines")
 )
 
+_VIEWERS = """
+ALTER TABLE keys ADD COLUMN views {json};
+CREATE TABLE _sign_ins (hash {text} PRIMARY KEY, key_hash {text} NOT NULL, ends_at {text} NOT NULL)
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -250,6 +255,7 @@ MIGRATIONS = {
     "reconciliations": _RECONCILIATIONS,
     "batches": _BATCHES,
     "escalated": "ALTER TABLE scores ADD COLUMN escalated {int}",
+    "viewers": _VIEWERS,
 }
 
 

@@ -20,7 +20,7 @@ from tallygate.accounting.record import Record
 _CALLS_AT_ONCE = 2000
 # Fewer, as these may hold whole prompts.
 _OTHER_ROWS_AT_ONCE = 200
-# The sums are not among them: booking the calls builds those anew.
+# The sums are not among them: booking the calls builds those anew. Nor are sign-ins, which end with the move.
 _OTHER_TABLES = (
     "transcripts",
     "scores",

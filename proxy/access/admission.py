@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from tallygate.accounting.late_news import Manifest
 from tallygate.proxy.access.key_ring import KeyRing, keys_in_query, presented_keys
+from tallygate.proxy.access.key_store import Key
 from tallygate.proxy.access.origins import host_name, is_from_another_site
 from tallygate.proxy.access.strangers import Strangers
 from tallygate.proxy.exchange import Caller, Incoming, Request
@@ -13,6 +14,8 @@ from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import ListenSettings
 
 _ASK_FOR_KEY = {"WWW-Authenticate": 'Basic realm="Tallygate: the password is an admin key"'}
+_ADMIN_KEY_NEEDED = "From here this needs an admin key; make one with `tallygate keys create NAME --admin`."
+_VIEW_ONLY = "view-only"
 
 
 class Access:
@@ -31,13 +34,19 @@ class Access:
         if not keys:
             return None
         key = keys[0]
-        return Caller(key.name, key.models, key.tags, key.status)
+        if key.views:
+            key = next((other for other in keys if not other.views), key)
+        status = _VIEW_ONLY if key.views and key.status == "active" else key.status
+        return Caller(key.name, key.models, key.tags, status)
 
     def admit(self, caller: Caller | None, headers: Mapping[str, str]) -> None:
         """Raises Refusal. It comes before the body is read, so that a stranger cannot make us hold one."""
         if caller and caller.status == "active":
             return
-        if self._ring.is_in_use:
+        if caller and caller.status == _VIEW_ONLY:
+            message = "This key is for viewing the dashboard, and makes no calls; make another without --view."
+            refusal = Refusal(403, "key_is_view_only", message)
+        elif self._ring.is_in_use:
             cause = f"This key is {caller.status}" if caller else "This call has no key that Tallygate knows"
             refusal = Refusal(401, "invalid_api_key", f"{cause}; send one from `tallygate keys create`.")
         elif self._holds_provider_key and self._is_foreign(headers):
@@ -51,22 +60,33 @@ class Access:
         raise refusal
 
     async def check_reader(self, method: str, headers: Mapping[str, str]) -> None:
-        """For /ui and /metrics. Following a link from another site is harmless: that site cannot see the page."""
+        """For what tells of the whole proxy, such as /metrics. Raises Refusal."""
+        key = await self.find_viewer(method, headers)
+        if key and key.views:
+            raise Refusal(403, "admin_key_needed", "This key sees only its own tags, and this needs an admin key.")
+
+    async def find_viewer(self, method: str, headers: Mapping[str, str], signed_in: Key | None = None) -> Key | None:
+        """The key with which a request opens the dashboard, or None if it needs none. Raises Refusal."""
+        # Following a link from another site is harmless: that site cannot see the page.
         is_link = method == "GET" and "origin" not in headers and headers.get("sec-fetch-dest") == "document"
         if not is_link and is_from_another_site(headers, ()):
             raise Refusal(403, "foreign_origin", "Another site may not read these books.")
+        # A browser may go on sending a password that it was once given, whoever has signed in since.
+        passwords = [] if signed_in else _basic_password(headers)
+        keys = await self._ring.find([*presented_keys(headers), *passwords])
+        if viewing := [key for key in keys if key.may_view]:
+            return max(viewing, key=lambda key: key.admin)
+        if signed_in:
+            return signed_in
         is_relayed = "x-forwarded-for" in headers or "forwarded" in headers
         is_on_this_machine = self._is_local and not is_relayed
-        if is_on_this_machine and is_loopback(host_name(headers)):
-            return
-        keys = await self._ring.find([*presented_keys(headers), *_basic_password(headers)])
-        active = [key for key in keys if key.status == "active"]
-        if any(key.admin for key in active):
-            return
-        message = "From here this needs an admin key; make one with `tallygate keys create NAME --admin`."
-        if active or (is_on_this_machine and not self._ring.is_in_use):
-            raise Refusal(403, "admin_key_needed", message)
-        raise Refusal(401, "invalid_api_key", message, headers=_ASK_FOR_KEY)
+        # Revoking a key that saw little must not make it see everything.
+        was_limited = any(key.views for key in keys)
+        if is_on_this_machine and is_loopback(host_name(headers)) and not was_limited:
+            return None
+        if any(key.status == "active" for key in keys) or (is_on_this_machine and not self._ring.is_in_use):
+            raise Refusal(403, "admin_key_needed", _ADMIN_KEY_NEEDED)
+        raise Refusal(401, "invalid_api_key", _ADMIN_KEY_NEEDED, headers=_ASK_FOR_KEY)
 
     def _is_foreign(self, headers: Mapping[str, str]) -> bool:
         # A page can point its own name at 127.0.0.1, and then counts as the same origin.

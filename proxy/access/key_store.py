@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from tallygate.accounting import timestamps
-from tallygate.accounting.database.interface import Database
+from tallygate.accounting.database.interface import Database, Params
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.storable import to_json
 from tallygate.proxy.key_shapes import OWN_PREFIX
@@ -22,6 +22,12 @@ class Key(msgspec.Struct, frozen=True):
     created_at: str
     expires_at: str | None
     revoked_at: str | None
+    views: dict[str, str] = {}
+    """A key that has these makes no calls. It opens the dashboard, for the calls that have all of these tags."""
+
+    @property
+    def may_view(self) -> bool:
+        return self.status == "active" and (self.admin or bool(self.views))
 
     @property
     def status(self) -> str:
@@ -40,7 +46,13 @@ class KeyStore:
         self._database = database
 
     def create(
-        self, name: str, models: Sequence[str], tags: Mapping[str, str], admin: bool, expires_at: str | None
+        self,
+        name: str,
+        models: Sequence[str],
+        tags: Mapping[str, str],
+        admin: bool,
+        expires_at: str | None,
+        views: Mapping[str, str] | None = None,
     ) -> str:
         secret = OWN_PREFIX + secrets.token_hex(24)
         row = (
@@ -51,12 +63,13 @@ class KeyStore:
             int(admin),
             timestamps.now(),
             expires_at,
+            to_json(views).decode() if views else None,
         )
         with self._database.transaction(wait=30):
             if self._database.query("SELECT 1 FROM keys WHERE name = ?", [name]):
                 raise UserError(f"the books already know a key called {name}; choose another name")
             self._database.insert(
-                "keys", ("name", "hash", "models", "tags", "admin", "created_at", "expires_at"), [row]
+                "keys", ("name", "hash", "models", "tags", "admin", "created_at", "expires_at", "views"), [row]
             )
         return secret
 
@@ -72,8 +85,16 @@ class KeyStore:
         return made, revoked, self._database.replacements
 
     def by_hash(self) -> dict[str, Key]:
-        sql = "SELECT hash, name, models, tags, admin, created_at, expires_at, revoked_at FROM keys ORDER BY created_at"
+        return self._matching("1 = 1", [])
+
+    def with_hash(self, hashed: str) -> Key | None:
+        return self._matching("hash = ?", [hashed]).get(hashed)
+
+    def _matching(self, where: str, params: Params) -> dict[str, Key]:
+        columns = "hash, name, models, tags, admin, created_at, expires_at, revoked_at, views"
+        rows = self._database.query(f"SELECT {columns} FROM keys WHERE {where} ORDER BY created_at", params)
+        decode = msgspec.json.decode
         return {
-            hashed: Key(name, msgspec.json.decode(models), msgspec.json.decode(tags), bool(admin), *times)
-            for hashed, name, models, tags, admin, *times in self._database.query(sql)
+            hashed: Key(name, decode(models), decode(tags), bool(admin), created, ends, revoked, decode(views or "{}"))
+            for hashed, name, models, tags, admin, created, ends, revoked, views in rows
         }

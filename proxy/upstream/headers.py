@@ -7,6 +7,7 @@ from aiohttp import hdrs
 from multidict import CIMultiDict, istr
 
 from tallygate.accounting.storable import label
+from tallygate.proxy.key_shapes import SIGN_IN_COOKIE
 
 _HOP_BY_HOP = frozenset({
     "connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer",
@@ -25,6 +26,8 @@ def for_upstream(received: Mapping[str, str]) -> CIMultiDict[str]:
     headers = _without(received, _NOT_SENT_UP)
     # Compression would cost CPU, and some servers hold events back to fill a block.
     headers[hdrs.ACCEPT_ENCODING] = "identity"
+    if hdrs.COOKIE in headers:
+        _drop_sign_in(headers)
     return headers
 
 
@@ -36,6 +39,14 @@ def request_id(received: Mapping[str, str]) -> str | None:
     """The provider's own id of the call, which its support asks for."""
     name = next(filter(received.__contains__, _REQUEST_ID_HEADERS), None)
     return label(received[name]) if name else None
+
+
+def _drop_sign_in(headers: CIMultiDict[str]) -> None:
+    """A browser sends the dashboard's cookie only to /ui. Other clients may not mind its path."""
+    for line in headers.popall(hdrs.COOKIE):
+        others = [cookie for cookie in line.split(";") if cookie.partition("=")[0].strip() != SIGN_IN_COOKIE]
+        if others:
+            headers.add(hdrs.COOKIE, ";".join(others).lstrip())
 
 
 def _without(received: Mapping[str, str], unwanted: frozenset[str]) -> CIMultiDict[str]:

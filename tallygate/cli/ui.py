@@ -8,7 +8,7 @@ from tallygate.service.serving.dashboard_server import serve_dashboard
 
 
 @click.command("ui")
-@click.option("--host", default="127.0.0.1", help="Default: 127.0.0.1. Beyond loopback, it needs an admin key.")
+@click.option("--host", default="127.0.0.1", help="Default: 127.0.0.1. Beyond loopback, it asks for a key.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8401, help="Default: 8401.")
 @with_config()
 def command(config: Config, host: str, port: int) -> None:

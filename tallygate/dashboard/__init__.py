@@ -1,7 +1,7 @@
-"""The pages at /ui. The rest of the product uses only `Dashboard`.
+"""The pages at /ui. The rest of the product uses only `Dashboard`, and the `door.Door` that guards it.
 
-`front` and `renderer` run in the proxy and are light. All else runs in the process that `worker` is: `site` routes to
-`pages`, which fill the templates with `tables` and `charts`.
+`door`, `sign_in_page`, `forms`, `front` and `renderer` run in the proxy and are light. All else runs in the process
+that `worker` is: `site` routes to `pages`, which fill the templates with `tables` and `charts`.
 """
 
 from tallygate.dashboard.front import Dashboard

@@ -16,6 +16,8 @@ class Viewer(NamedTuple):
     """Of the key that they signed in with. None where the dashboard needs none."""
     tags: Mapping[str, str] = {}
     """If there are any, they may see only the calls that have them all, and nothing about the whole proxy."""
+    can_sign_out: bool = False
+    """False for a key that comes in a header with every request."""
 
 
 class Ask(NamedTuple):

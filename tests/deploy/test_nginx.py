@@ -90,7 +90,17 @@ def test_a_visitor_needs_an_admin_key_for_the_books(front, proxy):
 
 
 def test_the_dashboards_own_form_is_not_taken_for_another_sites(front, proxy):
-    # Last, because from here on calls need a key too.
+    # From here on calls need a key too.
     key = proxy.run("keys", "create", "admin", "--admin").stdout.strip()
     own = {"origin": str(front.base_url).rstrip("/")}
     assert front.post("/ui/review", content="x" * 5000, headers=own, auth=("", key)).status_code == 413
+
+
+def test_a_browser_signs_in_with_a_cookie_that_needs_tls(front, proxy):
+    key = proxy.run("keys", "create", "reader", "--admin").stdout.strip()
+    asked = front.get("/ui/static/icon.svg", headers={"accept": "text/html"})
+    reply = front.post(asked.headers["location"], data={"key": key})
+    assert reply.headers["location"] == "/ui/static/icon.svg" and "Secure" in reply.headers["set-cookie"]
+    assert front.get("/ui/static/icon.svg").status_code == 200
+    assert front.post("/ui/sign-out", headers={"origin": str(front.base_url).rstrip("/")}).status_code == 303
+    assert front.get("/ui/static/icon.svg").status_code == 401

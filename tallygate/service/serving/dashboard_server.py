@@ -11,6 +11,7 @@ from tallygate.accounting.database.connect import open_database
 from tallygate.accounting.errors import UserError
 from tallygate.config import Config
 from tallygate.dashboard import Dashboard
+from tallygate.dashboard.door import Door
 from tallygate.proxy.access.admission import Access
 from tallygate.proxy.access.key_ring import KeyRing
 from tallygate.proxy.access.key_store import KeyStore
@@ -19,7 +20,6 @@ from tallygate.proxy.front_door.server import http_server
 from tallygate.proxy.settings import Limits
 from tallygate.service.serving.editions import Edition
 from tallygate.service.serving.listener import address_of, listen
-from tallygate.service.serving.own_routes import for_readers
 from tallygate.service.serving.signals import hold_hangups, on_hangup, stop_signal
 from tallygate.service.supervisor import Supervisor
 
@@ -31,14 +31,15 @@ def serve_dashboard(
 ) -> None:
     if reloads:
         hold_hangups()
-    keys = KeyRing(KeyStore(open_database(config.database_location, create=False)))
+    database = open_database(config.database_location, create=False)
+    keys = KeyRing(KeyStore(database))
     access = Access(keys, Strangers(), config.listen.model_copy(update={"host": host}), holds_provider_key=False)
     dashboard = Dashboard(config, banner)
 
     async def work(listener: socket.socket) -> None:
         if reloads:
             _follow_the_config(dashboard, Edition(config))
-        await _serve(dashboard, access, keys, config.limits, listener, start)
+        await _serve(Door(dashboard, lambda: access, keys, database), keys, config.limits, listener, start)
 
     with listen(host, port) as listener:
         uvloop.run(work(listener))
@@ -56,16 +57,13 @@ def _follow_the_config(dashboard: Dashboard, first: Edition) -> None:
     on_hangup(reload)
 
 
-async def _serve(
-    dashboard: Dashboard, access: Access, keys: KeyRing, limits: Limits, listener: socket.socket, start: str
-) -> None:
+async def _serve(door: Door, keys: KeyRing, limits: Limits, listener: socket.socket, start: str) -> None:
     stopping = stop_signal()
-    guarded = for_readers(lambda: access, dashboard.handle)
 
     async def handle(request: web.BaseRequest) -> web.StreamResponse:
         if request.path.split("/")[1:2] != ["ui"]:
             return web.Response(status=302, headers={"Location": start})
-        return await guarded(request)
+        return await door.handle(request)
 
     http = http_server(handle, lambda: limits)
     log.info("the dashboard is at %s%s (Ctrl-C stops it)", address_of(listener), start)
@@ -74,4 +72,4 @@ async def _serve(
         await stopping.wait()
     server.close()
     await http.shutdown(0.5)
-    await dashboard.close()
+    await door.close()

@@ -1,13 +1,11 @@
 """The proxy's own routes: `/healthz`, `/metrics` and `/ui`."""
 
 import asyncio
-from collections.abc import Callable
 
 from aiohttp import web
 
 from tallygate.dashboard import Dashboard
-from tallygate.proxy.access.admission import Access
-from tallygate.proxy.front_door.connections import Handler
+from tallygate.dashboard.door import Door
 from tallygate.proxy.front_door.server import Server, refuse
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.telemetry import prometheus
@@ -16,33 +14,19 @@ from tallygate.service.serving.crew import Crew
 from tallygate.service.serving.reloading import Reloader
 
 
-def for_readers(current_access: Callable[[], Access], handler: Handler) -> Handler:
-    async def guarded(request: web.BaseRequest) -> web.StreamResponse:
-        try:
-            await current_access().check_reader(request.method, request.headers)
-        except Refusal as refusal:
-            return refuse(refusal)
-        return await handler(request)
-
-    return guarded
-
-
 class OwnRoutes:
     def __init__(self, gateway: Gateway, server: Server, crew: Crew, reloader: Reloader) -> None:
         self._gateway = gateway
         self._server = server
         self._crew = crew
         self._reloader = reloader
-        self._dashboard = Dashboard(gateway.config)
-        reloader.followers.append(self._dashboard.use)
-        server.own_routes |= {
-            "healthz": self._health,
-            "metrics": for_readers(lambda: gateway.pipeline.access, self._metrics),
-            "ui": for_readers(lambda: gateway.pipeline.access, self._dashboard.handle),
-        }
+        dashboard = Dashboard(gateway.config)
+        reloader.followers.append(dashboard.use)
+        self._door = Door(dashboard, lambda: gateway.pipeline.access, gateway.books.keys, gateway.books.database)
+        server.own_routes |= {"healthz": self._health, "metrics": self._metrics, "ui": self._door.handle}
 
     async def close(self) -> None:
-        await self._dashboard.close()
+        await self._door.close()
 
     async def _health(self, request: web.BaseRequest) -> web.StreamResponse:
         books = self._gateway.books
@@ -86,6 +70,10 @@ class OwnRoutes:
         return f"not reloaded: {error}"
 
     async def _metrics(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            await self._gateway.pipeline.access.check_reader(request.method, request.headers)
+        except Refusal as refusal:
+            return refuse(refusal)
         metrics = await self._crew.metrics_of_all(self._gateway.books.metrics)
         body = await asyncio.to_thread(prometheus.exposition, metrics)
         return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
