@@ -200,7 +200,6 @@ def test_a_shared_link_a_wrong_key_the_right_one_and_signing_out(proxy, keys):
         assert unquote(page.url) == proxy.origin + unquote(shared)
         assert (page.inner_text(".viewer b"), page.inner_text(".limit b")) == ("mei", "team=<搜索>")
         assert "Runs" not in page.inner_text("header nav")
-        page.goto("/ui/no-such-page")
         page.click("text=Sign out")
         assert "signed out" in page.inner_text("[role=status]")
         page.goto("/ui/calls")

@@ -37,7 +37,7 @@ _MOST_URLS = 1500
 
 
 def add_team(database, team, currency):
-    """Its calls: plain ones, a task, a failure, and steps and attempts of a task and a request that both teams share."""
+    """Plain calls, a task, a failure, and one call of a task and a request that both teams share."""
     now = datetime.now(UTC)
     who = {name: f"{team}-{name}" for name in ("user", "key", "session", "model", "upstream")}
     who |= {"tags": {"team": team, f"{team}-tag": "x"}, "tool_names": (f"{team}-tool",), "tool_calls": 1}
