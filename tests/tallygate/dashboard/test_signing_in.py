@@ -205,3 +205,19 @@ def test_a_shared_link_a_wrong_key_the_right_one_and_signing_out(proxy, keys):
         page.goto("/ui/calls")
         type_in(keys.admin)
         assert "Runs" in page.inner_text("header nav") and page.locator(".limit").count() == 0
+
+
+def test_a_ledger_that_cannot_check_sign_ins_lets_nobody_in_by_cookie_and_says_so(proxy, keys):
+    def rename(old, new):
+        with proxy.database.transaction():
+            proxy.database.execute(f"ALTER TABLE {old} RENAME TO {new}")
+
+    cookie = signed_in(proxy, keys.admin)
+    rename("_sign_ins", "_elsewhere")
+    try:
+        for reply in (send(proxy, "GET", GUARDED, BROWSER | cookie), post_key(proxy, keys.admin)):
+            assert reply.status_code == 503 and "Try again" in reply.text and "set-cookie" not in reply.headers
+        assert proxy.http.get(GUARDED, headers=AFAR | bearer(keys.admin)).status_code == 200
+    finally:
+        rename("_elsewhere", "_sign_ins")
+    assert status_with(proxy, cookie) == 200

@@ -150,17 +150,18 @@ def traces(teams, text):
 
 def test_no_page_link_or_file_has_a_trace_of_the_other_team(teams):
     replies = crawl(teams, [*PAGES, "/ui?csv=caps", "/ui/tasks/steps?id=shared-task"])
-    leaks = {}
-    for url, reply in replies.items():
-        if found := traces(teams, reply.text):
-            leaks.setdefault((urlsplit(url).path, reply.headers["content-type"]), f"{url}: {found[:3]}")
-    assert not leaks, "\n".join(leaks.values())
     assert [url for url, reply in replies.items() if reply.status_code >= 500] == []
 
     # The crawl did get about.
     assert {f"/ui/calls/{call.id}" for call in teams.ours} <= {urlsplit(url).path for url in replies}
     assert sum("csv" in reply.headers.get("content-type", "") for reply in replies.values()) >= 8
     assert all("search-model" in replies[page].text for page in ("/ui", "/ui/calls"))
+
+    leaks = {}
+    for url, reply in replies.items():
+        if found := traces(teams, reply.text):
+            leaks.setdefault((urlsplit(url).path, reply.headers["content-type"]), f"{url}: {found[:3]}")
+    assert not leaks, "\n".join(leaks.values())
 
 
 def test_without_the_limit_the_same_pages_do_have_traces(teams):
@@ -175,6 +176,7 @@ def test_a_link_from_the_other_team_shows_nothing_of_it(teams):
     urls += [f"/ui/calls/{call.id}", f"/ui/calls/{call.id}?csv=cost", f"/ui/tasks/steps?id={call.task}"]
     urls += [f"/ui/review?again={call.id}:fact_check", f"/ui/quality?evaluator={THEIRS}-rubric"]
     urls += ["/ui/runs/first", "/ui/runs?csv=runs", "/ui/runs/compare?baseline=first&candidate=second"]
+    urls += [f"/ui?by=tag:{THEIRS}-tag", f"/ui/tasks?by=tag:{THEIRS}-tag&csv=per-task"]
     leaks = []
     for url in urls:
         text = teams.server.http.get(url, auth=("", teams.lead)).text
