@@ -218,6 +218,12 @@ def can_answer(dimensions: Sequence[str], selection: Selection) -> bool:
     return any(rollup.can_answer(dimensions, selection) for rollup in _ROLLUPS)
 
 
+def sources(selection: Selection, by: Sequence[str]) -> list[tuple[str, Selection]]:
+    """The parts of a period, each with the smallest table that has these dimensions for it."""
+    usable = [rollup for rollup in _ROLLUPS if rollup.can_answer(by, selection)]
+    return [(rollup.table if rollup else "calls", part) for rollup, part in _plan(selection, usable)]
+
+
 def count_calls(database: Database, selection: Selection) -> int:
     return sum(measures["calls"] for measures in sums(database, selection, []).values())
 

@@ -3,17 +3,17 @@
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import cache
 from typing import get_args
 from zoneinfo import ZoneInfo, available_timezones
 
 from tallygate.accounting.call import Kind, Outcome, UsageSource
 from tallygate.accounting.durations import parse_duration
-from tallygate.accounting.errors import UserError
-from tallygate.accounting.ledger.local_days import start_of_day
+from tallygate.accounting.errors import FlagAdvice, UserError
+from tallygate.accounting.ledger import named_periods
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection, check_dimension
 
 _ALLOWED_VALUES = {"outcome": get_args(Outcome), "kind": get_args(Kind), "usage_source": get_args(UsageSource)}
-_DAYS_AGO = {"today": 0, "yesterday": 1}
 # Such as 2026/6/1, 2026年6月1日, or 2026-06 for the month's first day.
 _DATE = re.compile(r"(\d{4})[-/.年](\d\d?)(?:[-/.月](\d\d?)日?|月?$)")
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?)(?::?(00|15|30|45))?", re.IGNORECASE)
@@ -41,10 +41,17 @@ def _parse_filter(condition: str) -> tuple[str, str]:
     if not equals_sign:
         raise UserError(f"the filter {condition!r} has no value; write it as model=gpt-4o or tag:team=search")
     if name.endswith(("!", "<", ">")):
-        raise UserError(f"the filter {condition!r} is not an equality; repeat --where with each value that you want")
+        cause = f"the filter {condition!r} is not an equality"
+        raise FlagAdvice(
+            f"{cause}; repeat --where with each value that you want",
+            f"{cause}; add a filter with = for each value that you want",
+        )
     dimension = check_dimension(name)
     if dimension in PERIOD_FORMATS:
-        raise UserError(f"{dimension} is for --by; choose a period with --since and --until")
+        raise FlagAdvice(
+            f"{dimension} is for --by; choose a period with --since and --until",
+            f"a filter cannot choose the {dimension}; choose a period, or fill in Since and Before",
+        )
     value = value.strip()
     if dimension == "currency":
         value = value.upper()
@@ -65,13 +72,14 @@ def parse_dimensions(lists: Iterable[str]) -> list[str]:
 def parse_time(text: str, zone: tzinfo = UTC, now: datetime | None = None) -> datetime:
     """A duration means that long ago. A date or time with no offset is in `zone`. The result is in UTC."""
     now = now or datetime.now(UTC)
-    text = text.strip()
+    text = named_periods.proper_name(text)
     try:
         ago = parse_duration(text)
         if ago is not None:
             return now - ago
-        if text.lower() in _DAYS_AGO:
-            return start_of_day(now, zone, _DAYS_AGO[text.lower()])
+        if text in named_periods.CALENDAR_PERIODS:
+            start, _ = named_periods.bounds(text, zone, now)
+            return start
         moment = datetime.fromisoformat(_DATE.sub(_iso_date, text.upper(), count=1))
         if moment.tzinfo is None:
             moment = moment.replace(tzinfo=zone)
@@ -94,7 +102,12 @@ def parse_zone(name: str) -> tzinfo:
         if int(hours) <= _LARGEST_OFFSET_HOURS:
             offset = timedelta(hours=int(hours), minutes=int(minutes))
             return timezone(-offset if sign == "-" else offset)
-    for known in available_timezones():
-        if known.lower() == name.lower():
-            return ZoneInfo(known)
+    if known := _zone_names().get(name.lower()):
+        return ZoneInfo(known)
     raise UserError(f"there is no time zone {name!r}; write one such as Asia/Shanghai or +08:00")
+
+
+@cache
+def _zone_names() -> dict[str, str]:
+    """By their lower case. Listing them opens every zone's file."""
+    return {name.lower(): name for name in available_timezones()}

@@ -8,7 +8,7 @@ from typing import Any
 
 from tallygate.accounting import money
 from tallygate.accounting.database.interface import Database
-from tallygate.accounting.errors import UserError
+from tallygate.accounting.errors import FlagAdvice, UserError
 from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, GroupKey, Selection
 from tallygate.accounting.record import Record, Report
@@ -55,9 +55,10 @@ def _refuse_too_many_tasks(database: Database, selection: Selection) -> None:
     where, params = selection.where(database)
     tasks = f"SELECT DISTINCT COALESCE(task, id) FROM calls WHERE {where} LIMIT {MOST_TASKS + 1}"
     if database.query(f"SELECT COUNT(*) FROM ({tasks}) AS listed", params)[0][0] > MOST_TASKS:
-        raise UserError(
-            f"these calls are in more than {MOST_TASKS:,} tasks, too many to list; narrow the period, "
-            "or list the dearest with `report --by task --limit N`"
+        refusal = f"these calls are in more than {MOST_TASKS:,} tasks, too many to list; narrow the period"
+        raise FlagAdvice(
+            f"{refusal}, or list the dearest with `report --by task --limit N`",
+            f"{refusal}, or see the dearest on the Tasks page",
         )
 
 

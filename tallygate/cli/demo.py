@@ -1,5 +1,8 @@
 import logging
 import os
+import shlex
+import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -43,8 +46,19 @@ def command(port: int, no_dashboard: bool) -> None:
         _heading("report savings --limit 3")
         report_savings.show(config, database, everything, "table", Ordering(limit=3))
         click.echo()
-        if not no_dashboard:
+        if no_dashboard:
+            output.note("The demo's ledger is deleted now. Without --no-dashboard, it stays while the demo runs.")
+        else:
+            _name_the_ledger(str(config.database_location))
             serve_dashboard(config, "127.0.0.1", port, NOTICE, "/ui?period=7d")
+
+
+def _name_the_ledger(path: str) -> None:
+    # Under `make demo`, the program is in a virtual environment that the user's shell may not know.
+    program = ["tallygate"] if shutil.which("tallygate") else [sys.executable, "-m", "tallygate"]
+    output.note("While the demo runs, try any report on its ledger, in another terminal:")
+    click.echo(f"  {shlex.join([*program, 'report', '--db', path])}", err=True)
+    output.note("The ledger is deleted when the demo stops, with any labels that you gave.")
 
 
 def _heading(words: str) -> None:

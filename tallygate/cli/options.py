@@ -38,7 +38,7 @@ def with_config(**overrides: str) -> Callable[[Command], Command]:
 def with_selection(command: Command) -> Command:
     """Adds the options that choose calls, and passes `selection`."""
 
-    @click.option("--since", metavar="T", help="From this time on: today, 7d, 12h, 2026-06-01, or a timestamp.")
+    @click.option("--since", metavar="T", help="From this time on: today, last-month, 7d, 2026-06-01, or a timestamp.")
     @click.option("--until", metavar="T", help="Before this time; a date means its first moment.")
     @click.option("--tz", metavar="ZONE", help="For dates and periods, such as Asia/Shanghai. Default: UTC.")
     @click.option("--where", multiple=True, metavar="DIM=VALUE", help="Such as tag:team=search. May be repeated.")

@@ -1,11 +1,20 @@
 """A page's URL, which holds all of its state, and the links that lead on from it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, quote, urlencode
 
 # These follow the reader from page to page.
 _SHARED = ("period", "since", "until", "tz", "where")
+# A plus that is typed into a link arrives as a space. These find such a space, before an offset from UTC.
+_OFFSET = r" +(?=\d\d?(?::?\d\d)?$)"
+_AFTER_A_TIME = re.compile(rf"([T ]\d\d:\d\d[\d:.]*|T\d+){_OFFSET}", re.IGNORECASE)
+_LOST_PLUS = {
+    "tz": re.compile(rf"(^|UTC|GMT){_OFFSET}", re.IGNORECASE),
+    "since": _AFTER_A_TIME,
+    "until": _AFTER_A_TIME,
+}
 
 
 @dataclass(frozen=True)
@@ -19,7 +28,7 @@ class Address:
     def parse(cls, path: str, query: str) -> "Address":
         # No stored text has a NUL or a lone surrogate, and a database may refuse to look for one.
         pairs = parse_qsl(query.encode(errors="replace").decode())
-        cleaned = [(name, value.replace("\0", "\ufffd")) for name, value in pairs]
+        cleaned = [(name, _with_plus(name, value).replace("\0", "\ufffd")) for name, value in pairs if value.strip()]
         return cls(path, tuple(dict.fromkeys(cleaned)))
 
     def get(self, name: str) -> str | None:
@@ -33,6 +42,9 @@ class Address:
     def but(self, *names: str) -> list[tuple[str, str]]:
         """All the other parameters."""
         return [(name, value) for name, value in self.pairs if name not in names]
+
+    def without(self, pairs: Sequence[tuple[str, str]]) -> "Address":
+        return Address(self.path, tuple(pair for pair in self.pairs if pair not in pairs))
 
     def link(self, **changes: str | None) -> str:
         """This page, with these parameters set, or with None removed."""
@@ -59,6 +71,10 @@ class Address:
         """From the top of the list, since more calls match without it."""
         kept = [pair for pair in self.but("before") if pair != ("where", condition)]
         return _url(self.path, kept, {})
+
+
+def _with_plus(name: str, value: str) -> str:
+    return _LOST_PLUS[name].sub(r"\1+", value) if name in _LOST_PLUS else value
 
 
 def _url(path: str, pairs: Sequence[tuple[str, str]], changes: dict[str, str | None]) -> str:

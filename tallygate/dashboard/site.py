@@ -17,10 +17,12 @@ from tallygate.accounting.database.interface import (
     StatementRefused,
     explain_refusal,
 )
-from tallygate.accounting.errors import UserError
+from tallygate.accounting.errors import FlagAdvice, UserError
+from tallygate.accounting.ledger.named_periods import CALENDAR_PERIODS
 from tallygate.accounting.reports import figures
 from tallygate.accounting.reports.spreadsheet import write_csv
 from tallygate.config import Config
+from tallygate.dashboard import legend, zone_memory
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.messages import Ask, Reply
 from tallygate.dashboard.pages import call, calls, health, overview, quality, review, runs, savings, tasks
@@ -72,35 +74,43 @@ class Site:
             auto_reload=False,
         )
         self._templates.globals |= {"figures": figures, "banner": banner, "periods": PERIODS}
+        self._templates.globals |= {"legend": legend, "calendar_periods": CALENDAR_PERIODS}
 
     def answer(self, ask: Ask) -> Reply:
-        address = Address.parse(ask.path, ask.query)
         try:
-            return self._answer(Visit(self._config, self._opened(), address, ask.viewer, ask.cookies), ask.form)
-        except NotFound as error:
-            return self._problem(HTTPStatus.NOT_FOUND, address, "Not found", str(error))
+            address = Address.parse(ask.path, ask.query)
+            return self._answer(Visit(self._config, self._opened(), address, ask.viewer, ask.cookies), ask)
         except (DatabaseUnavailable, LedgerOutOfReach) as error:
             self._disconnect()
             is_damaged = isinstance(error, DatabaseDamaged) or isinstance(error.__cause__, DatabaseDamaged)
             title = "The ledger is damaged" if is_damaged else "The database is away"
-            return self._problem(HTTPStatus.SERVICE_UNAVAILABLE, address, title, str(error))
-        except UserError as error:
-            return self._problem(HTTPStatus.BAD_REQUEST, address, "That cannot be shown", str(error))
+            return self._problem(HTTPStatus.SERVICE_UNAVAILABLE, ask, title, str(error))
         except _UnusableLedger as error:
-            return self._fault(address, "The ledger cannot be used", str(error))
+            return self._fault(ask, "The ledger cannot be used", str(error))
         except (StatementRefused, RowRefused) as error:
-            return self._fault(address, "The ledger cannot be used", explain_refusal(error))
+            return self._fault(ask, "The ledger cannot be used", explain_refusal(error))
         except Exception:
             _log.exception("the dashboard could not draw %r", ask.path)
-            return self._fault(address, "This page broke", "the fault is Tallygate's, and its log says more")
+            return self._fault(ask, "This page broke", "the fault is Tallygate's, and its log says more")
 
-    def _answer(self, visit: Visit, form: bytes | None) -> Reply:
-        if form is not None:
-            return review.post(visit, Address.parse("", form.decode(errors="replace")))
+    def _answer(self, visit: Visit, ask: Ask) -> Reply:
+        try:
+            if ask.form is not None:
+                return review.post(visit, Address.parse("", ask.form.decode(errors="replace")))
+            return zone_memory.redirect(visit) or self._view(visit)
+        except NotFound as error:
+            return self._problem(HTTPStatus.NOT_FOUND, ask, "Not found", str(error))
+        except LedgerOutOfReach:
+            raise
+        except UserError as error:
+            return self._mistake(visit, ask, error)
+
+    def _view(self, visit: Visit) -> Reply:
         if table_name := visit.address.get("csv"):
             return _csv(_table(visit, table_name))
         page = _page(visit)
-        return self._html(HTTPStatus.OK, page.template, page.values | {"address": visit.address, "visit": visit})
+        reply = self._html(HTTPStatus.OK, page.template, page.values | {"address": visit.address, "visit": visit})
+        return reply._replace(headers=reply.headers | zone_memory.first_zone(visit))
 
     def _opened(self) -> Database:
         if self._database is None:
@@ -117,13 +127,32 @@ class Site:
             self._database.close()
         self._database = None
 
-    def _fault(self, address: Address, title: str, message: str) -> Reply:
-        return self._problem(HTTPStatus.INTERNAL_SERVER_ERROR, address, title, message)
+    def _mistake(self, visit: Visit, ask: Ask, error: UserError) -> Reply:
+        """With every setting in a form, as it was typed. The page's links keep those that can be read."""
+        message = error.without_flags if isinstance(error, FlagAdvice) else str(error)
+        unreadable = visit.unreadable_settings()
+        readable = Address(ask.path, tuple(visit.address.without(unreadable).but("csv", zone_memory.FORM_FIELD)))
+        has_settings = ask.form is None and visit.address.pairs
+        form = {"typed": visit.address if has_settings else None, "unreadable": unreadable}
+        title = "That cannot be shown"
+        return self._problem(HTTPStatus.BAD_REQUEST, ask, title, message, address=readable, visit=visit, **form)
 
-    def _problem(self, status: int, address: Address, title: str, message: str) -> Reply:
-        back = address.path if address.path in _PAGES else "/ui"
-        values = {"address": address, "title": title, "message": message, "status": status, "back": back}
-        return self._html(status, "problem.html", values)
+    def _fault(self, ask: Ask, title: str, message: str) -> Reply:
+        return self._problem(HTTPStatus.INTERNAL_SERVER_ERROR, ask, title, message)
+
+    def _problem(self, status: int, ask: Ask, title: str, message: str, **more: Any) -> Reply:
+        # The page of the top menu under which this one is.
+        section = "/".join(ask.path.split("/")[:3])
+        values = {
+            "address": Address.parse(ask.path, ask.query),
+            "viewer": ask.viewer,
+            "title": title,
+            "message": message,
+            "status": status,
+            "back": section if section in _PAGES else "/ui",
+            "typed": None,
+        }
+        return self._html(status, "problem.html", values | more)
 
     def _html(self, status: int, template: str, values: dict[str, Any]) -> Reply:
         body = self._templates.get_template(template).render(values).encode(errors="replace")

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
+from tallygate.dashboard import legend
 
 
 class Cell(NamedTuple):
@@ -40,12 +42,21 @@ class Table:
     columns: Sequence[Column] = ()
     most_shown: int | None = None
 
-    @property
+    @cached_property
     def rows(self) -> list[list[tuple[Column, Cell]]]:
         return [
             [(column, _cell(column.show(record))) for column in self.columns]
             for record in self.records[: self.most_shown]
         ]
+
+    def terms(self, on_a_phone: bool = False) -> list[legend.Term]:
+        """What needs explaining among the figures that are shown. Names and prose are users' text, and have none."""
+        columns = [column for column in self.columns if column.style == "number"]
+        if on_a_phone:
+            columns = [column for column in columns if not column.is_minor]
+        cells = [cell for row in self.rows for column, cell in row if column in columns]
+        texts = [text for cell in cells for text in (cell.text, cell.note) if text]
+        return legend.of_figures(texts) + legend.of_headings(column.heading for column in columns)
 
     @property
     def left_out(self) -> int:

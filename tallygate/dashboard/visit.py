@@ -8,19 +8,34 @@ from typing import Any, NamedTuple
 
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database
+from tallygate.accounting.durations import parse_duration
 from tallygate.accounting.errors import UserError
+from tallygate.accounting.ledger import named_periods
 from tallygate.accounting.ledger.call_search import CallSearch
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.ledger.selection_text import parse_selection
+from tallygate.accounting.ledger.tag_search import Tags, tags_in
 from tallygate.config import Config
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.messages import Viewer
 
-# Each name but `all` is read as --since reads it.
-PERIODS = {"today": "Today", "7d": "7 days", "30d": "30 days", "90d": "90 days", "all": "All"}
+# Those that have a tab. A URL may also give any other calendar period, or a length of time.
+PERIODS = {
+    "1h": "Last hour",
+    "today": "Today",
+    "yesterday": "Yesterday",
+    "7d": "7 days",
+    "30d": "30 days",
+    "90d": "90 days",
+    "this-month": "This month",
+    "last-month": "Last month",
+    "all": "All",
+}
 _DEFAULT_PERIOD = "30d"
 _MOST_FILTERS = 30
-_MOST_TAGS_OFFERED = 20
+_MOST_TAGS_OFFERED = 50
+_MOST_VALUES_OFFERED = 20
+_DIMENSIONS_OFFERED = ("model", "request_model", "user", "key", "upstream", "session", "kind", "outcome")
 _YEARS = range(1970, 3000)
 
 
@@ -55,8 +70,8 @@ class Visit:
         """None if the URL gives its own times."""
         if self.address.get("since") or self.address.get("until"):
             return None
-        period = self.address.get("period") or _DEFAULT_PERIOD
-        if period not in PERIODS:
+        period = named_periods.proper_name(self.address.get("period") or _DEFAULT_PERIOD)
+        if period not in (*PERIODS, *named_periods.CALENDAR_PERIODS) and not parse_duration(period):
             raise UserError(f"there is no period {period!r}; use {', '.join(PERIODS)}, or give since and until")
         return period
 
@@ -68,9 +83,22 @@ class Visit:
             raise UserError(f"a page takes at most {_MOST_FILTERS} filters")
         since = None if self.period == "all" else self.period or address.get("since")
         selection = parse_selection(since, address.get("until"), address.get("tz"), filters, self.now)
+        if self.period and self.period in named_periods.CALENDAR_PERIODS:
+            _, end = named_periods.bounds(self.period, selection.zone, self.now)
+            selection = replace(selection, until=end)
         if any(moment and moment.year not in _YEARS for moment in (selection.since, selection.until)):
             raise UserError(f"a time must be in the years {_YEARS[0]} to {_YEARS[-1]}")
         return self.within_limits(selection)
+
+    def unreadable_settings(self) -> list[tuple[str, str]]:
+        """The parameters that would be refused even if each came alone."""
+        return [pair for pair in self.address.pairs if not self._can_select(pair)]
+
+    def _can_select(self, pair: tuple[str, str]) -> bool:
+        try:
+            return bool(replace(self, address=Address(self.address.path, (pair,))).selection)
+        except UserError:
+            return False
 
     def within_limits(self, selection: Selection) -> Selection:
         """Only the calls that the viewer may see. Every query of a page goes through this."""
@@ -97,8 +125,27 @@ class Visit:
         return CallSearch(self.database).first_time()
 
     @cached_property
+    def _tags(self) -> Tags:
+        return tags_in(self.database, self.selection, self.viewer.tags)
+
+    @cached_property
     def tag_dimensions(self) -> list[str]:
-        return [f"tag:{name}" for name in CallSearch(self.database).recent_tag_names()[:_MOST_TAGS_OFFERED]]
+        """For menus: the tags of the period's calls, whatever the filters, as far as the viewer may see them."""
+        return [f"tag:{name}" for name in sorted(self._tags.values)[:_MOST_TAGS_OFFERED]]
+
+    @property
+    def offers_every_tag(self) -> bool:
+        return self._tags.is_whole and len(self._tags.values) <= _MOST_TAGS_OFFERED
+
+    @property
+    def filters_offered(self) -> list[str]:
+        """The beginning of a filter on each dimension, and whole ones for the tags that have few values."""
+        offered = [f"{dimension}=" for dimension in (*_DIMENSIONS_OFFERED, *self.tag_dimensions)]
+        for dimension in self.tag_dimensions:
+            values = self._tags.values[dimension.removeprefix("tag:")]
+            if len(values) <= _MOST_VALUES_OFFERED:
+                offered += [f"{dimension}={value}" for value in sorted(values)]
+        return offered
 
     def clock(self, moment: datetime | str, form: str = "%Y-%m-%d %H:%M") -> str:
         """A moment as it reads in the page's time zone."""
