@@ -100,8 +100,6 @@ class Site:
             return zone_memory.redirect(visit) or self._view(visit)
         except NotFound as error:
             return self._problem(HTTPStatus.NOT_FOUND, ask, "Not found", str(error))
-        except LedgerOutOfReach:
-            raise
         except UserError as error:
             return self._mistake(visit, ask, error)
 

@@ -137,11 +137,12 @@ def test_latency_leaves_out_the_judges_unless_they_are_asked_for(books):
 
 def test_a_rate_has_its_n_and_interval_and_labels_correct_it(books):
     made = judged(books.database, [True] * 8 + [False] * 2)
-    assert "80.0% 95%: 49%–94% · n = 10 Corrected by labels - 0 labels" in words(books.get("/ui/quality"))
+    page = words(books.get("/ui/quality"))
+    assert "80.0% Likely 49%–94% (95% interval) n = 10 answers Corrected by labels - 0 labels" in page
     for each in made:
         books.get("/ui/review", 303, f"call_id={each.id}&evaluator=fact_check&label=pass".encode())
     page = words(books.get("/ui/quality"))
-    assert "Corrected by labels 100.0% 95%: 72%–100% · 10 labels" in page
+    assert "Corrected by labels 100.0% Likely 72%–100% (95% interval) 10 labels" in page
     assert page.count(ledgers.FEEDBACK) == 2
     assert "No answer is waiting" in books.get("/ui/review")
 

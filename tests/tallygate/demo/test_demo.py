@@ -1,5 +1,6 @@
 import csv
 import re
+import shlex
 
 import pytest
 
@@ -26,6 +27,8 @@ def test_the_demo_needs_nothing_says_that_it_is_scripted_and_leaves_nothing(laun
         assert reply.status_code == 200 and "are scripted" in reply.text
     newest = re.search(r'href="(/ui/runs/\w{16})"', demo.http.get("/ui/runs").text)[1]
     assert "It is worse than the baseline" in demo.http.get(newest).text
+    command = shlex.split(re.search(r"tallygate (report --db .+)", demo.log)[1])
+    assert "gpt-4o-mini" in run(*command, cwd=scratch).stdout and "deleted when the demo stops" in demo.log
     demo.stop()
     assert (demo.process.returncode, list(scratch.iterdir())) == (0, [])
 
