@@ -15,17 +15,17 @@ class Term(NamedTuple):
 _IN_FIGURES = (
     # A share such as ~40% is another kind of estimate, which its table explains.
     Term("~", "includes estimated usage, where the provider reported none", r"(?:^|\s)~[\d,.]++(?!%)"),
-    Term("+", "leaves out calls that have no price, so the true cost is higher", r"\d\+\*?(?: [A-Z]{3}|$)"),
+    Term("+", "leaves out calls that have no price, so the true cost may be higher", r"\d\+\*?(?: [A-Z]{3}|$)"),
     Term("*", "leaves out something billable that has no rate", r"(?:\d\+?| [A-Z]{3} )\*(?: [A-Z]{3}|$)"),
     Term("unpriced", "no cost is known, and it is not counted as 0", r"^unpriced$"),
-    Term("low–high", "the 95% interval: where the true rate likely lies, given this many cases", r"\d%–[<>]?\d"),
+    Term("low–high", "the 95% interval, in which the true rate likely lies, given the size of the sample", r"\d%–[<>]?\d"),
 )
 _IN_HEADINGS = (
     Term("n", "how many the row's figures rest on", r"^n$"),
-    Term("p50", "the median: half are at or below it", r"\bp50\b"),
-    Term("p90", "9 in 10 are at or below it", r"\bp90\b"),
-    Term("p95", "95 in 100 are at or below it", r"\bp95\b"),
-    Term("p99", "99 in 100 are at or below it", r"\bp99\b"),
+    Term("p50", "the median, which half do not exceed", r"\bp50\b"),
+    Term("p90", "only 1 in 10 is higher", r"\bp90\b"),
+    Term("p95", "only 1 in 20 is higher", r"\bp95\b"),
+    Term("p99", "only 1 in 100 is higher", r"\bp99\b"),
     Term("In", "tokens sent to the model", r"^In$"),
     Term("Out", "tokens that the model wrote", r"^Out$"),
 )

@@ -18,7 +18,6 @@ from tallygate.accounting.database.interface import (
     explain_refusal,
 )
 from tallygate.accounting.errors import FlagAdvice, UserError
-from tallygate.accounting.ledger.named_periods import CALENDAR_PERIODS
 from tallygate.accounting.reports import figures
 from tallygate.accounting.reports.spreadsheet import write_csv
 from tallygate.config import Config
@@ -73,8 +72,7 @@ class Site:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        self._templates.globals |= {"figures": figures, "banner": banner, "periods": PERIODS}
-        self._templates.globals |= {"legend": legend, "calendar_periods": CALENDAR_PERIODS}
+        self._templates.globals |= {"figures": figures, "banner": banner, "periods": PERIODS, "legend": legend}
 
     def answer(self, ask: Ask) -> Reply:
         try:

@@ -27,7 +27,10 @@ def redirect(visit: Visit) -> Reply | None:
         # A form with a mistake is refused here, before anything of it is remembered.
         zone = str(visit.selection.zone)
         is_chosen = (address.get("tz") or _DEFAULT) != zone_before
-        return _see(address.link(**{FORM_FIELD: None}), _cookie(zone) if is_chosen else {})
+        changes: dict[str, str | None] = {FORM_FIELD: None}
+        if is_chosen and not address.get("tz"):
+            changes["tz"] = _DEFAULT
+        return _see(address.link(**changes), _cookie(zone) if is_chosen else {})
     # Times that a link gives with no zone are in UTC for everyone.
     if any(address.get(name) for name in ("tz", "since", "until")):
         return None
