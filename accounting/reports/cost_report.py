@@ -8,7 +8,7 @@ from typing import Any
 
 from tallygate.accounting import money
 from tallygate.accounting.database.interface import Database
-from tallygate.accounting.errors import FlagAdvice, UserError
+from tallygate.accounting.errors import FlagAdvice
 from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, GroupKey, Selection
 from tallygate.accounting.record import Record, Report

@@ -18,7 +18,9 @@ _IN_FIGURES = (
     Term("+", "leaves out calls that have no price, so the true cost may be higher", r"\d\+\*?(?: [A-Z]{3}|$)"),
     Term("*", "leaves out something billable that has no rate", r"(?:\d\+?| [A-Z]{3} )\*(?: [A-Z]{3}|$)"),
     Term("unpriced", "no cost is known, and it is not counted as 0", r"^unpriced$"),
-    Term("low–high", "the 95% interval, in which the true rate likely lies, given the size of the sample", r"\d%–[<>]?\d"),
+    Term(
+        "low–high", "the 95% interval, in which the true rate likely lies, given the size of the sample", r"\d%–[<>]?\d"
+    ),
 )
 _IN_HEADINGS = (
     Term("n", "how many the row's figures rest on", r"^n$"),

@@ -47,7 +47,9 @@ def test_arrow_keys_move_through_a_menu_and_enter_submits_it(new_page):
         assert f"by={third}" in page.url
 
 
-@pytest.mark.parametrize("fail", [lambda route: route.abort("connectionrefused"), lambda route: route.fulfill(status=502)])
+@pytest.mark.parametrize(
+    "fail", [lambda route: route.abort("connectionrefused"), lambda route: route.fulfill(status=502)]
+)
 def test_a_page_outlasts_its_server_says_that_it_is_stale_and_recovers(new_page, fail):
     with new_page() as page:
         page.clock.install()
