@@ -229,6 +229,13 @@ class Cap(PerParty):
         return self.per in ("task", "session")
 
     @property
+    def dimension(self) -> str | None:
+        """The one whose values name its accounts. None if all calls share one."""
+        if self.per == "all":
+            return None
+        return "task" if self.is_by_task else self.per
+
+    @property
     def scope(self) -> str:
         """What it counts, such as `month tag:team`. Caps with the same scope share their accounts."""
         return f"{self.period} {self.per}"

@@ -229,6 +229,10 @@ GROUP BY upstream, response_id
     for name in ("batch_lines", "failed_batch_lines")
 )
 
+_GONE_WRONG = """
+CREATE INDEX calls_gone_wrong ON calls (started_at) WHERE outcome IN ('upstream_error', 'timeout', 'rejected')
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -250,6 +254,7 @@ MIGRATIONS = {
     "reconciliations": _RECONCILIATIONS,
     "batches": _BATCHES,
     "escalated": "ALTER TABLE scores ADD COLUMN escalated {int}",
+    "gone_wrong": _GONE_WRONG,
 }
 
 

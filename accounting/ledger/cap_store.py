@@ -75,6 +75,24 @@ class Standing(NamedTuple):
     def has_room_for(self, picos: int) -> bool:
         return self.spent + self.held + picos <= money.to_picos(self.cap.amount)
 
+    @property
+    def share(self) -> float:
+        amount = money.to_picos(self.cap.amount)
+        return (self.spent + self.held) / amount if amount else 1.0
+
+    def record(self) -> Record:
+        who = self.who or "(none)"
+        return {
+            "cap": self.cap.words,
+            "who": None if self.cap.per == "all" else who,
+            "spent": money.from_picos(self.spent),
+            "held": money.from_picos(self.held),
+            "amount": money.spell(self.cap.amount),
+            "currency": self.cap.currency,
+            "share": self.share,
+            "warn_at": self.cap.warn_at,
+        }
+
 
 def register(database: Database, caps: Sequence[Cap], wait: float = PATIENT_WAIT) -> None:
     """Starts counting for caps of a new kind, from what the books already show for the present period."""
@@ -188,11 +206,23 @@ def drop_accounts(database: Database, users: Sequence[str], call_ids: Sequence[s
 def cap_fills(database: Database, caps: Sequence[Cap], most: int | None = 5) -> list[Record]:
     """The fullest accounts of each cap. It only reads, so it also works for a cap that no proxy has yet counted."""
     fills = [
-        _fill(cap, account, spent, _held(database, account))
+        Standing(cap, account.who, spent, _held(database, account)).record()
         for cap in caps
         for account, spent in _biggest_spenders(database, cap, most)
     ]
     return sorted(fills, key=lambda fill: -fill["share"])
+
+
+def standings(database: Database, cap: Cap) -> dict[str, Standing]:
+    """Every account of the present period that has spent or holds anything, by whose it is."""
+    accounts = _biggest_spenders(database, cap, None)
+    spent = Counter({account.who: picos for account, picos in accounts if picos})
+    sql = "SELECT who, amount, COUNT(*) FROM _cap_holds WHERE scope = ? AND period = ? AND currency = ? GROUP BY 1, 2"
+    held: Counter[str] = Counter()
+    for who, amount, count in database.query(sql, [cap.scope, accounts[0][0].period, cap.currency]):
+        if who != NOBODY and task_accounts.applies_to(cap, who):
+            held[who] += money.to_picos(amount) * count
+    return {who: Standing(cap, who, spent[who], held[who]) for who in spent.keys() | held.keys()}
 
 
 def used_for_good(database: Database, cap: Cap) -> Counter[str]:
@@ -228,21 +258,6 @@ def _biggest_spenders(database: Database, cap: Cap, most: int | None) -> list[tu
         if account.currency == cap.currency and account.who != NOBODY and task_accounts.applies_to(cap, account.who)
     ]
     return under_cap[:most] or [(empty, 0)]
-
-
-def _fill(cap: Cap, account: Account, spent: int, held: int) -> Record:
-    amount = money.to_picos(cap.amount)
-    who = account.who or "(none)"
-    return {
-        "cap": cap.words,
-        "who": None if cap.per == "all" else who,
-        "spent": money.from_picos(spent),
-        "held": money.from_picos(held),
-        "amount": money.spell(cap.amount),
-        "currency": cap.currency,
-        "share": (spent + held) / amount if amount else 1.0,
-        "warn_at": cap.warn_at,
-    }
 
 
 def hold_the_rest(database: Database, call_id: str, cost: str) -> None:

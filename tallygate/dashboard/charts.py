@@ -1,7 +1,7 @@
 """The geometry of charts, in percent of the plot, so that they fit any width while their text keeps its size."""
 
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import groupby
@@ -29,15 +29,42 @@ class Tick(NamedTuple):
     text: str
 
 
-class Bar(NamedTuple):
-    """One piece of a stacked bar. `series` chooses its colour, and `title` is its tooltip."""
+class Piece(NamedTuple):
+    """One series' part of a stacked bar. `words` are its amount as people read it, and `link` leads to its calls."""
 
-    x: float
-    y: float
-    width: float
-    height: float
     series: int
-    title: str
+    amount: Decimal
+    words: str
+    link: str
+
+
+class Stack(NamedTuple):
+    """The pieces of one slot, from the bottom up. `words` and `link` are those of their sum."""
+
+    slot: str
+    words: str
+    link: str
+    pieces: Sequence[Piece]
+
+
+class Segment(NamedTuple):
+    """Where a piece is drawn in its bar."""
+
+    y: float
+    height: float
+    name: str
+    piece: Piece
+
+
+class Bar(NamedTuple):
+    """Where a stack is drawn. Its slot is wider than it is, and easier to hit with a finger."""
+
+    middle: float
+    width: float
+    slot_width: float
+    label: str
+    stack: Stack
+    segments: list[Segment]
 
 
 class Point(NamedTuple):
@@ -76,31 +103,25 @@ class Chart:
     """Runs of neighbouring points, each drawn as a line in its band. A slot with no data is a gap."""
 
 
-def stacked(
-    slots: Slots, series: Sequence[tuple[str, Mapping[str, Decimal]]], unit: str, incomplete: Container[tuple[int, str]]
-) -> Chart:
-    """A bar for each slot. Each series is a name, and its amounts by slot.
-
-    `incomplete` has the series' number and the slot of each amount that leaves out something billable.
-    """
-    tallest = max(sum(amounts.get(slot, 0) for _, amounts in series) for slot in slots.labels)
+def stacked(slots: Slots, names: Sequence[str], stacks: Sequence[Stack], unit: str) -> Chart:
+    """A bar for each stack. `names` are those of the series, by their numbers."""
+    tallest = max((sum(piece.amount for piece in stack.pieces) for stack in stacks), default=0)
     top, ticks = _scale(float(tallest))
     y_ticks = [Tick(100 - tick.at, tick.text) for tick in ticks]
     chart = _over_time(slots, f"{unit} per {slots.unit}", y_ticks)
-    chart.legend = [(number, name) for number, (name, amounts) in enumerate(series) if amounts]
+    in_use = {piece.series for stack in stacks for piece in stack.pieces}
+    chart.legend = [(number, names[number]) for number in sorted(in_use)]
     slot_width = 100 / len(slots.labels)
     width = min(slot_width * _BAR_SHARE_OF_SLOT, _WIDEST_BAR)
-    for slot, middle in _middles(slots).items():
+    middles = _middles(slots)
+    for stack in stacks:
         y = 100.0
-        for number, (name, amounts) in enumerate(series):
-            amount = amounts.get(slot, Decimal(0))
-            if amount <= 0:
-                continue
-            height = float(amount) / top * 100
+        segments = []
+        for piece in stack.pieces:
+            height = max(0, float(piece.amount)) / top * 100
             y -= height
-            mark = "*" if (number, slot) in incomplete else ""
-            title = f"{slot}, {name}: {figures.amount(amount).removesuffix('.00')}{mark} {unit}"
-            chart.bars.append(Bar(middle - width / 2, y, width, height, number, title))
+            segments.append(Segment(y, height, names[piece.series], piece))
+        chart.bars.append(Bar(middles[stack.slot], width, slot_width, slots.labels[stack.slot], stack, segments))
     return chart
 
 

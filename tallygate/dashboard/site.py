@@ -23,13 +23,16 @@ from tallygate.accounting.reports.spreadsheet import write_csv
 from tallygate.config import Config
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.messages import Ask, Reply
-from tallygate.dashboard.pages import call, calls, health, overview, quality, review, runs, savings, tasks
+from tallygate.dashboard.pages import alerts, call, calls, caps, health, overview, quality, review, runs, savings, tasks
+from tallygate.dashboard.panels import bills, incomplete_prices
 from tallygate.dashboard.tables import Table
 from tallygate.dashboard.visit import PERIODS, NotFound, Page, Visit
 
 _log = logging.getLogger(__name__)
 _PAGES: dict[str, Callable[[Visit], Page]] = {
     "/ui": overview.page,
+    "/ui/alerts": alerts.page,
+    "/ui/caps": caps.page,
     "/ui/savings": savings.page,
     "/ui/quality": quality.page,
     "/ui/calls": calls.page,
@@ -47,7 +50,11 @@ _EXPORTS: dict[tuple[str, str], Callable[[Visit], Table]] = {
     ("/ui", "spenders"): overview.whole_spenders,
     ("/ui", "latency"): health.whole_latency,
     ("/ui", "errors"): health.whole_errors,
-    ("/ui", "caps"): health.caps,
+    ("/ui", "caps"): caps.table,
+    ("/ui", "reasons"): health.whole_reasons,
+    ("/ui", "incomplete"): incomplete_prices.table,
+    ("/ui", "bills"): bills.table,
+    ("/ui/caps", "caps"): caps.table,
     ("/ui/calls", "calls"): calls.every_call,
     ("/ui/tasks", "tasks"): tasks.every_task,
 }

@@ -30,16 +30,11 @@ def read(rule: Rule, scene: Scene) -> Iterator[Reading]:
             summary = _summary(cap, who, used[who], share)
             if refused[who]:
                 summary += f" It refused {figures.plural(refused[who], 'call')} in the last {in_words(rule.span)}."
-            filters = {} if cap.per == "all" else {_dimension(cap): who}
+            filters = {cap.dimension: who} if cap.dimension else {}
             selection = Selection(start, None, {name: [value] for name, value in filters.items()})
             suspects = Suspects(selection, _other_dimensions(cap), "currency = ?", [cap.currency], COST)
             view = View("", start, filters, {} if start else {"period": "all"})
             yield Reading(f"{cap.words} {start} {who}", True, summary, share, view, suspects)
-
-
-def _dimension(cap: Cap) -> str:
-    """The one whose values name the cap's accounts."""
-    return "task" if cap.is_by_task else cap.per
 
 
 def _summary(cap: Cap, who: str, used: int, share: float) -> str:
@@ -57,7 +52,7 @@ def _refused(rule: Rule, scene: Scene, cap: Cap) -> Counter[str]:
     """By account. A call is refused by what it may cost, which can be long before the cap is spent."""
     since = scene.now - rule.span
     since = max(since, cap_store.period_start(cap, scene.now) or since)
-    who, who_params = ("NULL", []) if cap.per == "all" else expression(scene.database, _dimension(cap))
+    who, who_params = expression(scene.database, cap.dimension) if cap.dimension else ("NULL", [])
     where, params = Selection(since).where(scene.database)
     # Only the refusal's words say which cap it was.
     words = f"%cap of {cap.words}:%" if cap.per == "all" else f"%cap of {cap.words}%"

@@ -139,7 +139,7 @@ def test_every_figure_is_that_of_a_plain_scan(launch, monkeypatch, tmp_path, zon
         assert sum(int(row["failed_calls"]) for row in get("/ui", **query, csv="errors")) == failed
         assert sum(int(row["calls"]) for row in get("/ui", **query, csv="latency")) == len(chosen)
         assert sorted(row["id"] for row in get("/ui/calls", **query, csv="calls")) == sorted(c.id for c in chosen)
-        shown = re.search(r"Calls</span>\s*<strong>(\d+)", get("/ui", **query, whole="1"))
+        shown = re.search(r"Calls</span>\s*<strong><a [^>]*>(\d+)", get("/ui", **query, whole="1"))
         assert int(shown[1] if shown else 0) == len(chosen)
 
         if since in ("yesterday", "7d"):

@@ -1,0 +1,1 @@
+"""The overview's panels that have no page of their own, one to a module."""
