@@ -7,6 +7,9 @@ from tallygate.accounting.ledger.selection import Selection
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.visit import Visit
 
+# Of one dimension in a link. A page takes only so many filters.
+MOST_VALUES = 20
+
 
 def narrowed(selection: Selection, dimension: str, *values: str | None) -> Selection:
     """Only those of its calls that have one of these values. None stands for the calls that have none."""

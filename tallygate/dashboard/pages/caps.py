@@ -1,14 +1,13 @@
 """How full each cap's accounts are, and which are having their calls refused."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger import cap_store
 from tallygate.accounting.ledger.cap_store import Standing
-from tallygate.accounting.ledger.failure_search import FailureSearch, Refusals
+from tallygate.accounting.ledger.failure_search import OVER_A_CAP, REFUSED, FailureSearch, Refusals
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.ledger.task_accounts import applies_to
 from tallygate.accounting.record import Record
@@ -61,6 +60,7 @@ def _listing(visit: Visit, accounts: Sequence[_Account], start: int, size: int) 
         "table": Table("caps", _FIELDS, records),
         "count": len(accounts),
         "end": end,
+        "refusing": sum(account.state == "refusing calls" for account in accounts),
         "more": len(accounts[end:]),
         "more_stopped": sum(account.state in ("refusing calls", "full") for account in accounts[end:]),
     }
@@ -83,8 +83,9 @@ def _accounts_of(visit: Visit, cap: Cap) -> Iterator[_Account]:
     refused = search.refused_by(cap, counted_since or period.since)
     standings = cap_store.standings(visit.database, cap)
     # An account's very first call may be too large for it.
-    known = {*refused, *limits.values()} or ({cap.only or ""} if not standings else set())
-    for who in standings.keys() | {who for who in known if applies_to(cap, who)}:
+    names = {*standings, *(who for who in (*refused, *limits.values()) if applies_to(cap, who))}
+    # A cap under which nothing has happened is still shown.
+    for who in names or {cap.only or ""}:
         if not limits or who == limits[cap.per]:
             standing = standings.get(who) or Standing(cap, who, 0, 0)
             share, refusals = standing.share, refused.get(who)
@@ -111,9 +112,10 @@ def _links(visit: Visit, account: _Account) -> Record:
     cap = account.standing.cap
     filters = {cap.dimension: [account.standing.who]} if cap.dimension else {}
     calls = Selection(cap_store.period_start(cap, visit.now), filters=filters)
-    refused = replace(calls, since=account.counted_since or calls.since)
+    over_a_cap = filters | {"outcome": [REFUSED], "error_code": [OVER_A_CAP]}
+    refused = Selection(account.counted_since or calls.since, filters=over_a_cap)
     return {
         "link": drill_down.link(visit, calls, sort="cost"),
-        "refused_link": drill_down.link(visit, refused, only="capped"),
+        "refused_link": drill_down.link(visit, refused),
         "counted_since": account.counted_since,
     }

@@ -52,6 +52,8 @@ def page(visit: Visit) -> Page:
         "alerts": alerts.panel(visit),
         "bills": bills.last(visit),
     }
+    if any(Decimal(total["cache_savings"] or 0) for total in totals):
+        values["cache_link"] = _cache_link(visit, shown.selection)
     if counts["incomplete_calls"]:
         values |= incomplete_prices.panel(visit, shown.selection)
     return Page("overview.html", values | health.panels(visit, shown.selection))
@@ -95,6 +97,15 @@ def _with_links(visit: Visit, selection: Selection, total: Record, totals: Seque
         selection = drill_down.narrowed(selection, "currency", total["currency"])
     by_kind = {kind: drill_down.link(visit, drill_down.narrowed(selection, "kind", kind)) for kind in ("judge", "eval")}
     return total | {"link": drill_down.link(visit, selection, sort="cost"), "links_by_kind": by_kind}
+
+
+def _cache_link(visit: Visit, selection: Selection) -> str:
+    """To the calls of the models on which a cache saved anything."""
+    by_model = rollups.sums(visit.database, selection, ["model"])
+    models = [model for (model,), sums in by_model.items() if sums["savings_micros"] or sums["savings_picos"]]
+    if len(models) <= drill_down.MOST_VALUES:
+        selection = drill_down.narrowed(selection, "model", *models)
+    return drill_down.link(visit, selection)
 
 
 def _calls_of(selection: Selection, row: Record, by: str, is_split_by_currency: bool) -> Selection:

@@ -30,7 +30,7 @@ def panel(visit: Visit, selection: Selection) -> dict[str, Any]:
         "unanswered_share": (counts["failed_calls"] + counts["rejected_calls"]) / (counts["calls"] or 1),
         "link": drill_down.link(visit, drill_down.narrowed(calls, "outcome", *outcomes)),
         "failed_link": drill_down.link(visit, calls, only="errors"),
-        "refused_link": drill_down.link(visit, calls, only="refused"),
+        "refused_link": drill_down.link(visit, drill_down.narrowed(calls, "outcome", REFUSED)),
     }
     return {
         "errors": _table(visit, calls, by_model),
@@ -79,24 +79,26 @@ def _table(visit: Visit, calls: Selection, by_model: _ByModel) -> Table:
         {"model": model} | _record(counts) for model, counts in by_model.items() if _has_failures(counts)
     ]
 
-    def link(row: Record, only: str | None = None) -> str:
-        return drill_down.link(visit, drill_down.narrowed(calls, "model", row["model"]), only=only)
-
-    def count(row: Record, field: str, only: str) -> Cell:
-        return Cell(f"{row[field]:,}", link(row, only) if row[field] else None)
+    def of_model(row: Record) -> Selection:
+        return drill_down.narrowed(calls, "model", row["model"])
 
     def failed(row: Record) -> Cell:
-        return count(row, "failed_calls", "errors")._replace(note=f"of {row['sent_calls']:,} sent")
+        link = drill_down.link(visit, of_model(row), only="errors") if row["failed_calls"] else None
+        return Cell(f"{row['failed_calls']:,}", link, f"of {row['sent_calls']:,} sent")
+
+    def refused(row: Record) -> Cell:
+        link = drill_down.link(visit, drill_down.narrowed(of_model(row), "outcome", REFUSED))
+        return Cell(f"{row['rejected_calls']:,}", link if row["rejected_calls"] else None)
 
     def rate(row: Record) -> Cell:
         interval = f"{figures.share(row['ci_low'])}–{figures.share(row['ci_high'])}" if row["sent_calls"] else None
         return Cell(figures.share(row["error_rate"]), note=interval)
 
     columns = [
-        Column("Model", lambda row: Cell(row["model"] or "(none)", link(row)), "name"),
+        Column("Model", lambda row: Cell(row["model"] or "(none)", drill_down.link(visit, of_model(row))), "name"),
         Column("Failed", failed),
         Column("Failure rate", rate),
-        Column("Refused", lambda row: count(row, "rejected_calls", "refused")),
+        Column("Refused", refused),
     ]
     records.sort(key=lambda row: (-row["failed_calls"] - row["rejected_calls"], row["model"] or ""))
     return Table("errors", _FIELDS, records, columns, _MOST_MODELS)

@@ -14,8 +14,6 @@ from tallygate.dashboard.slots import Slots
 from tallygate.dashboard.visit import Visit
 
 _MOST_SERIES = 6
-# A page takes only so many filters.
-_MOST_NAMES_IN_A_LINK = 20
 
 
 def draw(
@@ -67,7 +65,7 @@ def _in_words(rows: Sequence[Record], measure: str) -> str:
 
 
 def _link(visit: Visit, of_bar: Selection, stack: str, rows: Sequence[Record]) -> str:
-    if len(rows) > _MOST_NAMES_IN_A_LINK:
+    if len(rows) > drill_down.MOST_VALUES:
         return drill_down.link(visit, of_bar, "/ui", by=stack) + "#choose-by"
     return drill_down.link(visit, drill_down.narrowed(of_bar, stack, *(row[stack] for row in rows)), sort="cost")
 
