@@ -279,7 +279,7 @@ def _counted(database: Database, like: Account) -> Counter[Account]:
     """The stored accounts that differ from this one only in whose they are."""
     sql = "SELECT who, micros, picos FROM _cap_spend WHERE scope = ? AND period = ? AND currency = ?"
     rows = database.query(sql, [like.scope, like.period, like.currency])
-    return Counter({like._replace(who=who): money.join(micros, picos) for who, micros, picos in rows})
+    return Counter({Account(like.scope, like.period, who, like.currency): money.join(*amount) for who, *amount in rows})
 
 
 def _booked(database: Database, cap: Cap) -> Counter[Account]:

@@ -82,7 +82,9 @@ def _latency(visit: Visit, selection: Selection, rows: Sequence[Record]) -> Tabl
             Column("p99", timing(name, "p99"), is_minor=True),
             Column("Calls timed", timing(name, "n"), is_minor=True),
         ]
-    busiest = sorted(rows, key=lambda row: -row["calls"])
+    # A file keeps the models that were never timed, for their counts of calls.
+    listed = [row for row in rows if row["duration_n"] or visit.is_export]
+    busiest = sorted(listed, key=lambda row: -row["calls"])
     return Table("latency", ("model", *latency_report.FIELDS), busiest, columns, _MOST_LATENCY_ROWS)
 
 

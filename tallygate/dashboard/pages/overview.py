@@ -39,7 +39,9 @@ def page(visit: Visit) -> Page:
     values = {
         "scope": shown,
         "counts": counts,
-        "totals": period_before.compared(visit, shown, [_with_links(visit, shown.selection, each, totals) for each in totals]),
+        "totals": period_before.compared(
+            visit, shown, [_with_links(visit, shown.selection, each, totals) for each in totals]
+        ),
         "to_calls": partial(drill_down.link, visit, shown.selection),
         "stack": stack,
         "by": by,

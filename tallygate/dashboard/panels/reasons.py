@@ -47,7 +47,9 @@ def table(visit: Visit, selection: Selection) -> Table:
         limit = failure.limit
         key = (*reason.values(), limit or _gist(failure.error_message or ""))
         if key not in records:
-            last = {"error_message": failure.error_message, "last_at": failure.started_at, "last_call": failure.id}
+            # A limit's refusal tells how much of it is used, which may be by other teams.
+            message = None if limit and visit.viewer.tags else failure.error_message
+            last = {"error_message": message, "last_at": failure.started_at, "last_call": failure.id}
             records[key] = reason | last | {"calls": 0, "limit": limit}
         records[key]["calls"] += 1
     return Table("reasons", _FIELDS, sorted(records.values(), key=lambda record: -record["calls"]))

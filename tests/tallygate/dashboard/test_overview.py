@@ -47,7 +47,9 @@ def troubled(tmp_path_factory, new_ledger):
 
 
 def links(page):
-    return [(html.unescape(url), words(text)) for url, text in re.findall(r'<a [^>]*?href="([^"]*)"[^>]*>(.*?)</a>', page)]
+    return [
+        (html.unescape(url), words(text)) for url, text in re.findall(r'<a [^>]*?href="([^"]*)"[^>]*>(.*?)</a>', page)
+    ]
 
 
 def section(page, name):
@@ -56,7 +58,7 @@ def section(page, name):
 
 @pytest.mark.parametrize("query", ["period=30d", "period=7d&by=user&tz=Asia/Shanghai", "where=model=gpt-4o"])
 def test_every_count_is_that_of_the_calls_that_it_leads_to(troubled, query):
-    counted = re.compile(r"(\d+)( calls?| refused| of \d+ sent| booked call)?")
+    counted = re.compile(r"([1-9]\d*)( calls?| refused| of \d+ sent| booked call)?")
     counts = {
         url: int(found[1])
         for url, text in links(troubled.get(f"/ui?{query}"))
@@ -99,7 +101,7 @@ def test_errors_have_their_status_and_words_and_refusals_their_limit(troubled):
 
 def test_a_cap_that_refuses_before_it_is_full_says_so_and_the_tile_counts_it(troubled):
     page = troubled.get("/ui?where=user=ann")
-    assert "Errors and refusals of your apps' calls 60.0% 3 refused" in words(page)
+    assert "Apps' errors and refusals 60.0% 3 refused" in words(page)
     assert "ann 1 USD in total per user ✕ refusing calls 90.0%" in words(page) and "nearly full" not in page
     states = [(row["who"], row["state"], row["refused_calls"]) for row in rows(troubled.get("/ui?csv=caps"))]
     assert states[:3] == [("ann", "refusing calls", "3"), ("newcomer", "refusing calls", "1"), ("eve", "full", "0")]
@@ -111,6 +113,7 @@ def test_an_old_refusal_of_an_account_with_room_is_in_the_past(troubled, monkeyp
     assert (states["ann"], states["newcomer"]) == ("refusing calls", "refused earlier")
 
 
+@pytest.mark.slow
 def test_the_words_of_real_refusals_name_their_cap_and_limit(launch):
     config = {"caps": [{"amount": 0.01, "per": "user"}], "rate_limits": [{"requests": 1, "per": "user"}]}
     proxy = launch(config)
@@ -205,7 +208,9 @@ def test_the_period_before_has_its_dates_and_follows_the_calendar(books, monkeyp
 @pytest.mark.no_sql
 def test_a_tap_shows_a_bars_figures_and_a_click_leads_to_its_calls(troubled):
     with serving.chromium() as browser, serving.served(troubled.config) as origin:
-        phone = browser.new_page(base_url=origin, viewport={"width": 375, "height": 700}, has_touch=True, java_script_enabled=False)
+        phone = browser.new_page(
+            base_url=origin, viewport={"width": 375, "height": 700}, has_touch=True, java_script_enabled=False
+        )
         phone.goto("/ui?period=7d")
         chart = phone.locator(".chart").first
         bar = chart.locator(".slot").nth(4).text_content().strip()

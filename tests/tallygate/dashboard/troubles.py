@@ -12,7 +12,9 @@ from tests.support.books import book, call_at
 from tests.tallygate.dashboard import ledgers
 
 CAPS = [{"amount": 1, "per": "user", "period": "total"}, {"amount": 500, "per": "tag:team", "period": "total"}]
-OVER_THE_CAP = "This call would pass Tallygate's cap of 1 USD in total per user for {!r}: 0.9 USD is spent, 0 USD is held"
+OVER_THE_CAP = (
+    "This call would pass Tallygate's cap of 1 USD in total per user for {!r}: 0.9 USD is spent, 0 USD is held"
+)
 OVER_THE_LIMIT = "Tallygate's rate limit of 5 requests a minute per key has no room for this request: 5 used"
 CHINESE = "当前分组上游负载已饱和，请稍后再试，或者联系管理员升级账户以获得更高的并发额度。" * 2
 DATED = "gpt-4o-2024-08-06"
@@ -67,4 +69,6 @@ def _add_bill(database, now):
         Row(day, "o1", "2", "0", "2", "USD", "bypassed_proxy", "no call was booked", False, 9, 0, 0, "main"),
     ]
     totals = [Total("USD", "2.3", "0.18", "2.12")]
-    store.save(database, Reconciliation("bill.csv", ["main"], day, day, "UTC", timestamps.now(), "0.01", rows, totals, [], []))
+    store.save(
+        database, Reconciliation("bill.csv", ["main"], day, day, "UTC", timestamps.now(), "0.01", rows, totals, [], [])
+    )
