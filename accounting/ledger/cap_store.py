@@ -213,16 +213,14 @@ def cap_fills(database: Database, caps: Sequence[Cap], most: int | None = 5) -> 
     return sorted(fills, key=lambda fill: -fill["share"])
 
 
-def standings(database: Database, cap: Cap) -> dict[str, Standing]:
-    """Every account of the present period that has spent or holds anything, by whose it is."""
-    accounts = _biggest_spenders(database, cap, None)
-    spent = Counter({account.who: picos for account, picos in accounts if picos})
+def spent_and_held(database: Database, cap: Cap) -> tuple[Counter[str], Counter[str]]:
+    """In the present period, by whose account it is."""
+    period = _present_period(cap)
     sql = "SELECT who, amount, COUNT(*) FROM _cap_holds WHERE scope = ? AND period = ? AND currency = ? GROUP BY 1, 2"
     held: Counter[str] = Counter()
-    for who, amount, count in database.query(sql, [cap.scope, accounts[0][0].period, cap.currency]):
-        if who != NOBODY and task_accounts.applies_to(cap, who):
-            held[who] += money.to_picos(amount) * count
-    return {who: Standing(cap, who, spent[who], held[who]) for who in spent.keys() | held.keys()}
+    for who, amount, count in database.query(sql, [cap.scope, period, cap.currency]):
+        held[who] += money.to_picos(amount) * count
+    return _spent_by_each(database, cap, period), _under(cap, held)
 
 
 def used_for_good(database: Database, cap: Cap) -> Counter[str]:
@@ -246,18 +244,31 @@ def period_start(cap: Cap, moment: datetime) -> datetime | None:
 
 def _biggest_spenders(database: Database, cap: Cap, most: int | None) -> list[tuple[Account, int]]:
     """Where nothing has been spent, it gives one empty account, so that the cap is still shown."""
-    empty = Account.of(cap.scope, timestamps.now(), cap.currency, None, None, {})._replace(who=cap.only or "")
+    period = _present_period(cap)
+    biggest = _spent_by_each(database, cap, period).most_common(most) or [(cap.only or "", 0)]
+    return [(Account(cap.scope, period, who, cap.currency), picos) for who, picos in biggest]
+
+
+def _present_period(cap: Cap) -> str:
+    return timestamps.now()[: _PERIOD_LENGTH[cap.period]]
+
+
+def _spent_by_each(database: Database, cap: Cap, period: str) -> Counter[str]:
     if cap.is_by_task:
-        by_task = task_accounts.of_active_tasks(database, cap, empty.period)
-        spent = Counter({empty._replace(who=task): picos for task, picos in by_task.items()})
-    else:
-        spent = _counted(database, like=empty) if _is_counted(database, cap) else _booked(database, cap)
-    under_cap = [
-        (account, picos)
-        for account, picos in spent.most_common()
-        if account.currency == cap.currency and account.who != NOBODY and task_accounts.applies_to(cap, account.who)
-    ]
-    return under_cap[:most] or [(empty, 0)]
+        return _under(cap, task_accounts.of_active_tasks(database, cap, period))
+    if _is_counted(database, cap):
+        sql = "SELECT who, micros, picos FROM _cap_spend WHERE scope = ? AND period = ? AND currency = ?"
+        rows = database.query(sql, [cap.scope, period, cap.currency])
+        return _under(cap, {who: money.join(micros, picos) for who, micros, picos in rows})
+    booked = _booked(database, cap).items()
+    return _under(cap, {account.who: picos for account, picos in booked if account.currency == cap.currency})
+
+
+def _under(cap: Cap, amounts: Mapping[str, int]) -> Counter[str]:
+    """Those of the accounts that the cap takes in."""
+    return Counter(
+        {who: picos for who, picos in amounts.items() if who != NOBODY and task_accounts.applies_to(cap, who)}
+    )
 
 
 def hold_the_rest(database: Database, call_id: str, cost: str) -> None:
@@ -273,13 +284,6 @@ def _counted_scopes(database: Database) -> list[str]:
 
 def _is_counted(database: Database, cap: Cap) -> bool:
     return cap.scope in _counted_scopes(database)
-
-
-def _counted(database: Database, like: Account) -> Counter[Account]:
-    """The stored accounts that differ from this one only in whose they are."""
-    sql = "SELECT who, micros, picos FROM _cap_spend WHERE scope = ? AND period = ? AND currency = ?"
-    rows = database.query(sql, [like.scope, like.period, like.currency])
-    return Counter({Account(like.scope, like.period, who, like.currency): money.join(*amount) for who, *amount in rows})
 
 
 def _booked(database: Database, cap: Cap) -> Counter[Account]:
