@@ -234,6 +234,10 @@ ALTER TABLE keys ADD COLUMN views {json};
 CREATE TABLE _sign_ins (hash {text} PRIMARY KEY, key_hash {text} NOT NULL, ends_at {text} NOT NULL)
 """
 
+_GONE_WRONG = """
+CREATE INDEX calls_gone_wrong ON calls (started_at) WHERE outcome IN ('upstream_error', 'timeout', 'rejected')
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -256,6 +260,7 @@ MIGRATIONS = {
     "batches": _BATCHES,
     "escalated": "ALTER TABLE scores ADD COLUMN escalated {int}",
     "viewers": _VIEWERS,
+    "gone_wrong": _GONE_WRONG,
 }
 
 
