@@ -5,8 +5,9 @@ from decimal import Decimal
 
 from tallygate.accounting import money
 from tallygate.accounting.call import ABANDONED, CUT_OFF, FROM_CACHE, LOOP
+from tallygate.accounting.ledger.failure_search import FAILED, REFUSED, WENT_WRONG
 from tallygate.accounting.ledger.rollups import PRICE_IS_INCOMPLETE
-from tallygate.accounting.ledger.selection import Sql
+from tallygate.accounting.ledger.selection import Selection, Sql
 
 CAP_CODES = ("insufficient_quota", "cost_unknown", "caps_unavailable")
 """The error codes with which a spend cap refuses a call."""
@@ -18,7 +19,7 @@ SORTS_OF_CALL = {
     "unpriced": "cost IS NULL",
     "incomplete": PRICE_IS_INCOMPLETE,
     "sampled": f"(EXISTS (SELECT 1 FROM transcripts WHERE call_id = calls.id) OR EXISTS ({_A_SCORE}))",
-    "unchecked": f"EXISTS ({_A_SCORE}) AND NOT EXISTS ({_A_SCORE} AND verdict <> 'unscored')",
+    "unchecked": f"NOT {WENT_WRONG} AND NOT EXISTS ({_A_SCORE}) AND id NOT IN (SELECT call_id FROM _jobs)",
     "refused": "outcome = 'rejected'",
     "capped": f"outcome = 'rejected' AND error_code IN {CAP_CODES}",
     "retried": """CAST(flags AS TEXT) LIKE '%"retried"%'""",
@@ -49,8 +50,17 @@ class Criteria:
     evaluator: str | None = None
     verdict: str | None = None
 
-    def where(self) -> Sql:
-        parts = [(SORTS_OF_CALL[self.only] if self.only else "1 = 1", []), *self._of_errors(), *self._of_scores()]
+    def wants_only_failures(self, selection: Selection) -> bool:
+        """Calls that failed or were refused have an index of their own."""
+        outcomes = set(selection.filters.get("outcome", ["ok"]))
+        return self.only in ("errors", "refused", "capped") or outcomes <= {*FAILED, REFUSED}
+
+    def where(self, selection: Selection) -> Sql:
+        """To be added to the selection's own condition."""
+        parts: list[Sql] = [(WENT_WRONG if self.wants_only_failures(selection) else "1 = 1", [])]
+        if self.only:
+            parts.append((SORTS_OF_CALL[self.only], []))
+        parts += self._of_errors() + self._of_scores()
         parts += [_compared(name, ">=", value) for name, value in self.least.items()]
         parts += [_compared(name, "<=", value) for name, value in self.most.items()]
         return " AND ".join(sql for sql, _ in parts), [param for _, params in parts for param in params]

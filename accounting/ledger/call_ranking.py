@@ -38,7 +38,7 @@ class CallRanking:
     def by_reading_all(self, selection: Selection) -> list[Rank]:
         value = peaks.VALUE_OF[self._by]
         where, params = selection.where(self._database)
-        narrowed, more_params = self._criteria.where()
+        narrowed, more_params = self._criteria.where(selection)
         if self._below:
             narrowed += f" AND ({value}, started_at, id) < (?, ?, ?)"
             more_params += self._below

@@ -11,9 +11,13 @@ from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger import call_rows
 from tallygate.accounting.ledger.call_criteria import Criteria
+from tallygate.accounting.ledger.failure_search import WENT_WRONG
 from tallygate.accounting.ledger.peaks import VALUE_OF
 from tallygate.accounting.ledger.rollups import PRICE_IS_INCOMPLETE
 from tallygate.accounting.ledger.selection import Selection, Sql
+
+# Calls that lie far apart are allowed for as this many times slower to read than neighbours.
+_SCATTERED_READ_COST = 5
 
 
 class Place(NamedTuple):
@@ -31,11 +35,6 @@ class Found(NamedTuple):
     """Where to go on from; None at the start of the period."""
 
 
-def is_indexed(selection: Selection) -> bool:
-    """Whether its calls are found without a search, however long the period."""
-    return "task" in selection.filters
-
-
 class CallSearch:
     """The dashboard's questions about calls. Those that draw a page take no longer as the ledger grows."""
 
@@ -51,7 +50,7 @@ class CallSearch:
                 before = None
             else:
                 selection = replace(selection, until=moment)
-        stretch_start = None if is_indexed(selection) else self._nth_newest(selection, stretch)
+        stretch_start = self.start_of_stretch(selection, criteria, stretch)
         if stretch_start:
             selection = replace(selection, since=datetime.fromisoformat(stretch_start))
         where, params = self._where(selection, criteria, before)
@@ -65,6 +64,14 @@ class CallSearch:
             last_shown = calls[size - 1]
             return Found(calls[:size], Place(last_shown.started_at, last_shown.id))
         return Found(calls, Place(stretch_start) if stretch_start else None)
+
+    def start_of_stretch(self, selection: Selection, criteria: Criteria, stretch: int) -> str | None:
+        """How far back a search gets in the time that it takes to read so many calls. None if to the period's start."""
+        if "task" in selection.filters:  # an index leads straight to its calls
+            return None
+        if criteria.wants_only_failures(selection):
+            return self._nth_newest(selection, stretch // _SCATTERED_READ_COST, WENT_WRONG)
+        return self._nth_newest(selection, stretch)
 
     def every(self, selection: Selection, criteria: Criteria, order: str, most: int) -> list[Call] | None:
         """The period's matches by `time` or one of `VALUE_OF`, the greatest first. None if more than `most`."""
@@ -106,12 +113,12 @@ class CallSearch:
             params += [before.started_at, before.started_at, before.id]
         else:
             where, params = selection.where(self._database)
-        narrowed, more_params = criteria.where()
+        narrowed, more_params = criteria.where(selection)
         return f"{where} AND {narrowed}", [*params, *more_params]
 
-    def _nth_newest(self, selection: Selection, number: int) -> str | None:
+    def _nth_newest(self, selection: Selection, number: int, among: str = "1 = 1") -> str | None:
         """When the call began that has so many newer ones in the period, whatever the filters."""
         where, params = replace(selection, filters={}).where(self._database)
-        sql = f"SELECT started_at FROM calls WHERE {where} ORDER BY started_at DESC LIMIT 1 OFFSET {number:d}"
+        sql = f"SELECT started_at FROM calls WHERE {among} AND {where} ORDER BY 1 DESC LIMIT 1 OFFSET {number:d}"
         rows = self._database.query(sql, params)
         return rows[0][0] if rows else None

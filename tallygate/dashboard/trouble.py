@@ -3,8 +3,12 @@
 from http import HTTPStatus
 from typing import NamedTuple
 
+from tallygate.accounting.call import Call
+from tallygate.accounting.ledger import call_rows
 from tallygate.accounting.ledger.call_criteria import CAP_CODES
+from tallygate.accounting.ledger.failure_search import limit_named
 from tallygate.accounting.record import Record
+from tallygate.dashboard.messages import Viewer
 
 # What is booked when a provider gives no code of its own.
 _NO_CODE = "error"
@@ -22,6 +26,15 @@ class Trouble(NamedTuple):
     code: str | None
     words: str | None
     """The provider's, or Tallygate's own, which name the cap or limit that refused the call."""
+
+
+def record_for(viewer: Viewer, call: Call) -> Record:
+    """A refusal tells how much of its limit is used, maybe by other teams, so a team lead gets only its name."""
+    record = call_rows.to_record(call)
+    limit = limit_named(call.outcome, call.error_message)
+    if limit and viewer.tags:
+        record["error_message"] = f"Tallygate's {limit}."
+    return record
 
 
 def trouble_of(call: Record) -> Trouble | None:

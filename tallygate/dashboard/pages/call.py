@@ -20,7 +20,7 @@ from tallygate.accounting.storable import to_json
 from tallygate.dashboard.missing_text import why_no_text
 from tallygate.dashboard.pages import tasks
 from tallygate.dashboard.tables import Cell, Column, Table, badge
-from tallygate.dashboard.trouble import trouble_of
+from tallygate.dashboard.trouble import record_for, trouble_of
 from tallygate.dashboard.visit import NotFound, Page, Visit
 from tallygate.evaluators.interface import NOT_APPLICABLE
 from tallygate.evaluators.live.explanation import material_shown, notes_on
@@ -36,7 +36,7 @@ def page(visit: Visit, call_id: str) -> Page:
     call = store.starting_with(call_id.lower())
     if call is None or not visit.may_see(call):
         raise NotFound(f"{call_id} is not the start of exactly one call's id; a new call takes a moment to be booked")
-    record = call_rows.to_record(call)
+    record = record_for(visit.viewer, call)
     transcript = store.transcript(call.id)
     material = material_shown(transcript, visit.config.evaluation.context_patterns) if transcript else None
     scores = ScoreStore(visit.database).of_call(call.id)
@@ -124,7 +124,7 @@ def _attempts(visit: Visit, shown: Call, calls: Sequence[Call]) -> Table:
     ]
     fields = ["attempt", "id", "upstream", "request_model", "outcome", "error_code", "duration_ms", "cost", "currency"]
     fields += ["status", "error_message"]
-    return Table("attempts", fields, [call_rows.to_record(call) for call in calls], columns)
+    return Table("attempts", fields, [record_for(visit.viewer, call) for call in calls], columns)
 
 
 def _facts(visit: Visit, record: Record) -> list[tuple[str, Cell]]:

@@ -11,12 +11,12 @@ from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger import call_rows
 from tallygate.accounting.ledger.call_criteria import VERDICTS, Criteria
 from tallygate.accounting.ledger.call_ranking import CallRanking, Rank
-from tallygate.accounting.ledger.call_search import CallSearch, Place, is_indexed
+from tallygate.accounting.ledger.call_search import CallSearch, Place
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.dashboard import call_choices
 from tallygate.dashboard.tables import Cell, Column, Table, badge
-from tallygate.dashboard.trouble import trouble_of
+from tallygate.dashboard.trouble import record_for, trouble_of
 from tallygate.dashboard.visit import Page, Visit
 from tallygate.evaluators.interface import NOT_APPLICABLE, worst
 from tallygate.evaluators.scores.score_search import ScoreSearch
@@ -45,7 +45,7 @@ _MEANINGS = {
     "unpriced": "The cost of these is unknown. Each call's page says why.",
     "incomplete": "Something billable in these has no rate. Each call's page names it.",
     "sampled": "These were chosen for judging or capture.",
-    "unchecked": "These went to the evaluators, and got neither a pass nor a fail.",
+    "unchecked": "These neither failed nor were refused, and were not sampled for judging.",
 }
 
 
@@ -64,7 +64,7 @@ class _Listing(NamedTuple):
 def page(visit: Visit) -> Page:
     criteria, order = call_choices.criteria_in(visit.address), call_choices.order_in(visit.address)
     listing = _newest(visit, criteria) if order == "time" else _ranked(visit, criteria, order)
-    records = [call_rows.to_record(call) for call in listing.calls]
+    records = [record_for(visit.viewer, call) for call in listing.calls]
     columns = _columns(visit, _verdicts(visit, criteria, listing.calls))
     values = {
         "calls": Table("calls", call_rows.FIELDS, records, columns),
@@ -92,7 +92,7 @@ def every_call(visit: Visit) -> Table:
             f"more than {MOST_EXPORTED:,} calls match, which is too many to download here; choose a shorter period, "
             "or run `tallygate calls --limit 0 --format csv` with your --since and --where"
         )
-    return Table("calls", call_rows.FIELDS, [call_rows.to_record(call) for call in calls])
+    return Table("calls", call_rows.FIELDS, [record_for(visit.viewer, call) for call in calls])
 
 
 def _newest(visit: Visit, criteria: Criteria) -> _Listing:
@@ -111,7 +111,8 @@ def _ranked(visit: Visit, criteria: Criteria, order: str) -> _Listing:
     selection, below = visit.selection, _place(visit, needs_value=True)
     # One call more than a page, to learn whether another page follows.
     ranking = CallRanking(visit.database, criteria, order, below, PAGE_SIZE + 1)
-    newest_since = None if is_indexed(selection) else CallSearch(visit.database).reach(selection, SORTED_AT_ONCE)
+    start = CallSearch(visit.database).start_of_stretch(selection, criteria, SORTED_AT_ONCE)
+    newest_since = datetime.fromisoformat(start) if start else None
     ranks = ranking.by_peaks(selection, STRETCH) if newest_since else None
     sorted_since = None
     if ranks is None:

@@ -11,7 +11,7 @@ from tallygate.accounting.reports import figures, task_list, task_report
 from tallygate.dashboard import scope
 from tallygate.dashboard.scope import Scope
 from tallygate.dashboard.tables import Cell, Column, Table, badge
-from tallygate.dashboard.trouble import Trouble, trouble_of
+from tallygate.dashboard.trouble import Trouble, record_for, trouble_of
 from tallygate.dashboard.visit import NotFound, Page, Visit
 
 _SHOWN = 50
@@ -89,7 +89,7 @@ def _link_to_calls(visit: Visit, task: Record, **more: str) -> str:
 def _trouble(visit: Visit, task: Record) -> Trouble | None:
     """That of its last step."""
     last = CallStore(visit.database).get(task["steps"][-1]["id"])
-    return trouble_of(call_rows.to_record(last)) if last else None
+    return trouble_of(record_for(visit.viewer, last)) if last else None
 
 
 def _only(visit: Visit) -> str:

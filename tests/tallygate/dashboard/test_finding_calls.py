@@ -50,6 +50,7 @@ def every_page(books, url):
 def troubled():
     refused = {"outcome": "rejected", "status": 429, "billable": False}
     return {
+        "plain": call_at(ago(1000)),
         "slow": call_at(ago(900), duration_ms=12_000.0, ttft_ms=9000.0),
         "dear": call_at(ago(800), Usage(100_000, 500), duration_ms=900.0, ttft_ms=100.0),
         "busy": call_at(ago(4), status=503, error_code="error", error_message="服务繁忙，请稍后再试。" * 9, **FAILED),
@@ -123,9 +124,11 @@ def test_filters_narrow_the_list_and_its_file_alike(books):
         "where=status=503": "busy",
         "error=NGINX": "page",
         "error=_": "limited capped",
+        "only=errors&sort=duration": "page busy",
+        "where=outcome=rejected": "limited capped",
         "only=refused": "limited capped",
         "only=capped": "capped",
-        "only=unchecked": "dear",
+        "only=unchecked": "plain",
         "only=sampled": "dear slow",
         "evaluator=facts": "slow",
         "evaluator=facts&verdict=pass": "",
@@ -202,6 +205,24 @@ def test_a_team_lead_gets_nothing_of_another_team_even_in_a_shared_task(books):
     assert rows(get("/ui/tasks?only=looped&csv=tasks")) == []
     get(f"/ui/calls/{first.id}", 404)
     assert "hush-1" not in get("/ui/tasks/steps?id=hush", 404)
+
+
+def test_a_team_lead_sees_which_cap_refused_but_not_what_others_spent(books):
+    refused = troubled()["capped"]
+    refused.tags = {"team": "search"}
+    book(books.database, [refused])
+    site = Site(books.config, None)
+    for url in ("/ui/calls", "/ui/calls?csv=calls", f"/ui/calls/{refused.id}", f"/ui/tasks/steps?id={refused.id}"):
+        page = site.answer(Ask(*url.partition("?")[::2], None, viewer=Viewer("lead", refused.tags))).body.decode()
+        assert "cap of 5 USD a day per user" in page and "is spent" not in page, url
+
+
+def test_old_failures_are_on_the_first_page_however_many_calls_came_since(books, monkeypatch):
+    monkeypatch.setattr(calls, "STRETCH", 10)
+    failed = call_at(ago(500), status=503, **FAILED)
+    book(books.database, [failed, *(call_at(ago(n + 1)) for n in range(30))])
+    for query in ("only=errors", "where=outcome=upstream_error&where=status=503"):
+        assert listed(books.get(f"/ui/calls?{query}")) == [failed.id]
 
 
 def test_a_tasks_figures_lead_to_its_calls_however_old(books, small_limits, monkeypatch):
