@@ -8,7 +8,6 @@ import msgspec
 
 from tallygate.accounting import money
 from tallygate.accounting.call import Call
-from tallygate.accounting.ledger import call_rows
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.selection import COLUMN_OF
 from tallygate.accounting.ledger.task_search import TaskSearch

@@ -2,7 +2,6 @@
 
 from tallygate.accounting.call import LOOP
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.ledger import call_rows
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, check_dimension
 from tallygate.accounting.ledger.task_search import Order, TaskSearch
