@@ -44,6 +44,7 @@ class Seat:
     """Whether its judge may cost money."""
     escalates: bool = False
     """Whether its judge is a free one that hands some questions on to a paid one."""
+    settings: EvaluatorSettings | None = None
 
     async def evaluate(self, request: EvaluationRequest) -> EvaluationResponse:
         """A broken evaluator gives an unscored result. A judge's ModelError is left to the caller."""
@@ -100,6 +101,7 @@ def _seat(spec: EvaluatorSettings, judge_settings: JudgeSettings | None, make_ju
         judge_name=judge_name,
         spends=as_judge(judge).spends if judge else False,
         escalates=isinstance(judge, Escalating),
+        settings=spec,
     )
 
 

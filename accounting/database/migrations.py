@@ -229,6 +229,31 @@ GROUP BY upstream, response_id
     for name in ("batch_lines", "failed_batch_lines")
 )
 
+# A label of format 1 names no question. It belongs to the score that its reviewer was shown: the newest at the time.
+_REVIEWS = """
+CREATE TABLE reviews (
+    call_id {text}, evaluator {text}, evaluator_version {text}, reviewer {text}, label {text} NOT NULL,
+    labelled_at {text} NOT NULL, PRIMARY KEY (call_id, evaluator, evaluator_version, reviewer)
+);
+CREATE TABLE _questions (
+    evaluator {text}, evaluator_version {text}, question {text} NOT NULL, wording {text} NOT NULL,
+    PRIMARY KEY (evaluator, evaluator_version)
+);
+INSERT INTO reviews
+SELECT call_id, evaluator, COALESCE(
+    (
+        SELECT evaluator_version FROM scores
+        WHERE scores.call_id = labels.call_id AND scores.evaluator = labels.evaluator AND created_at <= labelled_at
+        ORDER BY created_at DESC LIMIT 1
+    ),
+    (
+        SELECT evaluator_version FROM scores
+        WHERE scores.call_id = labels.call_id AND scores.evaluator = labels.evaluator ORDER BY created_at LIMIT 1
+    ),
+    ''
+), '', label, labelled_at FROM labels
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -250,6 +275,7 @@ MIGRATIONS = {
     "reconciliations": _RECONCILIATIONS,
     "batches": _BATCHES,
     "escalated": "ALTER TABLE scores ADD COLUMN escalated {int}",
+    "reviews": _REVIEWS,
 }
 
 

@@ -25,6 +25,8 @@ _OTHER_TABLES = (
     "transcripts",
     "scores",
     "labels",
+    "reviews",
+    "_questions",
     "runs",
     "run_attempts",
     "keys",

@@ -20,6 +20,8 @@ from tallygate.evaluators.judges.questions import (
 )
 from tallygate.evaluators.judges.word_match import WordMatch
 
+ONLY_CALLED_TOOLS = "The model only called tools."
+
 
 class Judged:
     """An evaluator that asks a judge. A subclass names its kind of question, and has `evaluate` call `_ask`."""
@@ -128,5 +130,5 @@ def without_a_judge(request: EvaluationRequest) -> EvaluationResponse | None:
     if request.answer.strip():
         return None
     if request.tool_calls:
-        return EvaluationResponse.not_applicable("The model only called tools.")
+        return EvaluationResponse.not_applicable(ONLY_CALLED_TOOLS)
     return EvaluationResponse("fail", 0.0, "The answer is empty.")

@@ -13,6 +13,7 @@ from tallygate.accounting.storable import clean, to_json
 from tallygate.evaluators.interface import NOT_APPLICABLE, EvaluationResponse, Verdict
 from tallygate.evaluators.judges.escalating import ESCALATED
 from tallygate.evaluators.panel import Seat
+from tallygate.evaluators.scores.label_store import LABELS_OF_SCORES
 
 
 class Score(msgspec.Struct):
@@ -80,7 +81,7 @@ _FIELDS = Score.__struct_fields__
 # In the order of Tally's fields.
 _TALLY_COLUMNS = (
     "scores.evaluator",
-    "evaluator_version",
+    "scores.evaluator_version",
     "judge_model",
     "verdict",
     "reason",
@@ -128,7 +129,8 @@ class ScoreStore:
         earliest = timestamps.from_datetime(selection.since) if selection.since else ""
         sql = (
             f"SELECT {', '.join(columns)}, COUNT(*) FROM scores "
-            "LEFT JOIN labels ON labels.call_id = scores.call_id AND labels.evaluator = scores.evaluator "
+            f"LEFT JOIN ({LABELS_OF_SCORES}) labels ON labels.call_id = scores.call_id "
+            "AND labels.evaluator = scores.evaluator AND labels.evaluator_version = scores.evaluator_version "
             f"CROSS JOIN calls WHERE id = scores.call_id AND created_at >= ? AND {where} "
             f"GROUP BY {', '.join(positions)}"
         )

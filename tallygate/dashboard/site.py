@@ -21,11 +21,13 @@ from tallygate.accounting.errors import UserError
 from tallygate.accounting.reports import figures
 from tallygate.accounting.reports.spreadsheet import write_csv
 from tallygate.config import Config
+from tallygate.dashboard import prose
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.messages import Ask, Reply
-from tallygate.dashboard.pages import call, calls, health, overview, quality, review, runs, savings, tasks
+from tallygate.dashboard.pages import call, calls, health, labels, overview, quality, review, runs, savings, tasks
 from tallygate.dashboard.tables import Table
 from tallygate.dashboard.visit import PERIODS, NotFound, Page, Visit
+from tallygate.evaluators.scores import legible
 
 _log = logging.getLogger(__name__)
 _PAGES: dict[str, Callable[[Visit], Page]] = {
@@ -36,6 +38,7 @@ _PAGES: dict[str, Callable[[Visit], Page]] = {
     "/ui/tasks": tasks.listing,
     "/ui/tasks/steps": tasks.one,
     "/ui/review": review.page,
+    "/ui/review/labels": labels.page,
     "/ui/runs": runs.listing,
     "/ui/runs/compare": runs.side_by_side,
 }
@@ -71,6 +74,7 @@ class Site:
             lstrip_blocks=True,
             auto_reload=False,
         )
+        self._templates.globals |= {"markdown": prose.rendered, "legible": legible}
         self._templates.globals |= {"figures": figures, "banner": banner, "periods": PERIODS}
 
     def answer(self, ask: Ask) -> Reply:

@@ -17,6 +17,8 @@ from tallygate.demo import agent, handbook, script
 from tallygate.evaluators.datasets.cases import Case, Dataset
 from tallygate.evaluators.live.job_store import JobStore
 from tallygate.evaluators.scores.label_store import LabelStore
+from tallygate.evaluators.scores.questions import Wordings
+from tallygate.evaluators.scores.review_sample import ReviewSample
 from tallygate.service.evaluation.eval_run import EvalRun
 from tallygate.service.evaluation.eval_session import Candidate, EvalSession
 from tallygate.service.gateway import Gateway
@@ -53,7 +55,7 @@ async def send_calls(base_url: str, gateway: Gateway) -> None:
 
 def label_some(gateway: Gateway) -> None:
     labels, calls = LabelStore(gateway.database), CallStore(gateway.database)
-    for task in labels.draw(Selection(), "fact_check", _LABELS):
+    for task in ReviewSample(gateway.database, Selection(), Wordings(gateway.database, []), "fact_check").draw(_LABELS):
         if transcript := calls.transcript(task.call_id):
             labels.add(task, "fail" if script.invents(transcript.answer) else "pass")
 

@@ -40,6 +40,8 @@ COLUMNS = {
     ),
     # A label is `pass` or `fail`. It stays with the verdict, so that corrected pass rates do not move.
     "labels": _columns(impersonal="call_id evaluator label labelled_at"),
+    "reviews": _columns(reported="reviewer", impersonal="call_id evaluator evaluator_version label labelled_at"),
+    "_questions": _columns(reported="wording", impersonal="evaluator evaluator_version question"),
     "runs": _columns(reported="setup report", impersonal="id started_at status"),
     "run_attempts": _columns(cleared="attempt", reported="case_id", impersonal="run_id verdict"),
     "keys": _columns(reported="name tags", impersonal="hash models created_at expires_at revoked_at"),

@@ -1,0 +1,136 @@
+"""The blind random sample that a reviewer is given to label. No verdict is read here, so none can bend it."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from tallygate.accounting import timestamps
+from tallygate.accounting.database.interface import Database
+from tallygate.accounting.ledger.selection import Selection
+from tallygate.evaluators.interface import NOT_APPLICABLE
+from tallygate.evaluators.judges.judged import ONLY_CALLED_TOOLS
+from tallygate.evaluators.scores.label_store import REVIEW_IS_OF_SCORE, UNNAMED, WRITTEN_FOR_SCORE, Task
+from tallygate.evaluators.scores.questions import Wordings
+
+MOST_SEARCHED = 10_000
+"""How many scores a quick draw looks at, picked at random from those of the period."""
+_CANDIDATES_PER_TASK = 100
+# Without answers that two people have labelled, there is no agreement to measure.
+_SECOND_OPINIONS = 0.5
+
+_WAS_JUDGED = f"COALESCE(reason, '') <> '{NOT_APPLICABLE}' AND substr(COALESCE(reason, ''), 1, 7) <> 'skipped'"
+_ONLY_TOOLS = f"reason = '{NOT_APPLICABLE}' AND feedback = '{ONLY_CALLED_TOOLS}'"
+_HAS_TEXT = "EXISTS (SELECT 1 FROM transcripts WHERE transcripts.call_id = calls.id)"
+_IS_LABELLED = (
+    f"(EXISTS (SELECT 1 FROM reviews WHERE {REVIEW_IS_OF_SCORE}) "
+    f"OR EXISTS (SELECT 1 FROM labels WHERE {WRITTEN_FOR_SCORE}))"
+)
+_TASK_COLUMNS = "call_id, evaluator, evaluator_version"
+_OF_EVALUATOR = "evaluator = COALESCE(?, evaluator)"
+_NEWEST = (
+    f"SELECT {_TASK_COLUMNS}, reason FROM scores WHERE created_at >= ? ORDER BY created_at DESC LIMIT {MOST_SEARCHED}"
+)
+
+
+@dataclass
+class ReviewSample:
+    """The answers that one reviewer has yet to label. The correction of pass rates rests on their being random."""
+
+    database: Database
+    selection: Selection
+    wordings: Wordings
+    evaluator: str | None = None
+    reviewer: str = UNNAMED
+    is_quick: bool = False
+    """Gives up after MOST_SEARCHED scores."""
+
+    def draw(self, most: int) -> list[Task]:
+        """About half are answers that others have labelled, while there are any. Tool calls come when those run out."""
+        tasks = self._draw(_WAS_JUDGED, most)
+        return tasks or self.draw_tool_calls(most)
+
+    def draw_tool_calls(self, most: int) -> list[Task]:
+        """Answers that are nothing but tool calls. No judge rates them, so their labels correct no rate."""
+        return self._draw(_ONLY_TOOLS, most)
+
+    def obstacles(self) -> dict[str, int]:
+        """Why the period's newest scores cannot be drawn: how many have each cause."""
+        where, params = self.selection.where(self.database)
+        sql = (
+            f"SELECT evaluator, evaluator_version, CASE WHEN {_IS_LABELLED} THEN 'labelled' "
+            f"WHEN NOT {_HAS_TEXT} THEN 'no_text' WHEN forced = 1 THEN 'forced' "
+            f"WHEN NOT ({_WAS_JUDGED}) THEN 'not_judged' ELSE 'other' END, COUNT(*) "
+            f"FROM ({_NEWEST}) scores CROSS JOIN calls WHERE id = call_id AND {_OF_EVALUATOR} AND {where} "
+            "GROUP BY 1, 2, 3"
+        )
+        counts: dict[str, int] = {}
+        for evaluator, version, found, count in self.database.query(sql, [self._since, self.evaluator, *params]):
+            cause = "question_lost" if found == "other" and not self.wordings.of(evaluator, version) else found
+            counts[cause] = counts.get(cause, 0) + count
+        return counts
+
+    def evaluators(self) -> list[str]:
+        """Those that gave the selected calls their newest scores."""
+        where, params = self.selection.where(self.database)
+        sql = f"SELECT DISTINCT evaluator FROM ({_NEWEST}) scores CROSS JOIN calls WHERE id = call_id AND {where}"
+        return sorted(name for (name,) in self.database.query(sql, [self._since, *params]))
+
+    def is_partly_searched(self) -> bool:
+        sql = f"SELECT 1 FROM scores WHERE created_at >= ? LIMIT 1 OFFSET {MOST_SEARCHED}"
+        return self.is_quick and bool(self.database.query(sql, [self._earliest_with_text()]))
+
+    @property
+    def _since(self) -> str:
+        return timestamps.from_datetime(self.selection.since) if self.selection.since else ""
+
+    def _earliest_with_text(self) -> str:
+        """No score is older than its call, so none before this can be drawn."""
+        [(oldest_text,)] = self.database.query("SELECT MIN(started_at) FROM transcripts")
+        return max(self._since, oldest_text or timestamps.now())
+
+    def _draw(self, kind: str, most: int) -> list[Task]:
+        fresh, shared = self._unlabelled(kind, most), self._labelled_by_others(kind)
+        tasks: dict[tuple[str, str], Task] = {}
+        while len(tasks) < most:
+            sources = (shared, fresh) if random.random() < _SECOND_OPINIONS else (fresh, shared)
+            task = next(chain(*sources), None)
+            if task is None:
+                break
+            tasks.setdefault((task.call_id, task.evaluator), task)
+        return list(tasks.values())
+
+    def _unlabelled(self, kind: str, most: int) -> Iterator[Task]:
+        """A few candidates nearly always suffice, and are found in an index alone. Each later search is wider."""
+        in_period = "FROM scores WHERE created_at >= ?"
+        earliest = self._earliest_with_text()
+        at_random = f"ORDER BY random() LIMIT {most * _CANDIDATES_PER_TASK:d}"
+        picked = f"SELECT {_TASK_COLUMNS}, reason, feedback {in_period} {at_random}"
+        few = f"SELECT {_TASK_COLUMNS} FROM ({picked}) picked WHERE {kind} AND {_OF_EVALUATOR}"
+        every = f"SELECT {_TASK_COLUMNS} {in_period} AND {kind} AND {_OF_EVALUATOR}"
+        searches = [few, f"{every} ORDER BY random() LIMIT {MOST_SEARCHED}"]
+        if not self.is_quick:
+            searches.append(every)
+        for candidates in searches:
+            found = self._askable(candidates, f"NOT {_IS_LABELLED}", [earliest, self.evaluator])
+            yield from islice(found, most)
+
+    def _labelled_by_others(self, kind: str) -> Iterator[Task]:
+        if self.reviewer == UNNAMED:
+            return  # Their own labels could not be told from those of others.
+        candidates = (
+            "SELECT scores.call_id, scores.evaluator, scores.evaluator_version FROM reviews CROSS JOIN scores "
+            f"WHERE {REVIEW_IS_OF_SCORE} AND {kind} AND scores.evaluator = COALESCE(?, scores.evaluator) "
+            "GROUP BY 1, 2, 3 HAVING COUNT(CASE WHEN reviewer = ? THEN 1 END) = 0"
+        )
+        yield from self._askable(candidates, "1 = 1", [self.evaluator, self.reviewer])
+
+    def _askable(self, candidates: str, condition: str, params: list[str | None]) -> Iterator[Task]:
+        """Those of the candidates that chance picked for the judge, and whose text and question are still known."""
+        where, call_params = self.selection.where(self.database)
+        sql = (
+            f"SELECT {_TASK_COLUMNS} FROM ({candidates}) scores CROSS JOIN calls "
+            f"WHERE id = call_id AND forced = 0 AND {where} AND {_HAS_TEXT} AND {condition} ORDER BY random()"
+        )
+        tasks = (Task(*row) for row in self.database.query(sql, [*params, *call_params]))
+        return (task for task in tasks if self.wordings.of(task.evaluator, task.version))
