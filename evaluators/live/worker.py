@@ -21,6 +21,7 @@ from tallygate.evaluators.live.job_store import LEASE_SECONDS, Job, JobStore
 from tallygate.evaluators.live.judge_budget import JudgeBudget
 from tallygate.evaluators.panel import Seat, refusal_seat
 from tallygate.evaluators.redaction.redactor import Redactor
+from tallygate.evaluators.scores.questions import record_questions
 from tallygate.evaluators.scores.score_store import Score, ScoreStore
 from tallygate.evaluators.settings import EvaluationSettings
 
@@ -49,6 +50,7 @@ class Worker:
         self._next_chores = 0.0
         self._warned: set[str] = set()
         self._faults: list[Exception] = []
+        self._recorded_seats: Sequence[Seat] = ()
         self.use(seats, settings)
 
     def use(self, seats: Sequence[Seat], settings: EvaluationSettings) -> None:
@@ -85,6 +87,10 @@ class Worker:
             await self._hand_back()
 
     async def _step(self) -> None:
+        while self._recorded_seats is not self._seats:
+            seats = self._seats
+            await asyncio.to_thread(record_questions, self._database, seats)
+            self._recorded_seats = seats
         if time.monotonic() >= self._next_chores:
             if self._running:
                 await asyncio.to_thread(self._jobs.postpone, list(self._running), LEASE_SECONDS)

@@ -57,6 +57,8 @@ def question_id_sql(table: str) -> str:
 
 def record_questions(database: Database, seats: Sequence[Seat]) -> None:
     """A version is a hash, and the config that explains it may be gone by the time that its scores are reviewed."""
+    if not seats:
+        return
     rows = []
     for seat in seats:
         question = question_of(seat.settings or EvaluatorSettings(name=seat.name))

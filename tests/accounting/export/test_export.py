@@ -191,7 +191,7 @@ def test_the_tables_are_linked(with_text):
         "calls.parent_call_id calls",
         "calls.run_id runs",
         "run_attempts.run_id runs",
-        *(f"{table}.call_id calls" for table in ("answers", "labels", "scores", "transcripts")),
+        *(f"{table}.call_id calls" for table in ("answers", "labels", "reviews", "scores", "transcripts")),
     }
     assert rows(with_text, "PRAGMA foreign_key_check") == []
     assert column(with_text, "PRAGMA integrity_check") == ["ok"]
@@ -200,7 +200,7 @@ def test_the_tables_are_linked(with_text):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("--where user=other", {"calls": 1, "transcripts": 1, "answers": 1, "scores": 1, "labels": 1, "keys": 1}),
+        ("--where user=other", dict.fromkeys(("calls", "transcripts", "answers", "scores", "labels", "reviews", "keys"), 1)),
         ("--where tag:team=搜索 --where user=english", {"calls": 1, "transcripts": 1, "answers": 1, "keys": 1}),
         ("--where kind=judge", {"calls": 1}),
         ("--where run=without-calls", {"runs": 1, "run_attempts": 2}),

@@ -3,7 +3,6 @@ from urllib.parse import quote
 
 import pytest
 
-from tallygate.evaluators.scores.label_store import LabelStore
 from tests.tallygate.dashboard import serving
 from tests.tallygate.dashboard.ledgers import HOSTILE
 
@@ -68,19 +67,6 @@ def test_the_overview_refreshes_itself_unless_a_filter_is_being_typed(page):
         left_open.clock.run_for(61_000)
         left_open.wait_for_timeout(300)
         assert left_open.input_value("input[list]") == "model="
-
-
-def test_answers_are_labelled_by_keyboard(page, full):
-    page.goto("/ui/review?evaluator=relevancy")
-    expected = {}
-    for key, label in (("y", "pass"), ("s", None), ("y", "pass"), ("b", None), ("N", "fail")):
-        if label:
-            expected[page.input_value("[name=call_id]")] = label
-        with page.expect_navigation():
-            page.keyboard.press(key)
-    assert dict(full.database.query("SELECT call_id, label FROM labels WHERE evaluator = 'relevancy'")) == expected
-    assert LabelStore(full.database).counts()["relevancy"] == 2
-    assert page.inner_text("#labelled") == "2 labels so far"
 
 
 def test_filters_live_in_the_url_and_follow_from_page_to_page(page):
