@@ -106,6 +106,10 @@ class Database(ABC):
         """As `one_of`, for a column of integers."""
 
     @abstractmethod
+    def by_chance(self, share: float) -> str:
+        """A condition that holds for about this share of the rows, picked at random."""
+
+    @abstractmethod
     def erase_deleted(self) -> None:
         """Clears deleted text from the database's own log, as far as a client can."""
 

@@ -137,6 +137,9 @@ class Postgres(Database):
     def json_field(self, column: str, field: str) -> tuple[str, Params]:
         return f"(CAST({column} AS JSON) ->> CAST(? AS TEXT))", [field]
 
+    def by_chance(self, share: float) -> str:
+        return f"random() < {share:.12f}"
+
     def one_of_numbers(self, column: str, values: Sequence[int]) -> tuple[str, Params]:
         return f"{column} = ANY(CAST(? AS BIGINT[]))", [list(values)]
 

@@ -169,6 +169,10 @@ class SQLite(Database):
     def one_of_numbers(self, column: str, values: Sequence[int]) -> tuple[str, Params]:
         return f"{column} IN (SELECT value FROM json_each(?))", [msgspec.json.encode(values).decode()]
 
+    def by_chance(self, share: float) -> str:
+        # Its random() is any signed number of 64 bits.
+        return f"random() <= {share * 2**64 - 2**63:.1f}"
+
     def _run(self, sql: str, params: Params) -> sqlite3.Cursor:
         return _when_unlocked(self._connection(), _with_strict_names(sql), params)
 

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 
 from tallygate.accounting import timestamps
@@ -14,7 +15,7 @@ from tallygate.evaluators.scores.label_store import REVIEW_IS_OF_SCORE, UNNAMED,
 from tallygate.evaluators.scores.questions import Wordings
 
 MOST_SEARCHED = 10_000
-"""How many scores a quick draw looks at, picked at random from those of the period."""
+"""About how many scores a quick draw looks at, picked at random from those of the period."""
 _CANDIDATES_PER_TASK = 100
 # Without answers that two people have labelled, there is no agreement to measure.
 _SECOND_OPINIONS = 0.5
@@ -77,13 +78,18 @@ class ReviewSample:
         return sorted(name for (name,) in self.database.query(sql, [self._since, *params]))
 
     def is_partly_searched(self) -> bool:
-        sql = f"SELECT 1 FROM scores WHERE created_at >= ? LIMIT 1 OFFSET {MOST_SEARCHED}"
-        return self.is_quick and bool(self.database.query(sql, [self._earliest_with_text()]))
+        return self.is_quick and self._scores_in_reach > MOST_SEARCHED
 
     @property
     def _since(self) -> str:
         return timestamps.from_datetime(self.selection.since) if self.selection.since else ""
 
+    @cached_property
+    def _scores_in_reach(self) -> int:
+        [(count,)] = self.database.query("SELECT COUNT(*) FROM scores WHERE created_at >= ?", [self._earliest_with_text])
+        return int(count)
+
+    @cached_property
     def _earliest_with_text(self) -> str:
         """No score is older than its call, so none before this can be drawn."""
         [(oldest_text,)] = self.database.query("SELECT MIN(started_at) FROM transcripts")
@@ -101,18 +107,18 @@ class ReviewSample:
         return list(tasks.values())
 
     def _unlabelled(self, kind: str, most: int) -> Iterator[Task]:
-        """A few candidates nearly always suffice, and are found in an index alone. Each later search is wider."""
-        in_period = "FROM scores WHERE created_at >= ?"
-        earliest = self._earliest_with_text()
-        at_random = f"ORDER BY random() LIMIT {most * _CANDIDATES_PER_TASK:d}"
-        picked = f"SELECT {_TASK_COLUMNS}, reason, feedback {in_period} {at_random}"
-        few = f"SELECT {_TASK_COLUMNS} FROM ({picked}) picked WHERE {kind} AND {_OF_EVALUATOR}"
-        every = f"SELECT {_TASK_COLUMNS} {in_period} AND {kind} AND {_OF_EVALUATOR}"
-        searches = [few, f"{every} ORDER BY random() LIMIT {MOST_SEARCHED}"]
+        """A few candidates nearly always suffice, and the others' rows are not read. Each later search is wider."""
+        sizes = [most * _CANDIDATES_PER_TASK, MOST_SEARCHED]
         if not self.is_quick:
-            searches.append(every)
-        for candidates in searches:
-            found = self._askable(candidates, f"NOT {_IS_LABELLED}", [earliest, self.evaluator])
+            sizes.append(self._scores_in_reach)
+        for size in sorted({min(size, self._scores_in_reach) for size in sizes} - {0}):
+            is_picked = self.database.by_chance(size / self._scores_in_reach)
+            # The LIMIT keeps the database from joining the calls first, and so reading every row.
+            candidates = (
+                f"SELECT {_TASK_COLUMNS} FROM scores WHERE created_at >= ? AND {is_picked} "
+                f"AND {kind} AND {_OF_EVALUATOR} LIMIT {self._scores_in_reach:d}"
+            )
+            found = self._askable(candidates, f"NOT {_IS_LABELLED}", [self._earliest_with_text, self.evaluator])
             yield from islice(found, most)
 
     def _labelled_by_others(self, kind: str) -> Iterator[Task]:

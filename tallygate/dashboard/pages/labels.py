@@ -12,6 +12,7 @@ from tallygate.dashboard.visit import Page, Visit
 from tallygate.evaluators.scores import agreement
 from tallygate.evaluators.scores.label_store import UNNAMED, LabelStore, Review
 from tallygate.evaluators.scores.questions import Wordings
+from tallygate.evaluators.thinking import answer_in
 
 _MOST_READ = 20_000
 _PER_PAGE = 50
@@ -81,7 +82,8 @@ def _row(visit: Visit, review: Review, answers: _Answers, asked: _Asked) -> Reco
     transcript = CallStore(visit.database).transcript(review.call_id)
     excerpt = None
     if transcript:
-        excerpt = transcript.answer or ", ".join(f"{call.name}(…)" for call in transcript.tool_calls) or "(no text)"
+        tools = ", ".join(f"{call.name}(…)" for call in transcript.tool_calls)
+        excerpt = answer_in(transcript.answer).strip() or tools or "(no text)"
     return {
         "review": review,
         "link": visit.address.to("/ui/review", answer=name_of(review.task)),
@@ -107,6 +109,13 @@ def _agreement(visit: Visit, name: str, records: list[Record]) -> Table:
         narrowing |= {"evaluator": row["evaluator"], "question": row["question"], "by": _name(row["reviewer"])}
         return visit.address.to(visit.address.path, only=only, **narrowing) + "#labels"
 
+    first_rows = {(row["evaluator"], row["question"]): row for row in reversed(records)}
+
+    def question(row: Record) -> Cell:
+        if row is not first_rows[row["evaluator"], row["question"]]:
+            return Cell("")
+        return Cell(row["evaluator"], note=row["wording"] or "An earlier question")
+
     def who(row: Record) -> Cell:
         if is_of_judge:
             return Cell(_name(row["reviewer"]), note=f"and version {row['other'][:6]}")
@@ -120,7 +129,7 @@ def _agreement(visit: Visit, name: str, records: list[Record]) -> Table:
         return Cell(f"{count:,}", link(row, "judge" if is_of_judge else "disputed"), note)
 
     columns = [
-        Column("Question", lambda row: Cell(row["evaluator"], note=row["wording"] or "An earlier question"), "prose"),
+        Column("Question", question, "prose"),
         Column("Who", who, "name"),
         Column("Agree", lambda row: Cell(f"{row['agreed']:,} of {row['n']:,}", link(row, "all"))),
         Column("Differ", differing, is_minor=True),

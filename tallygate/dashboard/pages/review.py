@@ -79,7 +79,8 @@ def post(visit: Visit, form: Address) -> Reply:
     if typed_name and not form.get("label"):
         return Reply(HTTPStatus.SEE_OTHER, headers | {"Location": visit.address.link(rename=None)})
 
-    task = _store(visit, form, reviewer)
+    # Labels with no name, such as those of format 1, are anyone's to mend.
+    task = _store(visit, form, UNNAMED if form.get("of") == "unnamed" else reviewer)
     if form.get("from") == "list":
         location = Address("/ui/review/labels", visit.address.pairs).link() + "#labels"
     else:

@@ -23,10 +23,10 @@ from tallygate.dashboard.pages.call import marked
 from tallygate.dashboard.site import Site
 from tallygate.evaluators.judges.judged import ONLY_CALLED_TOOLS
 from tallygate.evaluators.panel import Seat
-from tallygate.evaluators.scores import legible
+from tallygate.evaluators.scores import legible, review_sample
 from tallygate.evaluators.scores.label_store import LabelStore, Task
 from tallygate.evaluators.scores.quality_report import quality_report
-from tallygate.evaluators.scores.questions import record_questions
+from tallygate.evaluators.scores.questions import Wordings, record_questions
 from tallygate.evaluators.scores.score_store import Score, ScoreStore
 from tallygate.evaluators.settings import EvaluatorSettings
 from tests.support.books import book, call_at
@@ -138,6 +138,25 @@ def test_a_label_of_format_1_belongs_to_the_score_that_was_there(books):
     assert labels_by_version(database) == {"v1": 1, "v2": 0}
     LabelStore(database).add(Task(calls[0].id, "rubric", "v1"), "pass", "ann")
     assert dict(database.query("SELECT reviewer, label FROM reviews")) == {"": "fail", "ann": "pass"}
+
+
+def test_a_label_with_no_name_is_anyones_to_mend(books, visit):
+    [call] = judged(books.database, 1)
+    visit("/ui/review", name=None, status=303, call_id=call.id, evaluator="relevancy", label="fail")
+    fields = dict(re.findall(r'type="hidden" name="(call_id|evaluator|of)" value="(\w+)"', visit("/ui/review/labels?only=all")))
+    visit("/ui/review", status=303, label="pass", **fields)
+    assert books.database.query("SELECT reviewer, label FROM reviews") == [("", "pass")]
+
+
+def test_a_quick_draw_reaches_old_and_new_answers_alike_and_says_when_it_gave_up(books, visit, monkeypatch):
+    monkeypatch.setattr(review_sample, "_CANDIDATES_PER_TASK", 10)
+    monkeypatch.setattr(review_sample, "MOST_SEARCHED", 20)
+    newer = {call.id for call in judged(books.database, 100)[:50]}
+    sample = review_sample.ReviewSample(books.database, Selection(), Wordings(books.database, []), is_quick=True)
+    drawn = [task.call_id for _ in range(200) for task in sample.draw(1)]
+    assert len(drawn) == 200 and 60 < sum(call_id in newer for call_id in drawn) < 140
+    assert "Search them all" in visit("/ui/review?evaluator=other")
+    assert "Search them all" not in visit("/ui/review?evaluator=other&whole=1")
 
 
 def test_a_row_written_straight_into_labels_still_counts(books):
