@@ -86,7 +86,9 @@ class ReviewSample:
 
     @cached_property
     def _scores_in_reach(self) -> int:
-        [(count,)] = self.database.query("SELECT COUNT(*) FROM scores WHERE created_at >= ?", [self._earliest_with_text])
+        [(count,)] = self.database.query(
+            "SELECT COUNT(*) FROM scores WHERE created_at >= ?", [self._earliest_with_text]
+        )
         return int(count)
 
     @cached_property

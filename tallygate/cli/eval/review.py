@@ -8,16 +8,16 @@ import click
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.reports import figures
+from tallygate.accounting.transcript import Message, ToolCall
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_selection
 from tallygate.config import Config
 from tallygate.evaluators.interface import EvaluationRequest
 from tallygate.evaluators.live.context import material_of
-from tallygate.evaluators.scores.label_store import LabelStore
 from tallygate.evaluators.scores import legible
+from tallygate.evaluators.scores.label_store import LabelStore
 from tallygate.evaluators.scores.questions import Wordings
 from tallygate.evaluators.scores.review_sample import ReviewSample
-from tallygate.accounting.transcript import Message, ToolCall
 from tallygate.evaluators.text import joined
 
 

@@ -42,10 +42,11 @@ def page(visit: Visit) -> Page:
     asked_for = visit.address.get("again") or visit.address.get("answer")
     named = _visible(visit, _task_named(asked_for)) if asked_for else None
     waiting = _waiting(visit, sample, but=named)
+    shown = None
     if named:
         shown = _shown(visit, named)
-    else:
-        shown = waiting.pop(0) if waiting else None
+    elif waiting:
+        shown = waiting.pop(0)
     values = {
         "reviewer": reviewer,
         "longest_name": LONGEST_NAME,

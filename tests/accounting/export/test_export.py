@@ -200,7 +200,10 @@ def test_the_tables_are_linked(with_text):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("--where user=other", dict.fromkeys(("calls", "transcripts", "answers", "scores", "labels", "reviews", "keys"), 1)),
+        (
+            "--where user=other",
+            dict.fromkeys(("calls", "transcripts", "answers", "scores", "labels", "reviews", "keys"), 1),
+        ),
         ("--where tag:team=搜索 --where user=english", {"calls": 1, "transcripts": 1, "answers": 1, "keys": 1}),
         ("--where kind=judge", {"calls": 1}),
         ("--where run=without-calls", {"runs": 1, "run_attempts": 2}),

@@ -14,6 +14,8 @@ import pytest
 
 from tallygate.accounting.database import migrations
 from tallygate.accounting.database.connect import open_database
+from tallygate.accounting.ledger.booking import Ledger
+from tallygate.accounting.ledger.copying import copy_ledger
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.transcript import Message, ToolCall, Transcript
 from tallygate.config import Config
@@ -29,7 +31,7 @@ from tallygate.evaluators.scores.quality_report import quality_report
 from tallygate.evaluators.scores.questions import Wordings, record_questions
 from tallygate.evaluators.scores.score_store import Score, ScoreStore
 from tallygate.evaluators.settings import EvaluatorSettings
-from tests.support.books import book, call_at
+from tests.support.books import PRICER, book, call_at
 from tests.tallygate.dashboard import serving
 
 NOW = datetime.now(UTC)
@@ -107,7 +109,9 @@ def test_the_majority_stands_and_in_a_tie_the_first_label(books):
 
 def test_a_label_follows_its_question_to_another_judge_but_not_to_another_criterion(books, visit):
     calls = judged(books.database, 1, evaluator=None)
-    for day, (version, criterion) in enumerate([("v1", "It is polite."), ("v2", "It is  polite."), ("v3", "It rhymes.")]):
+    for day, (version, criterion) in enumerate(
+        [("v1", "It is polite."), ("v2", "It is  polite."), ("v3", "It rhymes.")]
+    ):
         rubric(books.database, version, criterion)
         score(books.database, calls, "rubric", version, at=f"2999-01-0{day + 1}")
     assert "It is polite." in visit(f"/ui/review?answer={calls[0].id}.v1:rubric")
@@ -115,7 +119,10 @@ def test_a_label_follows_its_question_to_another_judge_but_not_to_another_criter
     assert labels_by_version(books.database) == {"v1": 1, "v2": 1, "v3": 0}
     assert "It rhymes." in visit("/ui/review")
     visit("/ui/review", status=303, call_id=calls[0].id, evaluator="rubric", label="pass")
-    assert sorted(books.database.query("SELECT evaluator_version, label FROM reviews")) == [("v1", "fail"), ("v3", "pass")]
+    assert sorted(books.database.query("SELECT evaluator_version, label FROM reviews")) == [
+        ("v1", "fail"),
+        ("v3", "pass"),
+    ]
     assert LabelStore(books.database).given(Selection(), "rubric") == [(calls[0].id, True)]
 
 
@@ -143,7 +150,9 @@ def test_a_label_of_format_1_belongs_to_the_score_that_was_there(books):
 def test_a_label_with_no_name_is_anyones_to_mend(books, visit):
     [call] = judged(books.database, 1)
     visit("/ui/review", name=None, status=303, call_id=call.id, evaluator="relevancy", label="fail")
-    fields = dict(re.findall(r'type="hidden" name="(call_id|evaluator|of)" value="(\w+)"', visit("/ui/review/labels?only=all")))
+    fields = dict(
+        re.findall(r'type="hidden" name="(call_id|evaluator|of)" value="(\w+)"', visit("/ui/review/labels?only=all"))
+    )
     visit("/ui/review", status=303, label="pass", **fields)
     assert books.database.query("SELECT reviewer, label FROM reviews") == [("", "pass")]
 
@@ -157,6 +166,16 @@ def test_a_quick_draw_reaches_old_and_new_answers_alike_and_says_when_it_gave_up
     assert len(drawn) == 200 and 60 < sum(call_id in newer for call_id in drawn) < 140
     assert "Search them all" in visit("/ui/review?evaluator=other")
     assert "Search them all" not in visit("/ui/review?evaluator=other&whole=1")
+
+
+def test_a_copy_of_the_ledger_has_each_reviewers_label_and_its_question(books, visit, tmp_path):
+    with closing(open_database(Config(database=str(tmp_path / "source.db")).database_location)) as source:
+        [call] = judged(source, 1, evaluator="rubric")
+        rubric(source, "v1", "It rhymes.")
+        for name in ("ann", "bo"):
+            LabelStore(source).add(Task(call.id, "rubric"), "pass", name)
+        copy_ledger(source, Ledger(books.database, PRICER))
+    assert "It rhymes. ann and bo 1 of 1" in words(visit("/ui/review/labels"))
 
 
 def test_a_row_written_straight_into_labels_still_counts(books):
