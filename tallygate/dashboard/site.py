@@ -21,13 +21,27 @@ from tallygate.accounting.errors import FlagAdvice, UserError
 from tallygate.accounting.reports import figures
 from tallygate.accounting.reports.spreadsheet import write_csv
 from tallygate.config import Config
-from tallygate.dashboard import legend, zone_memory
+from tallygate.dashboard import legend, prose, zone_memory
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.messages import Ask, Reply
-from tallygate.dashboard.pages import alerts, call, calls, caps, health, overview, quality, review, runs, savings, tasks
+from tallygate.dashboard.pages import (
+    alerts,
+    call,
+    calls,
+    caps,
+    health,
+    labels,
+    overview,
+    quality,
+    review,
+    runs,
+    savings,
+    tasks,
+)
 from tallygate.dashboard.panels import bills, incomplete_prices
 from tallygate.dashboard.tables import Table
 from tallygate.dashboard.visit import PERIODS, NotFound, Page, Visit
+from tallygate.evaluators.scores import legible
 
 _log = logging.getLogger(__name__)
 _PAGES: dict[str, Callable[[Visit], Page]] = {
@@ -40,6 +54,7 @@ _PAGES: dict[str, Callable[[Visit], Page]] = {
     "/ui/tasks": tasks.listing,
     "/ui/tasks/steps": tasks.one,
     "/ui/review": review.page,
+    "/ui/review/labels": labels.page,
     "/ui/runs": runs.listing,
     "/ui/runs/compare": runs.side_by_side,
 }
@@ -80,6 +95,7 @@ class Site:
             auto_reload=False,
         )
         self._templates.globals |= {"figures": figures, "banner": banner, "periods": PERIODS, "legend": legend}
+        self._templates.globals |= {"markdown": prose.rendered, "legible": legible}
 
     def answer(self, ask: Ask) -> Reply:
         try:
