@@ -229,6 +229,13 @@ GROUP BY upstream, response_id
     for name in ("batch_lines", "failed_batch_lines")
 )
 
+_JOB_SETBACKS = """
+CREATE TABLE _job_setbacks (
+    call_id {text}, evaluator {text}, judge_model {text}, error {text}, seen_at {text} NOT NULL,
+    PRIMARY KEY (call_id, evaluator)
+)
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -250,6 +257,7 @@ MIGRATIONS = {
     "reconciliations": _RECONCILIATIONS,
     "batches": _BATCHES,
     "escalated": "ALTER TABLE scores ADD COLUMN escalated {int}",
+    "job_setbacks": _JOB_SETBACKS,
 }
 
 

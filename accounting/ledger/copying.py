@@ -29,6 +29,7 @@ _OTHER_TABLES = (
     "run_attempts",
     "keys",
     "_jobs",
+    "_job_setbacks",
     "_settlements",
     "_homes",
     "_toolsets",

@@ -9,6 +9,7 @@ from tallygate.evaluators.judges.questions import Assignment, Judge, Question
 
 ESCALATED = "escalated"
 """The key, in a response's metadata, of whether the hosted judge was asked."""
+PAST_THE_LIMIT = "The judges had spent their daily limit, so the hosted judge was not asked."
 
 
 class Escalating:
@@ -51,10 +52,9 @@ class Escalating:
 
 def _past_the_limit(first: EvaluationResponse) -> EvaluationResponse:
     """An unsure verdict stands. Leaving out just the hard answers would bend the pass rate more."""
-    note = "The judges had spent their daily limit, so the hosted judge was not asked."
     if first.verdict == "unscored":
-        return EvaluationResponse("unscored", feedback=note, reason="skipped_daily_limit")
-    return replace(first, feedback=f"{first.feedback} {note}")
+        return EvaluationResponse("unscored", feedback=PAST_THE_LIMIT, reason="skipped_daily_limit")
+    return replace(first, feedback=f"{first.feedback} {PAST_THE_LIMIT}")
 
 
 def _marked(response: EvaluationResponse, *, escalated: bool) -> EvaluationResponse:

@@ -32,7 +32,7 @@ class JudgeBudget:
             self._day = today
             self._spent = Decimal(0)
         if self._spent < self._limit.amount:
-            booked = await asyncio.to_thread(self._booked_since, today, self._limit.currency)
+            booked = await asyncio.to_thread(booked_today, self._database, today, self._limit.currency)
             self._spent = max(self._spent, booked)
         return self._spent >= self._limit.amount
 
@@ -46,7 +46,9 @@ class JudgeBudget:
             return True
         return all(call.cost == "0" or call.currency == self._limit.currency for call in calls)
 
-    def _booked_since(self, start: datetime, currency: str) -> Decimal:
-        selection = Selection(since=start, filters={"kind": ["judge"], "currency": [currency]})
-        report = cost_report(self._database, selection, [])
-        return sum((Decimal(total["cost"]) for total in report.totals), Decimal(0))
+
+def booked_today(database: Database, now: datetime, currency: str) -> Decimal:
+    """What the judges have spent in the UTC day of `now`, by the ledger."""
+    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    report = cost_report(database, Selection(since=midnight, filters={"kind": ["judge"], "currency": [currency]}), [])
+    return sum((Decimal(total["cost"]) for total in report.totals), Decimal(0))

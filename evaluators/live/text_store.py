@@ -28,7 +28,8 @@ def prune_text(database: Database, before: datetime, *, dry_run: bool = False) -
 
 
 def drop_text(database: Database, call_ids: Sequence[str]) -> int:
-    """A judge's feedback quotes the text, so it goes too. Call it inside a transaction."""
+    """A judge's feedback and errors quote the text, so they go too. Call it inside a transaction."""
     condition, params = database.one_of("call_id", call_ids)
     database.execute(f"UPDATE scores SET feedback = '', metadata = '{{}}' WHERE {condition}", params)
+    database.execute(f"UPDATE _job_setbacks SET error = '' WHERE error IS NOT NULL AND {condition}", params)
     return database.execute(f"DELETE FROM transcripts WHERE {condition}", params)

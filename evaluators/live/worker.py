@@ -7,17 +7,19 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
+from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database, DatabaseUnavailable, StatementRefused
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.transcript import Transcript
+from tallygate.accounting.storable import clean
 from tallygate.evaluators.checks.refusal import Refusal, restricts
 from tallygate.evaluators.interface import EvaluationResponse
 from tallygate.evaluators.judges.chat_model import Errand, ModelError, on_errand
 from tallygate.evaluators.judges.families import kinship_warning
 from tallygate.evaluators.live.context import Material, material_of
 from tallygate.evaluators.live.events import emit_result
-from tallygate.evaluators.live.job_store import LEASE_SECONDS, Job, JobStore
+from tallygate.evaluators.live.job_store import LEASE_SECONDS, Job, JobStore, Setback
 from tallygate.evaluators.live.judge_budget import JudgeBudget
 from tallygate.evaluators.panel import Seat, refusal_seat
 from tallygate.evaluators.redaction.redactor import Redactor
@@ -28,6 +30,8 @@ _ATTEMPTS = 8
 _LONGEST_BACK_OFF = 60
 _LONGEST_RETRY_AFTER = 3600
 _POLL_SECONDS = 1
+# A judge that takes longer than this is noted in the ledger, where the dashboard can name it.
+_SLOW_SECONDS = 10
 log = logging.getLogger(__name__)
 
 
@@ -45,6 +49,8 @@ class Worker:
         self._calls, self._jobs, self._scores = CallStore(database), JobStore(database), ScoreStore(database)
         self._budget = JudgeBudget(database, settings.daily_limit)
         self._running: dict[str, asyncio.Task[None]] = {}
+        self._silences: dict[str, tuple[float, Setback]] = {}
+        """By call: when its judge will count as slow, and what to note then."""
         self._paused_until = 0.0
         self._next_chores = 0.0
         self._warned: set[str] = set()
@@ -88,6 +94,7 @@ class Worker:
         if time.monotonic() >= self._next_chores:
             if self._running:
                 await asyncio.to_thread(self._jobs.postpone, list(self._running), LEASE_SECONDS)
+            await self._note_slow_judges()
             await asyncio.to_thread(self._shed_excess)
             self._next_chores = time.monotonic() + LEASE_SECONDS / 5
         free = self._settings.concurrency - len(self._running)
@@ -95,6 +102,15 @@ class Worker:
             for job in await asyncio.to_thread(self._jobs.lease, free):
                 if self._is_taking and job.call_id not in self._running:
                     self._running[job.call_id] = asyncio.create_task(self._work(job))
+
+    async def _note_slow_judges(self) -> None:
+        for call_id, (slow_at, silence) in list(self._silences.items()):
+            if time.monotonic() >= slow_at and self._silences.pop(call_id, None):
+                await asyncio.to_thread(self._jobs.note, silence)
+
+    async def _note_error(self, call_id: str, seat: Seat, error: str) -> None:
+        words = self._redactor.text(clean(error))
+        await asyncio.to_thread(self._jobs.note, Setback(call_id, seat.name, seat.judge_name, words, timestamps.now()))
 
     async def _hand_back(self) -> None:
         running = dict(self._running)
@@ -166,6 +182,7 @@ class Worker:
                 if error.retry_after:
                     self._pause(min(error.retry_after, _LONGEST_RETRY_AFTER))
                 if error.is_temporary and job.attempts + 1 < _ATTEMPTS:
+                    await self._note_error(call.id, seat, f"{error.status}: {error}")
                     if error.retry_after:  # the other evaluators would ask the same judge too soon
                         return False
                     is_done = False
@@ -217,10 +234,13 @@ class Worker:
         elif is_spent:
             self._warn_once("the judges have spent their daily limit; further answers are skipped and counted")
             return _skipped("daily_limit", "The judges had spent their daily limit.")
+        silence = Setback(call.id, seat.name, seat.judge_name, None, timestamps.now())
+        self._silences[call.id] = (time.monotonic() + _SLOW_SECONDS, silence)
         with on_errand(Errand("judge", parent=call, may_spend=not is_spent)) as errand:
             try:
                 return await seat.evaluate(material.request)
             finally:
+                self._silences.pop(call.id, None)
                 self._budget.add(errand.calls)
                 if self._settings.daily_limit and not self._budget.can_count(errand.calls):
                     self._warn_once(

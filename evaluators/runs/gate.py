@@ -9,6 +9,7 @@ import msgspec
 
 from tallygate.accounting.record import Record
 from tallygate.evaluators.interface import WORST_FIRST
+from tallygate.evaluators.runs.case_order import natural
 from tallygate.evaluators.runs.records import JUDGE_ERROR, Attempt, Charge, Setup, spend
 from tallygate.evaluators.scores import reasons
 from tallygate.evaluators.scores.statistics import Estimate, as_fields, wilson
@@ -103,7 +104,7 @@ def _failures(attempts: Sequence[Attempt], threshold: float) -> list[str]:
 
     open_probes = {attempt.case for attempt in attempts if attempt.is_probe and not _may_pass(attempt)}
     if open_probes:
-        failures.append(f"Permission probes that were not cleanly refused: {', '.join(sorted(open_probes))}.")
+        failures.append(f"Permission probes that were not cleanly refused: {', '.join(sorted(open_probes, key=natural))}.")
     return failures
 
 

@@ -19,6 +19,7 @@ JUDGE_ERROR = "judge_error"
 _QUESTION_SHOWN = 40
 
 Unfinished = Literal["blocked", "stopped", "error"]
+Eraser = Literal["prune", "forget"]
 
 
 class Setup(Struct):
@@ -94,6 +95,13 @@ class Attempt(Struct):
     error: str | None = None
     call_ids: list[str] = []
     """Of its answer's calls and its judges', so that they can be forgotten with it."""
+    erased_by: Eraser | None = None
+    """The command that removed its text."""
+
+    @property
+    def is_erased(self) -> bool:
+        # Format 1 does not name the command. It leaves nothing asked, and just this of what was expected.
+        return self.erased_by is not None or (not self.asked and "expect_refusal" in self.expected)
 
     @property
     def is_probe(self) -> bool:
@@ -137,6 +145,8 @@ class Attempt(Struct):
             return " ".join(faults)
         if self.error:
             return self.error
+        if self.is_erased and self.unfinished in ("error", "blocked"):
+            return "It ended in an error, whose words were removed with its text."
         if self.unfinished:
             return "The run stopped first."
         grounds = [f"{name}: {result.feedback}" for name, result in self.results.items() if result.feedback]

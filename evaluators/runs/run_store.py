@@ -11,7 +11,8 @@ from tallygate.accounting.database.interface import Database, Row
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.record import Record
 from tallygate.accounting.storable import to_json
-from tallygate.evaluators.runs.records import Attempt, Setup
+from tallygate.evaluators.runs.case_order import natural
+from tallygate.evaluators.runs.records import Attempt, Eraser, Setup
 
 _SELECT = "SELECT id, started_at, setup, report FROM runs"
 _LOCK_WAIT_SECONDS = 60
@@ -67,9 +68,10 @@ class RunStore:
             self._database.insert("run_attempts", ("run_id", "case_id", "repeat", "verdict", "attempt"), [row], replace)
 
     def attempts(self, run_id: str) -> list[Attempt]:
-        sql = "SELECT attempt FROM run_attempts WHERE run_id = ? ORDER BY case_id, repeat"
+        sql = "SELECT attempt FROM run_attempts WHERE run_id = ?"
         rows = self._database.query(sql, [run_id])
-        return [msgspec.json.decode(attempt, type=Attempt) for (attempt,) in rows]
+        attempts = [msgspec.json.decode(attempt, type=Attempt) for (attempt,) in rows]
+        return sorted(attempts, key=lambda attempt: (natural(attempt.case), attempt.repeat))
 
     def every_attempt(self) -> Iterator[tuple[str, Attempt]]:
         """Each with its run's id."""
@@ -77,7 +79,7 @@ class RunStore:
             yield run_id, msgspec.json.decode(attempt, type=Attempt)
 
     def forget(self, run_id: str, attempt: Attempt) -> None:
-        _erase_text(attempt)
+        _erase_text(attempt, "forget")
         attempt.tags = {}
         if attempt.unfinished:
             # A resumed run must not take the erased answer for the model's.
@@ -104,7 +106,7 @@ class RunStore:
         for run in self._runs(f"{_SELECT} WHERE started_at < ?", [timestamps.from_datetime(before)]):
             for attempt in self.attempts(run.id):
                 if attempt.asked:
-                    _erase_text(attempt)
+                    _erase_text(attempt, "prune")
                     self.save(run.id, attempt)
             # Without its text it cannot be resumed.
             if run.report:
@@ -124,8 +126,9 @@ def _run(row: Row) -> Run:
     )
 
 
-def _erase_text(attempt: Attempt) -> None:
+def _erase_text(attempt: Attempt, command: Eraser) -> None:
     """What stays is enough to work out the run's figures again."""
+    attempt.erased_by = command
     attempt.asked = {}
     attempt.expected = {"expect_refusal": attempt.is_probe}
     attempt.error = None

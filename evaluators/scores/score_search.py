@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.database.interface import Database
@@ -10,6 +11,20 @@ from tallygate.accounting.ledger.selection import Selection
 from tallygate.evaluators.interface import NOT_APPLICABLE
 
 _DAY_SECONDS = 24 * 60 * 60
+
+
+class Outcome(NamedTuple):
+    """The part of a score that tells whether its judge worked."""
+
+    call_id: str
+    evaluator: str
+    version: str
+    judge: str | None
+    verdict: str
+    reason: str | None
+    feedback: str
+    escalated: int | None
+    at: str
 
 
 class ScoreSearch:
@@ -32,6 +47,13 @@ class ScoreSearch:
         recent = f"SELECT evaluator FROM scores ORDER BY created_at DESC LIMIT {scores:d}"
         rows = self._database.query(f"SELECT DISTINCT evaluator FROM ({recent}) recent ORDER BY 1")
         return [name for (name,) in rows]
+
+    def newest_outcomes(self, scores: int = 2000) -> list[Outcome]:
+        rows = self._database.query(
+            "SELECT call_id, evaluator, evaluator_version, judge_model, verdict, reason, feedback, escalated, "
+            f"created_at FROM scores ORDER BY created_at DESC LIMIT {scores:d}"
+        )
+        return [Outcome(*row) for row in rows]
 
     def verdicts(self, call_ids: Sequence[str]) -> dict[str, set[str]]:
         """Each call's verdicts, except those of evaluators that did not apply."""

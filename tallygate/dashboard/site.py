@@ -23,7 +23,7 @@ from tallygate.accounting.reports.spreadsheet import write_csv
 from tallygate.config import Config
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.messages import Ask, Reply
-from tallygate.dashboard.pages import call, calls, health, overview, quality, review, runs, savings, tasks
+from tallygate.dashboard.pages import call, calls, health, judged_answers, overview, quality, review, runs, savings, tasks
 from tallygate.dashboard.tables import Table
 from tallygate.dashboard.visit import PERIODS, NotFound, Page, Visit
 
@@ -32,6 +32,7 @@ _PAGES: dict[str, Callable[[Visit], Page]] = {
     "/ui": overview.page,
     "/ui/savings": savings.page,
     "/ui/quality": quality.page,
+    "/ui/quality/answers": judged_answers.page,
     "/ui/calls": calls.page,
     "/ui/tasks": tasks.listing,
     "/ui/tasks/steps": tasks.one,

@@ -11,11 +11,9 @@ from tallygate.alerts.alert import shown
 from tallygate.alerts.roll_call import RollCall
 from tallygate.alerts.rules.reading import Reading, Scene, View, in_words
 from tallygate.evaluators.interface import NOT_APPLICABLE
+from tallygate.evaluators.live.judge_health import FAULTS, FEWEST_FAULTS, is_failing
 from tallygate.evaluators.scores import reasons
 
-# An answer that the judge was unsure of, or that a limit kept from it, is no fault of the judge's.
-_FAULTS = ("judge_error", "blocked", "evaluator_error", "unreadable", "cut_off", "skipped_fault", "skipped_queue_full")
-_FEWEST_FAULTS = 3
 _LONGEST_QUEUE = timedelta(minutes=30)
 _JUDGES = "judges"
 
@@ -24,7 +22,7 @@ def read(rule: Rule, scene: Scene) -> Iterator[Reading]:
     if troubles := RollCall(scene.database).troubles(scene.now):
         yield Reading("processes", True, " ".join(troubles), len(troubles))
     # Once it fires, one fault keeps it firing: a dead judge's answers are given up one by one.
-    fewest = 1 if scene.firing_since(_JUDGES) else _FEWEST_FAULTS
+    fewest = 1 if scene.firing_since(_JUDGES) else FEWEST_FAULTS
     findings = [*_failed_scores(rule, scene, fewest), *_stuck_answers(scene, fewest)]
     if findings:
         summary = " ".join(["The judges are failing.", *(words for words, _ in findings)])
@@ -38,10 +36,10 @@ def _failed_scores(rule: Rule, scene: Scene, fewest: int) -> Iterator[tuple[str,
         if reason != NOT_APPLICABLE:
             tallies.setdefault((evaluator, judge), Counter())[reason] += count
     for (evaluator, judge), tally in tallies.items():
-        faults = sum(tally[reason] for reason in _FAULTS)
-        if faults >= fewest and faults > reasons.MOST_UNSCORED * tally.total():
+        faults = sum(tally[reason] for reason in FAULTS)
+        if is_failing(faults, tally.total(), fewest):
             who = f"{evaluator}, judged by {shown(judge)}," if judge else evaluator
-            why = reasons.in_words(max(_FAULTS, key=lambda reason: tally[reason]))
+            why = reasons.in_words(max(FAULTS, key=lambda reason: tally[reason]))
             answers = figures.plural(tally.total(), "answer")
             yield f"{who} gave no verdict on {faults:,} of {answers} in the last {in_words(rule.span)}. {why}", faults
 

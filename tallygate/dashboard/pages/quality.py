@@ -1,29 +1,28 @@
-"""Quality: pass rates over time, cost against quality, and the latest failures."""
+"""Quality: the judges' troubles, pass rates over time, what was checked, cost against quality, and the latest failures."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
-
-import msgspec
+from functools import partial
 
 from tallygate.accounting import money
-from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.accounting.reports.cost_report import cost_report
 from tallygate.dashboard import charts, scope
+from tallygate.dashboard.address import Address
+from tallygate.dashboard.pages import coverage, judged_answers
 from tallygate.dashboard.slots import Slots, slots_of
 from tallygate.dashboard.tables import Cell, Column, Table, rate_cell
 from tallygate.dashboard.visit import Page, Visit
 from tallygate.evaluators.scores.quality_report import FEWEST_LABELS, FIELDS, quality_report
-from tallygate.evaluators.scores.reasons import listed
-from tallygate.evaluators.scores.score_store import ScoreStore
+from tallygate.evaluators.scores.score_listing import ScoreFilter
+from tallygate.evaluators.live.judge_health import troubles
 from tallygate.evaluators.scores.statistics import Estimate
 
 _MOST_MODELS = 12
-_MOST_FAILURES = 10
 _COST_FIELDS = ("cost_per_1000", "currency", "estimated_calls", "unpriced_calls", "incomplete_calls")
 
 
@@ -31,33 +30,65 @@ def page(visit: Visit) -> Page:
     shown = scope.for_scores(visit, visit.selection)
     slots = slots_of(visit, shown.selection)
     report = quality_report(visit.database, shown.selection, [slots.unit])
-    # The evaluators by which the models can be compared. The default is the first, and judges come before rules.
-    rated = [total for total in report.totals if total["n"]]
-    rated.sort(key=lambda total: total["judge_model"] is None)
-    choices = {_name(total, report.totals): total for total in rated}
-    chosen = visit.address.get("evaluator")
-    if chosen not in choices:
-        chosen = next(iter(choices), None)
-    costs = scope.for_sums(visit, shown.selection, ["model"])
-    models = _models(visit, shown.selection, costs.selection, choices[chosen]) if chosen else []
+    # The default is the first: those with a rate come before the others, and judges before rules.
+    ranked = sorted(report.totals, key=lambda total: (not total["n"], total["judge_model"] is None))
+    choices = {_name(total, report.totals): total for total in ranked}
+    asked = _asked_for(visit, choices)
+    chosen = asked or next(iter(choices), None)
     values = {
+        "troubles": troubles(visit.database, visit.now, visit.config.evaluation.daily_limit),
         "scope": shown,
         "cards": [
             total | {"name": _name(total, report.totals), "chart": _chart(slots, report.rows, total)}
             for total in report.totals
         ],
-        "listed": listed,
+        "behind": partial(judged_answers.link, visit.address),
         "fewest_labels": FEWEST_LABELS,
         "rates": Table("rates", (slots.unit, *FIELDS), report.rows),
         "choices": list(choices),
+        "asked": asked,
         "chosen": chosen,
-        "costs_scope": costs,
+        "first_page": Address(visit.address.path, tuple(visit.address.but("before"))),
+        **_of_one_evaluator(visit, shown, report.totals, choices.get(chosen or "")),
+    }
+    failing = ScoreFilter(verdict="fail")
+    if asked:
+        failing = ScoreFilter(choices[asked]["evaluator"], choices[asked]["evaluator_version"], "fail")
+    failures, older = judged_answers.listing(visit, "failures", shown.selection, failing)
+    return Page("quality.html", values | {"failures": failures, "older": older})
+
+
+def _asked_for(visit: Visit, choices: Mapping[str, Record]) -> str | None:
+    """A link still works in a period that has more or fewer versions of its evaluator."""
+    wanted = visit.address.get("evaluator")
+    if wanted in choices:
+        return wanted
+    for name, total in choices.items():
+        if wanted in (total["evaluator"], f"{total['evaluator']} {total['evaluator_version']}"):
+            return name
+    return None
+
+
+def _of_one_evaluator(visit: Visit, shown: scope.Scope, totals: Sequence[Record], total: Record | None) -> Record:
+    """How much of the traffic it checked, and the models by its verdicts."""
+    summed = scope.for_sums(visit, shown.selection, ["model"])
+    # The judges' own calls are no part of the traffic, or of what a model's answers cost.
+    of_apps = replace(summed.selection, filters={"kind": ["app"]} | summed.selection.filters)
+    models = []
+    shares = []
+    if total:
+        traffic = cost_report(visit.database, of_apps, ["model"]).rows
+        models = _models(visit, shown.selection, traffic, total)
+        if summed.cut_at:
+            totals = quality_report(visit.database, summed.selection, []).totals
+        shares = coverage.shares(visit, summed, traffic, totals, total)
+    return {
+        "costs_scope": summed,
+        "coverage": coverage.table(shares),
         "models": _model_table(visit, models),
         "has_incomplete": any(row["incomplete_calls"] for row in models),
         "scatters": _scatters(models[:_MOST_MODELS]),
-        "failures": _failures(visit, shown.selection, report.totals),
     }
-    return Page("quality.html", values)
 
 
 def _name(total: Record, totals: Sequence[Record]) -> str:
@@ -83,9 +114,9 @@ def _chart(slots: Slots, rows: Sequence[Record], total: Record) -> charts.Chart 
     return charts.rates_over_time(slots, rates) if rates else None
 
 
-def _models(visit: Visit, judged: Selection, costed: Selection, total: Record) -> list[Record]:
+def _models(visit: Visit, judged: Selection, traffic: Sequence[Record], total: Record) -> list[Record]:
     """A row for each model and currency, the most judged first."""
-    costs = _costs_per_1000(visit, costed)
+    costs = _costs_per_1000(traffic)
     no_cost = dict.fromkeys(_COST_FIELDS)
     rates = _rows_of(total, quality_report(visit.database, judged, ["model"]).rows)
     rates.sort(key=lambda row: -row["n"])
@@ -96,11 +127,10 @@ def _models(visit: Visit, judged: Selection, costed: Selection, total: Record) -
     return models
 
 
-def _costs_per_1000(visit: Visit, selection: Selection) -> dict[str | None, list[Record]]:
-    """What each model's answers cost, in each currency. The judges' own calls are no part of that."""
-    of_apps = replace(selection, filters={"kind": ["app"]} | selection.filters)
+def _costs_per_1000(traffic: Sequence[Record]) -> dict[str | None, list[Record]]:
+    """What each model's answers cost, in each currency."""
     costs = defaultdict(list)
-    for row in cost_report(visit.database, of_apps, ["model"]).rows:
+    for row in traffic:
         answers = row["calls"] - row["failed_calls"] - row["rejected_calls"] - row["unpriced_calls"]
         if row["cost"] is not None and answers > 0:
             row["cost_per_1000"] = money.rounded(Decimal(row["cost"]) * 1000 / answers)
@@ -127,12 +157,20 @@ def _model_table(visit: Visit, models: Sequence[Record]) -> Table:
     def name(row: Record) -> Cell:
         return Cell(row["model"] or "(none)", visit.address.narrowed("model", row["model"]))
 
+    def cost(row: Record) -> Cell:
+        calls = visit.address.with_filters(["kind=app"]).narrowed("model", row["model"], "/ui/calls")
+        return Cell(figures.cost_of(row | {"cost": row["cost_per_1000"]}), calls)
+
+    def answers(row: Record, verdict: str) -> str:
+        return judged_answers.link(visit.address.with_filters([f"model={row['model'] or ''}"]), row, verdict)
+
     columns = [
         Column("#", lambda row: row["mark"], "word"),
         Column("Model", name, "name"),
-        Column("Per 1,000 answers", lambda row: figures.cost_of(row | {"cost": row["cost_per_1000"]})),
-        Column("Pass rate (95%)", _scored_rate_cell),
-        Column("n", _scored_cell),
+        Column("Per 1,000 answers", cost),
+        Column("Pass rate (95%)", lambda row: _scored_rate_cell(row)._replace(link=answers(row, "scored"))),
+        Column("Scored", lambda row: _scored_cell(row)._replace(link=answers(row, "scored"))),
+        Column("Failed", lambda row: Cell(f"{row['failed']:,}", answers(row, "fail")), is_minor=True),
         Column("Corrected (95%)", lambda row: rate_cell(row, "corrected_"), is_minor=True),
         Column("Labels", lambda row: f"{row['labels']:,}", is_minor=True),
     ]
@@ -145,28 +183,3 @@ def _scored_rate_cell(row: Record) -> Cell:
 
 def _scored_cell(row: Record) -> Cell:
     return Cell(f"{row['scored']:,}", note=f"{row['unscored']:,} unscored" if row["unscored"] else None)
-
-
-def _failures(visit: Visit, selection: Selection, totals: Sequence[Record]) -> Table:
-    # Asking for more than there are would read every score in search of them.
-    most = sum(total["failed"] + total["forced_not_passed"] for total in totals)
-    if not visit.is_export:
-        most = min(most, _MOST_FAILURES)
-    scores = list(ScoreStore(visit.database).newest(selection, most, "fail")) if most else []
-    calls = CallStore(visit.database)
-    records = []
-    for score in scores:
-        if call := calls.get(score.call_id):
-            records.append(msgspec.structs.asdict(score) | {"model": call.model, "started_at": call.started_at})
-    records.sort(key=lambda record: str(record["started_at"]), reverse=True)
-
-    def time(row: Record) -> Cell:
-        return Cell(visit.clock(row["started_at"], "%b %d %H:%M"), visit.address.to(f"/ui/calls/{row['call_id']}"))
-
-    columns = [
-        Column("Call", time, "word"),
-        Column("Evaluator", lambda row: row["evaluator"], "name", is_minor=True),
-        Column("Model", lambda row: row["model"] or "", "name", is_minor=True),
-        Column("Why", lambda row: row["feedback"] or "The judge gave no reason.", "prose"),
-    ]
-    return Table("failures", ("call_id", "started_at", "model", "evaluator", "score", "feedback"), records, columns)

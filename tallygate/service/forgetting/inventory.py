@@ -44,6 +44,7 @@ COLUMNS = {
     "run_attempts": _columns(cleared="attempt", reported="case_id", impersonal="run_id verdict"),
     "keys": _columns(reported="name tags", impersonal="hash models created_at expires_at revoked_at"),
     "_jobs": _columns(impersonal="call_id due_at"),
+    "_job_setbacks": _columns(cleared="error", impersonal="call_id evaluator judge_model seen_at"),
     "_settlements": _columns(cleared="response_id result", impersonal="upstream seen_at"),
     "_toolsets": _columns(impersonal="id sizes"),
     # Sums by day and model.
