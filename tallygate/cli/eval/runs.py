@@ -47,9 +47,11 @@ def _list(records: list[Record], form: str) -> None:
     if form in ("json", "csv"):
         output.print_records(form, _COLUMNS, records)
     else:
-        output.print_table(("run", "dataset", "answers by", "status", "passed"), map(_row, records), names=(1, 2))
+        headings = ("run", "day (UTC)", "dataset", "answers by", "status", "passed")
+        output.print_table(headings, map(_row, records), names=(2, 3))
 
 
 def _row(run: Record) -> list[str]:
     answers_by = run["model"] or run["target"] or "(own answers)"
-    return [run["run_id"], run["dataset"], answers_by, run["status"], figures.share(run["pass_rate"])]
+    day = run["started_at"].partition("T")[0]
+    return [run["run_id"], day, run["dataset"], answers_by, run["status"], figures.share(run["pass_rate"])]

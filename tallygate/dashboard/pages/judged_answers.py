@@ -34,7 +34,7 @@ _TITLES = {
     NOT_APPLICABLE: "Answers with nothing to check",
     "escalated": "Answers that went to the hosted judge",
 }
-_REMOVED = "The judge's words were removed with the call's text, by prune or forget."
+_REMOVED = "Removed with the call's text (by prune, forget or retention_days)."
 
 
 def link(

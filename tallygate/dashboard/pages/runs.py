@@ -1,23 +1,30 @@
 """Evaluation runs: the list, one run's gate, and two side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
 
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.call_search import CallSearch
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
+from tallygate.dashboard.pages.run_cases import ALL, Case, Sheet, Try, question_of, sheet, worst_first
 from tallygate.dashboard.tables import Cell, Column, Table, badge, rate_cell
 from tallygate.dashboard.visit import NotFound, Page, Visit
-from tallygate.evaluators.interface import WORST_FIRST
 from tallygate.evaluators.runs import wording
-from tallygate.evaluators.runs.comparison import compare_runs
-from tallygate.evaluators.runs.gate import by_case, worst_try
+from tallygate.evaluators.runs.case_order import natural
+from tallygate.evaluators.runs.comparison import changes_by_case, compare_runs
+from tallygate.evaluators.runs.gate import by_case
 from tallygate.evaluators.runs.records import Attempt
 from tallygate.evaluators.runs.run_store import Run, RunStore
 from tallygate.evaluators.scores.statistics import as_fields, wilson
 
 _MOST_RUNS = 200
-_MOST_CASES = 200
+_ID_SHOWN = 8
+_NAME_SHOWN = 30
+# The marks that a case can have in one run and in two, each in the order in which cases are shown.
+_VERDICTS = ("fail", "unscored", "blocked", "pass")
+_CHANGED = ("regressed", "improved")
+_CHANGES = (*_CHANGED, "unchanged", "left_out")
 _SIDES = ("baseline", "candidate")
 # What a comparison shows of each side of a case.
 _SIDE_FIELDS = ("verdict", "answer", "why")
@@ -42,7 +49,7 @@ _RUN_FIELDS = (
     "unpriced_calls",
     "incomplete_calls",
 )
-_CASE_FIELDS = ("case", "repeat", "verdict", "why", "answer", "cost", "currency", "latency_ms", "call_id")
+_CASE_FIELDS = ("case", "repeat", "verdict", "why", "answer", "cost", "currency", "latency_ms", "call_id", "question")
 
 
 def listing(visit: Visit) -> Page:
@@ -52,75 +59,118 @@ def listing(visit: Visit) -> Page:
     def cost(run: Record) -> Cell:
         text = wording.cost_of(run) if "costs" in run else figures.UNKNOWN
         if not run["incomplete_calls"]:
-            return Cell(text)
-        return Cell(f"{text} *", _incomplete_calls_link(visit, run["run_id"]), "priced in part")
+            return Cell(text, _calls_link(visit, run["run_id"]) if run.get("costs") else None)
+        return Cell(f"{text} *", _calls_link(visit, run["run_id"], only="incomplete"), "priced in part")
 
     columns = [
         Column("Answers by", name, "name"),
-        Column("Dataset", lambda run: run["dataset"], "name", is_minor=True),
-        Column("Run", lambda run: run["run_id"], "name", is_minor=True),
+        Column("Dataset", lambda run: Cell(run["dataset"], note=f"run {run['run_id']}"), "name"),
         Column("Gate", lambda run: badge(run["status"]), "word"),
         Column("Pass rate (95%)", rate_cell),
-        Column("n", _cases_counted),
+        Column("Cases", _cases_counted, is_minor=True),
         Column("Cost", cost, is_minor=True),
     ]
     # One more than is shown, to learn whether there are older ones.
-    newest = RunStore(visit.database).newest(None if visit.is_export else _MOST_RUNS + 1)
+    newest = _store(visit).newest(None if visit.is_export else _MOST_RUNS + 1)
     has_older = not visit.is_export and len(newest) > _MOST_RUNS
     shown = newest[:_MOST_RUNS] if has_older else newest
     incomplete = CallSearch(visit.database).incomplete_by_run([run.id for run in shown])
     runs = [run.summary | {"incomplete_calls": incomplete.get(run.id, 0)} for run in shown]
-    rated = {run["run_id"]: f"{_author(run)} · {run['run_id']}" for run in runs if run.get("pass_rate") is not None}
-    return Page(
-        "runs.html", {"runs": Table("runs", _RUN_FIELDS, runs, columns), "rated": rated, "has_older": has_older}
-    )
+    values = {"runs": Table("runs", _RUN_FIELDS, runs, columns), "has_older": has_older}
+    return Page("runs.html", values | _picker(visit, shown))
 
 
 def one(visit: Visit, run_id: str) -> Page:
-    store = RunStore(visit.database)
+    store = _store(visit)
     run = _run(store, run_id)
-    attempts = sorted(store.attempts(run.id), key=lambda attempt: WORST_FIRST.index(attempt.verdict))
-
-    def case(row: Record) -> Cell:
-        link = visit.address.to(f"/ui/calls/{row['call_id']}") if row["call_id"] else None
-        return Cell(row["case"], link, f"try {row['repeat']}" if run.setup.repeat > 1 else None)
-
-    columns = [
-        Column("Case", case, "name"),
-        Column("Verdict", lambda row: badge(row["verdict"]), "word"),
-        Column("Why", lambda row: row["why"], "prose"),
-        Column("Answer", lambda row: row["answer"] or "", "prose", is_minor=True),
-    ]
+    attempts = store.attempts(run.id)
+    cases = [Case.of(case, worst_first(tries)[0].verdict, tries) for case, tries in by_case(attempts).items()]
+    cases.sort(key=lambda case: _VERDICTS.index(case.mark))
+    groups = {ALL: _VERDICTS} | {verdict: [verdict] for verdict in _VERDICTS}
+    # Only the file needs the records.
+    records = [_case_record(each) for each in worst_first(attempts)] if visit.is_export else []
     values = {
         "run": run.summary,
+        "author": _author,
         "facts": wording.run_facts(run.report) if run.report else [],
+        "is_pruned": any(attempt.erased_by == "prune" for attempt in attempts),
         "incomplete_calls": CallSearch(visit.database).incomplete_by_run([run.id]).get(run.id, 0),
-        "incomplete_link": _incomplete_calls_link(visit, run.id),
-        "cases": Table("cases", _CASE_FIELDS, [_case_record(attempt) for attempt in attempts], columns, _MOST_CASES),
+        "incomplete_link": _calls_link(visit, run.id, only="incomplete"),
+        "calls_link": _calls_link(visit, run.id),
+        "cases": Table("cases", _CASE_FIELDS, records),
+        "sheet": _sheet(visit, cases, groups, ALL),
+        **_picker(visit, store.newest(_MOST_RUNS), run),
     }
     return Page("run.html", values)
 
 
 def side_by_side(visit: Visit) -> Page:
+    store = _store(visit)
     baseline_id = visit.address.get("baseline")
     candidate_id = visit.address.get("candidate")
     if not baseline_id or not candidate_id:
         raise UserError("choose a baseline and a candidate on the Runs page")
-    store = RunStore(visit.database)
     baseline = _run(store, baseline_id)
     candidate = _run(store, candidate_id)
     # Unlike runs are compared on the cases that they share, under a warning.
     compared = compare_runs(store, baseline, candidate, force=True)
+    cases = _paired(store.attempts(baseline.id), store.attempts(candidate.id))
+    groups = {"changed": _CHANGED} | {change: [change] for change in _CHANGES}
+    facts = wording.comparison_facts(compared | {"baseline": "the baseline"})
     values = {
         "sides": {"Baseline": baseline.summary, "Candidate": candidate.summary},
         "rates": {side.title(): _rate(compared, side) for side in _SIDES},
         "author": _author,
         "compared": compared,
         "incomplete": CallSearch(visit.database).incomplete_by_run([baseline.id, candidate.id]),
-        "facts": [(label, text) for label, text in wording.comparison_facts(compared) if label != "warning"],
-        "changes": _changes(compared, store.attempts(baseline.id), store.attempts(candidate.id)),
+        "facts": [(label, text) for label, text in facts if label not in ("warning", *_CHANGED)],
+        "changes": _changes(cases if visit.is_export else []),
+        "sheet": _sheet(visit, cases, groups, "changed"),
+        **_picker(visit, store.newest(_MOST_RUNS), candidate, baseline),
     }
     return Page("compare.html", values)
+
+
+def _store(visit: Visit) -> RunStore:
+    if visit.viewer.tags:
+        raise NotFound("runs belong to no team, and this key may see only its own team's calls")
+    return RunStore(visit.database)
+
+
+def _sheet(visit: Visit, cases: Sequence[Case], groups: Mapping[str, Sequence[str]], default: str) -> Sheet:
+    found = sheet(visit.address, cases, groups, default)
+    if found.is_whole and not found.cases:
+        raise NotFound("there is no such case here")
+    return found
+
+
+def _picker(visit: Visit, newest: Sequence[Run], candidate: Run | None = None, baseline: Run | None = None) -> Record:
+    """The runs that can be compared. The baseline on offer is the one before the candidate, on the same cases."""
+    offered = {run.id: run for run in (*newest, candidate, baseline) if run and run.has_rate}
+    rated = list(offered.values())
+    candidate = candidate or next(iter(rated), None)
+    if len(rated) < len(_SIDES) or candidate is None or not candidate.has_rate:
+        return {"rated": {}, "picked": {}}
+
+    def unlikeness(run: Run) -> tuple[bool, bool]:
+        return run.setup.dataset_version != candidate.setup.dataset_version, run.started_at > candidate.started_at
+
+    baseline = baseline or min((run for run in rated if run.id != candidate.id), key=unlikeness)
+    return {
+        "rated": {run.id: _described(visit, run.summary) for run in rated},
+        "picked": {"baseline": baseline.id, "candidate": candidate.id},
+    }
+
+
+def _described(visit: Visit, run: Record) -> str:
+    names = [_shortened(_author(run)), _shortened(run["dataset"])]
+    result = f"{run['status']}, {figures.share(run['pass_rate'])}"
+    return " · ".join([visit.clock(run["started_at"]), *names, result, run["run_id"][:_ID_SHOWN]])
+
+
+def _shortened(name: str) -> str:
+    """Paths, URLs and models' names differ most at their ends."""
+    return name if len(name) <= _NAME_SHOWN else f"…{name[-_NAME_SHOWN:]}"
 
 
 def _rate(compared: Record, side: str) -> Record:
@@ -136,9 +186,8 @@ def _run(store: RunStore, run_id: str) -> Run:
         raise NotFound(str(error)) from error
 
 
-def _incomplete_calls_link(visit: Visit, run_id: str) -> str:
-    where = f"run={run_id}"
-    return visit.address.to("/ui/calls", only="incomplete", where=where, period="all", since=None, until=None)
+def _calls_link(visit: Visit, run_id: str, only: str | None = None) -> str:
+    return visit.address.to("/ui/calls", only=only, where=f"run={run_id}", period="all", since=None, until=None)
 
 
 def _cases_counted(run: Record) -> Cell:
@@ -152,32 +201,40 @@ def _author(run: Record) -> str:
     return str(run["model"] or run["target"] or "the dataset itself")
 
 
-def _case_record(attempt: Attempt) -> Record:
-    is_blocked = attempt.unfinished == "blocked" and attempt.verdict != "fail"
-    verdict = "blocked" if is_blocked else attempt.verdict
-    return attempt.as_record() | {"verdict": verdict, "why": "" if verdict == "pass" else attempt.why}
+def _case_record(each: Try) -> Record:
+    why = "" if each.verdict == "pass" else each.attempt.why
+    return each.attempt.as_record() | {"verdict": each.verdict, "why": why, "question": question_of(each.attempt)}
 
 
-def _changes(compared: Record, baseline: Sequence[Attempt], candidate: Sequence[Attempt]) -> Table:
+def _paired(baseline: Sequence[Attempt], candidate: Sequence[Attempt]) -> list[Case]:
+    """Every case of either run, marked with how it changed."""
+    changes = changes_by_case(baseline, candidate)
+    before = by_case(baseline)
+    after = by_case(candidate)
+    cases = [
+        Case.of(case, _change(changes.get(case)), before.get(case, []), after.get(case, []))
+        for case in sorted(before | after, key=natural)
+    ]
+    return sorted(cases, key=lambda case: _CHANGES.index(case.mark))
+
+
+def _change(in_share_passed: Fraction | None) -> str:
+    if in_share_passed is None:
+        return "left_out"
+    if in_share_passed == 0:
+        return "unchanged"
+    return "improved" if in_share_passed > 0 else "regressed"
+
+
+def _changes(cases: Sequence[Case]) -> Table:
     """The cases that went worse or better, each with the worst try of either side."""
-    tries = {"baseline": by_case(baseline), "candidate": by_case(candidate)}
     records = []
-    for change in ("regressed", "improved"):
-        for case in compared[change]:
-            record = {"case": case, "change": change}
-            for side in _SIDES:
-                worst = _case_record(worst_try(tries[side][case]))
+    for case in cases:
+        if case.mark in _CHANGED:
+            record = {"case": case.id, "change": case.mark, "question": case.question}
+            for side, tries in zip(_SIDES, case.sides, strict=True):
+                worst = _case_record(tries[0])
                 record |= {f"{side}_{name}": worst[name] for name in _SIDE_FIELDS}
             records.append(record)
-
-    def answer(row: Record, side: str) -> Cell:
-        return Cell(row[f"{side}_answer"] or "(no text)", note=row[f"{side}_why"] or None)
-
-    columns = [
-        Column("Case", lambda row: row["case"], "name"),
-        Column("Change", lambda row: badge(row["change"]), "word"),
-        Column("Baseline", lambda row: answer(row, "baseline"), "prose"),
-        Column("Candidate", lambda row: answer(row, "candidate"), "prose"),
-    ]
-    fields = ("case", "change", *(f"{side}_{name}" for side in _SIDES for name in _SIDE_FIELDS))
-    return Table("changes", fields, records, columns, _MOST_CASES)
+    fields = ("case", "change", *(f"{side}_{name}" for side in _SIDES for name in _SIDE_FIELDS), "question")
+    return Table("changes", fields, records)

@@ -89,7 +89,7 @@ def test_models_are_ranked_on_their_scored_answers(project):
     assert "checked 60.0% of the sample" in shown.stderr and "to check against (5)." in " ".join(shown.stderr.split())
     page = project.http.get("/ui/quality").text
     assert "94.1%" in page and "too few scored" in page and "60.0% of the sample could be checked" in page
-    assert "5 did not apply. <a" in " ".join(page.split())
+    assert "5 did not apply</a>" in " ".join(page.split())
 
 
 def test_a_runs_report_says_what_the_judge_left_without_a_verdict(project):
