@@ -161,6 +161,10 @@ def _model_table(visit: Visit, models: Sequence[Record]) -> Table:
         calls = visit.address.with_filters(["kind=app"]).narrowed("model", row["model"], "/ui/calls")
         return Cell(figures.cost_of(row | {"cost": row["cost_per_1000"]}), calls)
 
+    def labels(row: Record) -> Cell:
+        of_model = visit.address.narrowed("model", row["model"], "/ui/review/labels", evaluator=row["evaluator"])
+        return Cell(f"{row['labels']:,}", of_model if row["labels"] else None)
+
     def answers(row: Record, verdict: str) -> str:
         return judged_answers.link(visit.address.with_filters([f"model={row['model'] or ''}"]), row, verdict)
 
@@ -172,7 +176,7 @@ def _model_table(visit: Visit, models: Sequence[Record]) -> Table:
         Column("Scored", lambda row: _scored_cell(row)._replace(link=answers(row, "scored"))),
         Column("Failed", lambda row: Cell(f"{row['failed']:,}", answers(row, "fail")), is_minor=True),
         Column("Corrected (95%)", lambda row: rate_cell(row, "corrected_"), is_minor=True),
-        Column("Labels", lambda row: f"{row['labels']:,}", is_minor=True),
+        Column("Labels", labels, is_minor=True),
     ]
     return Table("models", ("model", *FIELDS, *_COST_FIELDS), models, columns, _MOST_MODELS)
 

@@ -64,11 +64,12 @@ def listing(visit: Visit) -> Page:
 
     columns = [
         Column("Answers by", name, "name"),
-        Column("Dataset", lambda run: Cell(run["dataset"], note=f"run {run['run_id']}"), "name"),
+        Column("Dataset", lambda run: run["dataset"], "name"),
         Column("Gate", lambda run: badge(run["status"]), "word"),
         Column("Pass rate (95%)", rate_cell),
         Column("Cases", _cases_counted, is_minor=True),
         Column("Cost", cost, is_minor=True),
+        Column("Run", lambda run: run["run_id"], is_minor=True),
     ]
     # One more than is shown, to learn whether there are older ones.
     newest = _store(visit).newest(None if visit.is_export else _MOST_RUNS + 1)
