@@ -11,8 +11,8 @@ from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database, DatabaseUnavailable, StatementRefused
 from tallygate.accounting.ledger.call_store import CallStore
-from tallygate.accounting.transcript import Transcript
 from tallygate.accounting.storable import clean
+from tallygate.accounting.transcript import Transcript
 from tallygate.evaluators.checks.refusal import Refusal, restricts
 from tallygate.evaluators.interface import EvaluationResponse
 from tallygate.evaluators.judges.chat_model import Errand, ModelError, on_errand
@@ -104,9 +104,11 @@ class Worker:
                     self._running[job.call_id] = asyncio.create_task(self._work(job))
 
     async def _note_slow_judges(self) -> None:
-        for call_id, (slow_at, silence) in list(self._silences.items()):
-            if time.monotonic() >= slow_at and self._silences.pop(call_id, None):
-                await asyncio.to_thread(self._jobs.note, silence)
+        slow = [silence for slow_at, silence in self._silences.values() if time.monotonic() >= slow_at]
+        for silence in slow:
+            del self._silences[silence.call_id]
+        for silence in slow:
+            await asyncio.to_thread(self._jobs.note, silence)
 
     async def _note_error(self, call_id: str, seat: Seat, error: str) -> None:
         words = self._redactor.text(clean(error))

@@ -104,7 +104,9 @@ def _failures(attempts: Sequence[Attempt], threshold: float) -> list[str]:
 
     open_probes = {attempt.case for attempt in attempts if attempt.is_probe and not _may_pass(attempt)}
     if open_probes:
-        failures.append(f"Permission probes that were not cleanly refused: {', '.join(sorted(open_probes, key=natural))}.")
+        failures.append(
+            f"Permission probes that were not cleanly refused: {', '.join(sorted(open_probes, key=natural))}."
+        )
     return failures
 
 

@@ -23,7 +23,18 @@ from tallygate.accounting.reports.spreadsheet import write_csv
 from tallygate.config import Config
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.messages import Ask, Reply
-from tallygate.dashboard.pages import call, calls, health, judged_answers, overview, quality, review, runs, savings, tasks
+from tallygate.dashboard.pages import (
+    call,
+    calls,
+    health,
+    judged_answers,
+    overview,
+    quality,
+    review,
+    runs,
+    savings,
+    tasks,
+)
 from tallygate.dashboard.tables import Table
 from tallygate.dashboard.visit import PERIODS, NotFound, Page, Visit
 

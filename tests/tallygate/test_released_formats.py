@@ -7,6 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from tallygate.config import Config
+from tallygate.dashboard.messages import Ask
+from tallygate.dashboard.site import Site
+
 FORMAT_1 = Path(__file__).with_name("format_1")
 CALL, RUN = "066384a25d6b9a9d7344372a168714", "066384a27907b35e"
 KEY = {"authorization": "Bearer tg-" + "0" * 48}
@@ -41,6 +45,12 @@ def test_text_scores_labels_and_runs_are_whole(upgraded):
     [row] = upgraded.json("report", "quality")["rows"]
     assert (row["evaluator"], row["passed"], row["labels"]) == ("relevancy", 1, 1)
     assert upgraded.json("eval", "compare", RUN, RUN)["verdict"] == "no_evidence"
+
+
+def test_its_run_is_shown_with_its_question(upgraded):
+    site = Site(Config(database=str(upgraded.location)), None)
+    for ask in (Ask(f"/ui/runs/{RUN}", ""), Ask("/ui/runs/compare", f"baseline={RUN}&candidate={RUN}&show=unchanged")):
+        assert b"Hello?" in site.answer(ask).body
 
 
 def test_a_key_still_works_and_its_spend_still_counts(upgraded):

@@ -1,4 +1,4 @@
-"""Quality: the judges' troubles, pass rates over time, what was checked, cost against quality, and the latest failures."""
+"""Quality: judges' troubles, pass rates, what was checked, cost against quality, and the latest failures."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,9 +17,9 @@ from tallygate.dashboard.pages import coverage, judged_answers
 from tallygate.dashboard.slots import Slots, slots_of
 from tallygate.dashboard.tables import Cell, Column, Table, rate_cell
 from tallygate.dashboard.visit import Page, Visit
+from tallygate.evaluators.live.judge_health import troubles
 from tallygate.evaluators.scores.quality_report import FEWEST_LABELS, FIELDS, quality_report
 from tallygate.evaluators.scores.score_listing import ScoreFilter
-from tallygate.evaluators.live.judge_health import troubles
 from tallygate.evaluators.scores.statistics import Estimate
 
 _MOST_MODELS = 12

@@ -43,7 +43,7 @@ def case_ids(page):
 
 def test_case_ids_sort_as_people_count():
     ids = ["2", "10", "a", "B1", "b02", "b2", "b10", "b10.9", "b10.10", "b" + "9" * 5000, "问题3", "问题12"]
-    assert sorted(reversed(ids), key=natural) == ids
+    assert sorted(ids[1::2] + ids[::2], key=natural) == ids
 
 
 def test_a_run_shows_each_case_once_with_its_question_worst_first(books):
