@@ -12,7 +12,6 @@ from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.accounting.reports.cost_report import cost_report
 from tallygate.dashboard import charts, scope
-from tallygate.dashboard.address import Address
 from tallygate.dashboard.pages import coverage, judged_answers
 from tallygate.dashboard.slots import Slots, slots_of
 from tallygate.dashboard.tables import Cell, Column, Table, rate_cell
@@ -48,7 +47,6 @@ def page(visit: Visit) -> Page:
         "choices": list(choices),
         "asked": asked,
         "chosen": chosen,
-        "first_page": Address(visit.address.path, tuple(visit.address.but("before"))),
         **_of_one_evaluator(visit, shown, report.totals, choices.get(chosen or "")),
     }
     failing = ScoreFilter(verdict="fail")

@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
+
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.transcript import ToolCall
+from tallygate.accounting.transcript import Expectations
 from tallygate.dashboard.address import Address
 from tallygate.evaluators.interface import NOT_APPLICABLE, WORST_FIRST
 from tallygate.evaluators.runs.records import Attempt, Result
-from tallygate.evaluators.scores import reasons
+from tallygate.evaluators.scores import legible, reasons
 
 PAGE_SIZE = 25
 ALL = "all"
@@ -47,7 +49,7 @@ class Try(NamedTuple):
 
     @property
     def tool_calls(self) -> list[str]:
-        return [_tool_call(call) for call in self.attempt.answer.tool_calls] if self.attempt.answer else []
+        return [legible.tool_call(call) for call in self.attempt.answer.tool_calls] if self.attempt.answer else []
 
     @property
     def why_no_text(self) -> str | None:
@@ -102,10 +104,9 @@ class Case(NamedTuple):
         return "This run did not store the question."
 
     @property
-    def expected(self) -> list[tuple[str, str]]:
-        """What the dataset expects of the answer."""
-        stated = {name: value for name, value in self._fullest.expected.items() if value}
-        return [(name.replace("_", " "), _in_words(value)) for name, value in stated.items()]
+    def expected(self) -> dict[str, str]:
+        """What the dataset expects of the answer, by heading."""
+        return legible.expected(msgspec.convert(self._fullest.expected, Expectations))
 
     @property
     def _fullest(self) -> Attempt:
@@ -174,15 +175,6 @@ def _part_text(part: Any) -> str:
 
 def _in_words(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _tool_call(call: ToolCall) -> str:
-    """Models often send Chinese as escapes."""
-    try:
-        arguments = json.dumps(json.loads(call.arguments), ensure_ascii=False)
-    except (ValueError, RecursionError):
-        arguments = call.arguments
-    return f"{call.name}({arguments})"
 
 
 def _rank(result: Result) -> tuple[bool, int]:
