@@ -273,6 +273,13 @@ SELECT call_id, evaluator, COALESCE(
 ), '', label, labelled_at FROM labels
 """
 
+_JOB_SETBACKS = """
+CREATE TABLE _job_setbacks (
+    call_id {text}, evaluator {text}, judge_model {text}, error {text}, seen_at {text} NOT NULL,
+    PRIMARY KEY (call_id, evaluator)
+)
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -298,6 +305,7 @@ MIGRATIONS = {
     "gone_wrong": _GONE_WRONG,
     "reviews": _REVIEWS,
     "peaks": _PEAKS,
+    "job_setbacks": _JOB_SETBACKS,
 }
 
 

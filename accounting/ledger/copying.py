@@ -31,6 +31,7 @@ _OTHER_TABLES = (
     "run_attempts",
     "keys",
     "_jobs",
+    "_job_setbacks",
     "_settlements",
     "_homes",
     "_toolsets",
