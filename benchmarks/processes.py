@@ -1,6 +1,8 @@
 """Starts the servers that a benchmark measures, all on loopback, and stops them."""
 
+import math
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -16,6 +18,32 @@ import yaml
 from tests.support.vocabulary import unpacked
 
 TALLYGATE = str(Path(sys.executable).with_name("tallygate"))
+_NGINX = """
+daemon off;
+master_process off;
+pid nginx.pid;
+events { worker_connections 4096; }
+http {
+    access_log off;
+    client_body_temp_path body;
+    proxy_temp_path proxy;
+    fastcgi_temp_path fastcgi;
+    uwsgi_temp_path uwsgi;
+    scgi_temp_path scgi;
+    client_body_buffer_size 1m;
+    keepalive_requests 1000000;
+    upstream provider { server %s; keepalive 512; keepalive_requests 1000000; }
+    server {
+        listen 127.0.0.1:%d;
+        location / {
+            proxy_pass http://provider;
+            proxy_http_version 1.1;
+            proxy_set_header Connection "";
+            proxy_buffering off;
+        }
+    }
+}
+"""
 
 
 @dataclass
@@ -25,6 +53,11 @@ class Target:
     pid: int
     folder: Path | None = None
     key: str = "sk-benchmark"
+    load_share: float = 1
+    """A slow peer is sent less, or it alone would take an hour."""
+
+    def share_of(self, count: int) -> int:
+        return math.ceil(count * self.load_share)
 
     def cpu_seconds(self) -> float:
         """User and system time of every thread and child, as the operating system counts it."""
@@ -45,6 +78,20 @@ class Servers(ExitStack):
     def bare(self) -> Target:
         port = _free_port()
         return self._start("bare", port, [sys.executable, "-m", "benchmarks.bare", str(port), self.origin])
+
+    def yardsticks(self) -> list[Target]:
+        """Bare comes first, as ratios are to it. nginx is the floor, where it is installed."""
+        port = _free_port()
+        command = [sys.executable, "-m", "benchmarks.relay_alone", str(port), self.origin]
+        return [self.bare(), *self._nginx(), self._start("our relay, with no books", port, command)]
+
+    def _nginx(self) -> list[Target]:
+        program = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
+        if program is None:
+            return []
+        port, folder = _free_port(), self.folder()
+        (folder / "nginx.conf").write_text(_NGINX % (self.origin.removeprefix("http://"), port))
+        return [self._start("nginx", port, [program, "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"])]
 
     def folder(self, config: dict | None = None) -> Path:
         """The default config, but for a priced mock upstream and a window to check against."""

@@ -13,24 +13,24 @@ SMALL, LARGE, STREAM = load.body_of(1000), load.body_of(100_000), load.body_of(1
 
 
 def small_calls(target: Target) -> int:
-    return len(load.drive(target, SMALL, 32, 100))
+    return len(load.drive(target, SMALL, 32, target.share_of(100)))
 
 
 def calls(servers: Servers, peers: list[Target]) -> None:
-    bare, plain = servers.bare(), servers.tallygate()
+    yardsticks, plain = servers.yardsticks(), servers.tallygate()
     traced = servers.tallygate("with a span for each call", OTEL_EXPORTER_OTLP_ENDPOINT=servers.origin)
-    compare_cpu("CPU per 1 KB call, 32 connections", [bare, plain, traced, *peers], small_calls)
+    compare_cpu("CPU per 1 KB call, 32 connections", [*yardsticks, plain, traced, *peers], small_calls)
     show("spans dropped", load.health(traced)["spans_dropped"])
     title = "CPU per 100 KB call that fits its window"
-    compare_cpu(title, [bare, plain, *peers], lambda t: len(load.drive(t, LARGE, 32, 60)))
+    compare_cpu(title, [*yardsticks, plain, *peers], lambda t: len(load.drive(t, LARGE, 32, t.share_of(60))))
 
 
 def streams(servers: Servers, peers: list[Target]) -> None:
     def chunks(target: Target) -> int:
-        return len(load.drive(target, STREAM, 200, 2, spread=0.2)) * upstream.CHUNKS
+        return len(load.drive(target, STREAM, target.share_of(200), 2, spread=0.2)) * upstream.CHUNKS
 
     title = "CPU per chunk, 200 streams paced 10 ms apart"
-    compare_cpu(title, [servers.bare(), servers.tallygate(), *peers], chunks)
+    compare_cpu(title, [*servers.yardsticks(), servers.tallygate(), *peers], chunks)
     target = servers.tallygate()
     print("\n1,000 such streams at once")
     show("complete", len(load.drive(target, STREAM, 1000, 1)))
@@ -42,8 +42,10 @@ def streams(servers: Servers, peers: list[Target]) -> None:
 
 
 def latency(servers: Servers, peers: list[Target]) -> None:
-    targets = [servers.upstream, servers.bare(), servers.tallygate(), *peers]
-    rounds = [[median(load.drive(target, SMALL, 1, 2000)) for target in targets] for _ in range(ROUNDS)]
+    targets = [servers.upstream, *servers.yardsticks(), servers.tallygate(), *peers]
+    rounds = [
+        [median(load.drive(target, SMALL, 1, target.share_of(2000))) for target in targets] for _ in range(ROUNDS)
+    ]
     print("\nAdded median latency, one connection")
     for at, target in list(enumerate(targets))[1:]:
         ratio = median((times[at] - times[0]) / (times[1] - times[0]) for times in rounds)
