@@ -13,6 +13,7 @@ from tallygate.proxy.dialects.prompt import Turn
 # Of a long text only so much is read from each place, so that the cost does not grow with the prompt.
 _SAMPLE = 256
 _END_OF_REPLY = 96
+_ENOUGH_FOR_AN_END = 128
 _END_OF_THINKING = "</think>"
 _RUN_OF_CHARACTERS = re.compile(r"[A-Za-z0-9]{8,}")
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
@@ -47,6 +48,10 @@ def squeezed(text: str) -> str:
 def gist(answer: str) -> str:
     """Its two ends, without the thinking and the white space, which apps drop or change."""
     answer = answer.rpartition(_END_OF_THINKING)[2]
+    if len(answer) > 2 * _ENOUGH_FOR_AN_END:  # a short cut, which spares the middle
+        head, tail = squeezed(answer[:_ENOUGH_FOR_AN_END]), squeezed(answer[-_ENOUGH_FOR_AN_END:])
+        if len(head) >= _END_OF_REPLY <= len(tail):
+            return head[:_END_OF_REPLY] + tail[-_END_OF_REPLY:]
     if len(answer) <= 4 * _SAMPLE:
         ends = squeezed(answer)
     else:

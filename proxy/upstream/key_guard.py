@@ -119,8 +119,14 @@ def _has_no_telling_key(request: Request, upstream: Upstream) -> bool:
     has_a_name_twice = len(names) < len(values)
     if request.incoming.query or has_a_name_twice or OWN_PREFIX in "".join(values):
         return False
-    keys = map(key_in, compress(values, _which_name_keys(names)))
-    return {None, upstream.known_provider}.issuperset(map(issuer_of, keys))
+    keys = compress(values, _which_name_keys(names))
+    return {None, upstream.known_provider}.issuperset(map(_issuer_of_header, keys))
+
+
+@lru_cache(maxsize=16)
+def _issuer_of_header(value: str) -> str | None:
+    """Each call asks twice, and most calls bring the same key."""
+    return issuer_of(key_in(value))
 
 
 @lru_cache(maxsize=64)

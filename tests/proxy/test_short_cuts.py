@@ -20,6 +20,7 @@ from tallygate.proxy.exchange import Caller, Incoming, Request
 from tallygate.proxy.front_door.routes import find_route
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import UpstreamSettings
+from tallygate.proxy.tasks import hashes
 from tallygate.proxy.upstream import key_guard
 from tallygate.proxy.upstream.attempt import Attempt
 from tallygate.proxy.upstream.meter import StreamMeter
@@ -114,6 +115,15 @@ def test_keys_are_guarded_alike_with_and_without_the_short_cut():
     quick = [outcome(request) for request in requests]
     with mock.patch.object(key_guard, "_has_no_telling_key", return_value=False):
         assert [outcome(request) for request in requests] == quick
+
+
+def test_an_answers_gist_is_the_same_with_and_without_its_middle():
+    dice = random.Random(5)
+    words = ["a", "word", "longer-words", "答案", " ", "\n\n", " " * 40]
+    answers = [" ".join(dice.choices(words, [9, 9, 9, 3, 1, 1, 1], k=dice.randrange(400))) for _ in range(500)]
+    quick = list(map(hashes.gist, answers))
+    with mock.patch.object(hashes, "_ENOUGH_FOR_AN_END", 10**6):
+        assert list(map(hashes.gist, answers)) == quick
 
 
 def test_a_stream_is_read_alike_however_its_events_fall_into_chunks():
