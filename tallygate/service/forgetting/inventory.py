@@ -40,9 +40,12 @@ COLUMNS = {
     ),
     # A label is `pass` or `fail`. It stays with the verdict, so that corrected pass rates do not move.
     "labels": _columns(impersonal="call_id evaluator label labelled_at"),
+    "reviews": _columns(reported="reviewer", impersonal="call_id evaluator evaluator_version label labelled_at"),
+    "_questions": _columns(reported="wording", impersonal="evaluator evaluator_version question"),
     "runs": _columns(reported="setup report", impersonal="id started_at status"),
     "run_attempts": _columns(cleared="attempt", reported="case_id", impersonal="run_id verdict"),
-    "keys": _columns(reported="name tags", impersonal="hash models created_at expires_at revoked_at"),
+    "keys": _columns(reported="name tags views", impersonal="hash models created_at expires_at revoked_at"),
+    "_sign_ins": _columns(impersonal="hash key_hash ends_at"),
     "_jobs": _columns(impersonal="call_id due_at"),
     "_settlements": _columns(cleared="response_id result", impersonal="upstream seen_at"),
     "_toolsets": _columns(impersonal="id sizes"),
