@@ -86,6 +86,16 @@ class Database(ABC):
     def transaction(self, wait: float = USUAL_WAIT) -> AbstractContextManager[None]:
         """Holds the write lock, waiting for it at most `wait` seconds."""
 
+    def shared_transaction(self, wait: float = USUAL_WAIT) -> AbstractContextManager[None]:
+        """One that may run beside others of its kind, where the database can, but never beside a plain `transaction`.
+
+        Each statement sees what the others have committed by then. Use `lock` for what must not change meanwhile.
+        """
+        return self.transaction(wait)
+
+    def lock(self, names: Iterable[str]) -> None:  # noqa: B027
+        """In a shared transaction: waits for any other that has locked one of these names, and holds them to its end."""
+
     @abstractmethod
     def snapshot(self) -> AbstractContextManager[None]:
         """Makes every read inside see the books as the first one did. Writers are not held up."""

@@ -1,9 +1,10 @@
 """The PostgreSQL database."""
 
 import secrets
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+from zlib import crc32
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -26,6 +27,7 @@ from tallygate.accounting.storable import to_json
 
 # One advisory lock stands for SQLite's write lock, so that the stores reason alike on both.
 _WRITE_LOCK = 0x7A11_6A7E
+_NAMED_LOCKS = 0x7A11
 _CONNECTION_DEFAULTS: dict[str, Any] = {
     "connect_timeout": 3,
     "tcp_user_timeout": 10_000,
@@ -103,15 +105,28 @@ class Postgres(Database):
         else:
             self._copy_in(table, columns, rows)
 
+    def transaction(self, wait: float = USUAL_WAIT) -> AbstractContextManager[None]:
+        return self._transaction("pg_advisory_xact_lock", wait)
+
+    def shared_transaction(self, wait: float = USUAL_WAIT) -> AbstractContextManager[None]:
+        return self._transaction("pg_advisory_xact_lock_shared", wait)
+
+    def lock(self, names: Iterable[str]) -> None:
+        # Always in one order, so that two transactions cannot each hold what the other waits for.
+        if keys := sorted({crc32(name.encode(errors="replace")) >> 1 for name in names}):
+            self.query(
+                f"SELECT pg_advisory_xact_lock({_NAMED_LOCKS}, key) FROM unnest(CAST(? AS INT[])) AS key", [keys]
+            )
+
     @contextmanager
-    def transaction(self, wait: float = USUAL_WAIT) -> Iterator[None]:
+    def _transaction(self, take_lock: str, wait: float) -> Iterator[None]:
         # To the server, a timeout of 0 means none.
         wait_ms = max(1, int(wait * 1000))
         with self._connected() as connection, connection.transaction():
             connection.execute(
                 f"SET LOCAL lock_timeout = {wait_ms}; "
                 f"SET LOCAL idle_in_transaction_session_timeout = {_FROZEN_WRITER_MS}; "
-                f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
+                f"SELECT {take_lock}({_WRITE_LOCK})"
             )
             yield
 
