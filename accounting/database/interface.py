@@ -94,7 +94,7 @@ class Database(ABC):
         return self.transaction(wait)
 
     def lock(self, names: Iterable[str]) -> None:  # noqa: B027
-        """In a shared transaction: waits for any other that has locked one of these names, and holds them to its end."""
+        """In a shared transaction: waits for any other that holds one of these names, and keeps them to its end."""
 
     @abstractmethod
     def snapshot(self) -> AbstractContextManager[None]:
