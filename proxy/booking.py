@@ -67,6 +67,8 @@ class Booker:
             with Guard(attempt.faults, "examining"):
                 weight = self._chooser.weight_of(attempt)
         size = len(attempt.request.body.raw) + ending.reply.characters
+        if metered.needs_estimate:
+            size = self._budget.effort(size, attempt.model or ending.reply.model)
         if metered.needs_estimate or attempt.sampling.keeps_text or (weight and size > _EXAMINED_INLINE_BYTES):
             await off_loop_to_the_end(size, lambda: on_booked(self._write(attempt, ending, metered, weight)))
         else:

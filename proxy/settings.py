@@ -166,6 +166,7 @@ class ContextSettings(Settings):
     reserve_output: Count = Field(0, ge=0, description="Tokens to leave for the answer when a request sets no cap.")
     margin: float = Field(0.2, ge=0, lt=1, description="The share by which an inexact count may be too high.")
     download_vocabulary: bool = Field(True, description="Let tiktoken download a vocabulary that is not in its cache.")
+    preload_vocabulary: bool = Field(False, description="Load the vocabulary at the start, and not at the first count.")
 
 
 class CapCheckSettings(Settings):

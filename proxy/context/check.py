@@ -58,7 +58,12 @@ class ContextBudget:
         if size + output <= window.tokens and not _may_hold_pictures(json.get(dialect.prompt_field)):
             return Fit(window.tokens)
         rules = self._rules(request, upstream, model, window, output)
-        return await off_loop_if_large(size, lambda: self._count(request, model, rules))
+        return await off_loop_if_large(self.effort(size, model), lambda: self._count(request, model, rules))
+
+    def effort(self, size: int, model: str | None) -> int:
+        """The size to give `heavy_work` for a count. Any count is huge work if it must first load a vocabulary."""
+        must_load = self._vocabularies.must_load_for(self._catalog.real_name(model or ""))
+        return size + HUGE_BYTES + 1 if must_load else size
 
     def tokenizer(self, model: str | None) -> Tokenizer:
         return self._vocabularies.tokenizer(self._catalog.real_name(model or ""))

@@ -1,5 +1,11 @@
-"""tiktoken's vocabularies. They load at start or in the background, never while a request waits."""
+"""tiktoken's vocabularies. They are downloaded ahead of need, and loaded when a count first needs them.
 
+A loaded one takes as much memory as all the rest of the proxy, and most calls need no count.
+"""
+
+from __future__ import annotations
+
+import hashlib
 import logging
 import math
 import os
@@ -9,15 +15,19 @@ import threading
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import tiktoken
+if TYPE_CHECKING:
+    from tiktoken import Encoding
 
 DEFAULT = "o200k_base"
-# tiktoken names a cached file by the SHA-1 of its address.
-CACHE_FILES = {
-    "o200k_base": "fb374d419588a4632f3f557e76b4b70aebbca790",
-    "cl100k_base": "9b5ad71b2ce5302211f9c61530b329a4922fc6a4",
+_ADDRESS = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"
+_SHA256 = {
+    "o200k_base": "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d",
+    "cl100k_base": "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
 }
+# tiktoken names a cached file by the SHA-1 of its address.
+CACHE_FILES = {name: hashlib.sha1(_ADDRESS.format(name).encode(), usedforsecurity=False).hexdigest() for name in _SHA256}
 _MODELS = {
     "o200k_base": re.compile(r"(chatgpt-4o|gpt-4o|gpt-4\.[15]|gpt-5|o[134](-|$))"),
     "cl100k_base": re.compile(r"(gpt-4(-|$)|gpt-3\.?5|text-embedding-(3|ada-002)|davinci-002|babbage-002)"),
@@ -36,12 +46,26 @@ def vocabulary_of(model: str) -> str | None:
 
 
 def cache_path(vocabulary: str) -> Path:
-    folder = os.environ.get("TIKTOKEN_CACHE_DIR", os.environ.get("DATA_GYM_CACHE_DIR"))
-    return Path(folder or Path(tempfile.gettempdir(), "data-gym-cache"), CACHE_FILES[vocabulary])
+    return Path(_chosen_folder() or Path(tempfile.gettempdir(), "data-gym-cache"), CACHE_FILES[vocabulary])
+
+
+def _chosen_folder() -> str | None:
+    return os.environ.get("TIKTOKEN_CACHE_DIR", os.environ.get("DATA_GYM_CACHE_DIR"))
+
+
+def is_on_disk(vocabulary: str) -> bool:
+    """Whether tiktoken can load it without the network. It takes no damaged file."""
+    if _chosen_folder() == "":  # this turns its cache off
+        return False
+    try:
+        with cache_path(vocabulary).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == _SHA256[vocabulary]
+    except OSError:
+        return False
 
 
 class Tokenizer:
-    def __init__(self, encoding: tiktoken.Encoding | None, is_models_own: bool = False) -> None:
+    def __init__(self, encoding: Encoding | None, is_models_own: bool = False) -> None:
         self._encoding = encoding
         self.has_vocabulary = encoding is not None
         self.is_models_own = is_models_own
@@ -75,53 +99,95 @@ class WordCounter(Tokenizer):
 class Vocabularies:
     def __init__(self, may_download: bool) -> None:
         self._may_download = may_download
-        self._loaded: dict[str, tiktoken.Encoding] = {}
-        self._asked_for: set[str] = set()
-        self._loaders: list[threading.Thread] = []
+        self._loaded: dict[str, Encoding] = {}
+        self._on_disk: dict[str, bool] = {}
+        """What the last look found. No count waits for a vocabulary that was not there."""
+        self._fetchers: dict[str, threading.Thread] = {}
+        self._loading = threading.Lock()
 
     @property
     def is_ready(self) -> bool:
-        return bool(self._loaded)
+        """Whether a count would have a vocabulary."""
+        known = list(self._on_disk.items())
+        return bool(self._loaded) or any(was_there and cache_path(name).exists() for name, was_there in known)
 
     def allow_downloads(self, may_download: bool) -> None:
-        if may_download and not self._may_download:
-            self._asked_for = set(self._loaded)
-        self._may_download = may_download
+        was_allowed, self._may_download = self._may_download, may_download
+        if may_download and not was_allowed:
+            for vocabulary in [name for name, was_there in list(self._on_disk.items()) if not was_there]:
+                self._fetch_later(vocabulary)
 
-    def preload(self, models: Iterable[str], wait_seconds: float = 0) -> None:
-        """Loads now what is on disk, and starts to download the rest."""
-        for vocabulary in {DEFAULT, *filter(None, map(vocabulary_of, models))}:
-            if cache_path(vocabulary).exists():
-                self._asked_for.add(vocabulary)
-                self._load(vocabulary)
-            else:
-                self._load_later(vocabulary)
-        for thread in self._loaders:
+    def prepare(self, models: Iterable[str], *, load: bool = False, wait_seconds: float = 0) -> None:
+        """Starts to download what these models need and the disk lacks. With `load`, it loads the rest now."""
+        for vocabulary in {DEFAULT, *filter(None, map(vocabulary_of, models))} - self._loaded.keys():
+            if self._look_for(vocabulary) and load:
+                self._encoding(vocabulary)
+        for thread in list(self._fetchers.values()):
             thread.join(wait_seconds)
 
-    def tokenizer(self, model: str | None) -> Tokenizer:
-        own = vocabulary_of(model) if model else None
-        if own in self._loaded:
-            return Tokenizer(self._loaded[own], is_models_own=True)
-        self._load_later(own or DEFAULT)
-        return Tokenizer(self._loaded.get(DEFAULT))
+    def must_load_for(self, model: str | None) -> bool:
+        """If so, `tokenizer` is too slow for the event loop."""
+        for vocabulary in (vocabulary_of(model or "") or DEFAULT, DEFAULT):
+            if vocabulary in self._loaded:
+                return False
+            if self._on_disk.get(vocabulary, True):
+                return True
+        return False
 
-    def _load_later(self, vocabulary: str) -> None:
-        if vocabulary in self._asked_for:
-            return
-        self._asked_for.add(vocabulary)
-        if self._may_download or cache_path(vocabulary).exists():
-            # A daemon, because tiktoken's download has no timeout.
-            self._loaders.append(threading.Thread(target=self._load, args=[vocabulary], daemon=True))
-            self._loaders[-1].start()
-        else:
-            _warn(vocabulary, "it is not in the cache")
+    def tokenizer(self, model: str | None) -> Tokenizer:
+        """It may wait for the disk, but never for the network."""
+        own = vocabulary_of(model or "")
+        if own and (encoding := self._encoding(own)):
+            return Tokenizer(encoding, is_models_own=True)
+        return Tokenizer(self._encoding(DEFAULT))
+
+    def _encoding(self, vocabulary: str) -> Encoding | None:
+        if vocabulary not in self._loaded and self._on_disk.get(vocabulary, True):
+            with self._loading:
+                # Another look, because tiktoken would download a file that has gone since the last.
+                if vocabulary not in self._loaded and self._look_for(vocabulary):
+                    self._load(vocabulary)
+        return self._loaded.get(vocabulary)
 
     def _load(self, vocabulary: str) -> None:
+        import tiktoken  # most proxies never count
+
         try:
             self._loaded[vocabulary] = tiktoken.get_encoding(vocabulary)
         except (OSError, ValueError) as error:
+            self._on_disk[vocabulary] = False
             _warn(vocabulary, type(error).__name__)
+
+    def _look_for(self, vocabulary: str) -> bool:
+        is_there = is_on_disk(vocabulary)
+        is_news = self._on_disk.get(vocabulary) != is_there
+        self._on_disk[vocabulary] = is_there
+        if is_news and not is_there:
+            self._fetch_later(vocabulary)
+        return is_there
+
+    def _fetch_later(self, vocabulary: str) -> None:
+        if not self._may_download:
+            _warn(vocabulary, "the cache has no whole copy")
+            return
+        # A daemon, because tiktoken's download has no timeout.
+        fetcher = threading.Thread(target=self._fetch, args=[vocabulary], daemon=True)
+        fetcher.start()
+        self._fetchers[vocabulary] = fetcher
+
+    def _fetch(self, vocabulary: str) -> None:
+        # Not `get_encoding`, which would hold the lock that loading any other vocabulary needs.
+        from tiktoken.load import read_file_cached
+
+        try:
+            read_file_cached(_ADDRESS.format(vocabulary), _SHA256[vocabulary])
+        except (OSError, ValueError) as error:
+            _warn(vocabulary, type(error).__name__)
+            return
+        if is_on_disk(vocabulary):
+            self._on_disk[vocabulary] = True
+        else:  # the cache is off or read-only, so only memory can keep it
+            self._load(vocabulary)
 
 
 def _warn(vocabulary: str, cause: str) -> None:

@@ -14,7 +14,7 @@ from tallygate.proxy.context.check import ContextBudget
 from tallygate.proxy.dialects.batches import BatchApi
 from tallygate.proxy.exchange import Client, PassingOn, Request
 from tallygate.proxy.faults import Guard
-from tallygate.proxy.heavy_work import off_loop, off_loop_if_large
+from tallygate.proxy.heavy_work import off_loop
 from tallygate.proxy.late.fetching import FetchFailed, fetch
 from tallygate.proxy.late.links import LinkRewriter
 from tallygate.proxy.late.manifests import ManifestBuilder, is_for_a_batch, pieces_of_file
@@ -52,7 +52,8 @@ class BatchCalls:
         assert isinstance(api, BatchApi)
         with Guard(attempt.faults, "reading"):
             if step == "upload":
-                attempt.manifest = await off_loop_if_large(len(request.body.raw), lambda: self._of_upload(api, request))
+                # However small: a line may name a model whose vocabulary must be loaded.
+                attempt.manifest = await off_loop(len(request.body.raw), lambda: self._of_upload(api, request))
             elif step == "submit":
                 attempt.manifest = await self._of_submission(api, attempt, upstream)
         if step == "submit" and caller and caller.models:
@@ -94,7 +95,7 @@ class BatchCalls:
         submission = request.body.json or {}
         if (lines := api.requests_in(submission)) is not None:
             builder = self._builder(api)
-            await off_loop_if_large(len(request.body.raw), partial(builder.add_parsed, lines))
+            await off_loop(len(request.body.raw), partial(builder.add_parsed, lines))
             return builder.finish()
         file_id = api.input_file_of(submission)
         is_needed_now = self.has_caps or (request.caller and request.caller.models)

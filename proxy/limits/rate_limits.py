@@ -159,7 +159,8 @@ class RateLimits:
         # A token is at least a byte.
         if size <= limit * _SHARE_OF_LIMIT_TO_GUESS and size + output <= limit:
             return _Estimate(attempt.fit.counted_tokens or size // _BYTES_PER_TOKEN, output)
-        prompt, at_least = await off_loop_if_large(size, lambda: self._budget.range_of(attempt.prompt, attempt.model))
+        effort = self._budget.effort(size, attempt.model)
+        prompt, at_least = await off_loop_if_large(effort, lambda: self._budget.range_of(attempt.prompt, attempt.model))
         return _Estimate(prompt, output, at_least + output)
 
     def _count(self, terms: _Terms, estimate: _Estimate, tokens: int) -> Admission:

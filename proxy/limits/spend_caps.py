@@ -141,7 +141,8 @@ class SpendCaps:
             raise _cannot_cap("its body names no model that can be read; send JSON with a `model`")
         prompt_tokens = call.counted_prompt_tokens or 0
         if has_prompt and not prompt_tokens:
-            size = await off_loop_if_large(len(request.body.raw), lambda: self.budget.measure(attempt.prompt, model))
+            effort = self.budget.effort(len(request.body.raw), model)
+            size = await off_loop_if_large(effort, lambda: self.budget.measure(attempt.prompt, model))
             prompt_tokens = size.total
         output_tokens = request.dialect.most_output(json, self.assumed_output)
         return max(attempt.least_hold, self._bound(call, prompt_tokens, output_tokens, has_prompt, caps))

@@ -62,7 +62,7 @@ def _sizes(config: Config, model: str | None, values: list[str]) -> list[int]:
     texts = [None if value.isdecimal() else _text_of(Path(value)) for value in values]
     name = Catalog(config.models).real_name(model or "")
     vocabularies = Vocabularies(config.context.download_vocabulary)
-    vocabularies.preload([name], wait_seconds=30)
+    vocabularies.prepare([name], wait_seconds=30)
     tokenizer = vocabularies.tokenizer(name)
     if not tokenizer.is_models_own:
         output.note("These counts are estimates: the model's own tokenizer is not at hand.")

@@ -123,10 +123,11 @@ def _journal(config: Config) -> Iterator[Finding]:
 
 def _vocabulary() -> Finding:
     path = vocabulary.cache_path(vocabulary.DEFAULT)
-    if path.exists():
+    if vocabulary.is_on_disk(vocabulary.DEFAULT):
         return Finding("vocabulary", "ok", f"{vocabulary.DEFAULT} is in {path.parent}")
     mend = f"`tallygate serve` downloads it; with no network, copy it to {path}, or set TIKTOKEN_CACHE_DIR"
-    return Finding("vocabulary", "warning", f"{vocabulary.DEFAULT} is missing, so token estimates are rough", mend)
+    state = "cannot be read" if path.exists() else "is missing"
+    return Finding("vocabulary", "warning", f"{vocabulary.DEFAULT} {state}, so token estimates are rough", mend)
 
 
 def _price_table(gateway: Gateway) -> Finding:

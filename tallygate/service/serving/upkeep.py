@@ -31,7 +31,9 @@ async def upkeep(gateway: Gateway) -> AsyncIterator[None]:
 async def upkeep_of_runtime(gateway: Gateway) -> AsyncIterator[None]:
     """The jobs that belong to one config. A reload starts the new config's, and then ends these."""
     supervisor, runtime = gateway.books.supervisor, gateway.runtime
-    await asyncio.to_thread(gateway.books.vocabularies.preload, runtime.prices.catalog.names_with_windows())
+    # Under a cap, calls are counted from the first one on.
+    load = runtime.config.context.preload_vocabulary or bool(runtime.config.caps)
+    await asyncio.to_thread(gateway.books.vocabularies.prepare, runtime.prices.catalog.names_with_windows(), load=load)
     async with AsyncExitStack() as jobs:
         first_readings = []
         for upstream in runtime.upstreams.by_name.values():
