@@ -67,6 +67,11 @@ class Target:
     def megabytes(self) -> float:
         return psutil.Process(self.pid).memory_info().rss / 1e6
 
+    def stop(self) -> None:
+        process = psutil.Process(self.pid)
+        process.terminate()
+        process.wait(timeout=120)
+
 
 class Servers(ExitStack):
     def __init__(self, upstream_port: int = 0) -> None:

@@ -1,8 +1,12 @@
 """What the proxy adds to a call."""
 
 import json
+import sqlite3
 import subprocess
 import time
+from collections import defaultdict
+from contextlib import closing
+from pathlib import Path
 from statistics import median
 
 from benchmarks import load, upstream
@@ -10,6 +14,7 @@ from benchmarks.processes import TALLYGATE, Servers, Target
 from benchmarks.slices import ROUNDS, compare_cpu, show
 
 SMALL, LARGE, STREAM = load.body_of(1000), load.body_of(100_000), load.body_of(1000, stream=True)
+_LAUNCHES = 7
 
 
 def small_calls(target: Target) -> int:
@@ -54,7 +59,8 @@ def latency(servers: Servers, peers: list[Target]) -> None:
 
 
 def stalls(servers: Servers, peers: list[Target]) -> None:
-    target = servers.tallygate()
+    # `footprint` measures the one pause in which the vocabulary is loaded.
+    target = servers.tallygate(folder=servers.folder({"context": {"preload_vocabulary": True}}))
     spaces = json.dumps({"model": "gpt-4o", "messages": [{"role": "user", "content": " " * 1_000_000}]}).encode()
     many = json.dumps({"model": "gpt-4o", "messages": [{"role": "user", "content": "word " * 40}] * 44_000}).encode()
     print("\nLongest gap in a stream paced 10 ms apart, the worst of three tries, beside")
@@ -68,21 +74,64 @@ def stalls(servers: Servers, peers: list[Target]) -> None:
 
 
 def footprint(servers: Servers, peers: list[Target]) -> None:
-    launches, helps = [], []
+    bare, plain = _launches(servers)
+    helps = []
     for _ in range(5):
-        started = time.perf_counter()
-        target = servers.tallygate()
-        load.drive(target, SMALL, 1, 1)
-        launches.append(time.perf_counter() - started)
         started = time.perf_counter()
         subprocess.run([TALLYGATE, "--help"], capture_output=True, check=True)
         helps.append(time.perf_counter() - started)
-    print("\nStart-up, and memory with one vocabulary loaded")
-    show("launch to first reply", median(launches), "s")
     show("tallygate --help", median(helps), "s")
     for total, each in ((10_000, 400), (100_000, 3600)):
-        load.drive(target, SMALL, 25, each)
-        show(f"after {total:,} calls", target.megabytes(), "MB")
+        print(f"\nMemory after {total:,} calls that fit their window")
+        for target in (bare, plain):
+            load.drive(target, SMALL, 25, each)
+            show(target.name, target.megabytes() / bare.megabytes(), "x", f"{target.megabytes():.0f} MB")
+    plain.stop()
+    _show_ledger_size(plain.folder / "tallygate.db")
+    _first_count(servers)
+
+
+def _launches(servers: Servers) -> list[Target]:
+    """Bare and Tallygate start by turns, each time on a new ledger. The last two are left running."""
+    seconds, cpu_seconds, targets = defaultdict(list), defaultdict(list), []
+    for _ in range(_LAUNCHES):
+        for target in targets:
+            target.stop()
+        targets = []
+        for start in (servers.bare, servers.tallygate):
+            started = time.perf_counter()
+            target = start()
+            load.drive(target, SMALL, 1, 1)
+            seconds[target.name].append(time.perf_counter() - started)
+            cpu_seconds[target.name].append(target.cpu_seconds())
+            targets.append(target)
+    for title, figures in (("Launch to first reply", seconds), ("CPU time until then", cpu_seconds)):
+        print(f"\n{title}")
+        for name, values in figures.items():
+            ratio = median(value / base for value, base in zip(values, figures["bare"], strict=True))
+            show(name, ratio, "x", f"{median(values):.2f} s")
+    return targets
+
+
+def _show_ledger_size(file: Path) -> None:
+    size = file.stat().st_size
+    with closing(sqlite3.connect(file)) as ledger:
+        (booked,) = ledger.execute("select count(*) from calls").fetchone()
+        parts = ledger.execute("select name, sum(pgsize) from dbstat group by name order by 2 desc").fetchall()
+    print(f"\nLedger bytes per call, after {booked:,} calls and a clean stop")
+    show("the whole file", size / booked, "B")
+    large = {name: part for name, part in parts if part >= booked}
+    for name, part in large.items():
+        show(f"  {name}", part / booked, "B")
+    show("  the rest, and free pages", (size - sum(large.values())) / booked, "B")
+
+
+def _first_count(servers: Servers) -> None:
+    target = servers.tallygate()
+    gap = load.longest_gap(target, load.body_of(1_000_000), 400)
+    print("\nThe first count, which loads a vocabulary")
+    show("longest gap in a stream paced 10 ms apart", gap * 1000, "ms")
+    show("memory afterwards", target.megabytes(), "MB")
 
 
 def stalled_judge(servers: Servers, peers: list[Target]) -> None:

@@ -1,38 +1,23 @@
 """Evaluation: evaluators and judges, the sampler and its worker, datasets, runs and their statistics.
 
-Only the names listed here are public.
+Only the names listed in `public` are public. Import them from here.
 """
 
-from tallygate.accounting.errors import UserError
-from tallygate.accounting.transcript import Document, Expectations, ToolCall
-from tallygate.evaluators.checks.citations import Citations
-from tallygate.evaluators.checks.refusal import Refusal
-from tallygate.evaluators.checks.tool_match import ToolMatch
-from tallygate.evaluators.interface import EvaluationRequest, EvaluationResponse, Evaluator, Verdict
-from tallygate.evaluators.judges.chat_model import ChatModel, ChatReply, ModelError
-from tallygate.evaluators.judges.fact_check import CitationSupport, FactCheck
-from tallygate.evaluators.judges.judged import Correctness, Relevancy, Rubric
-from tallygate.evaluators.judges.local import LocalJudge
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "ChatModel",
-    "ChatReply",
-    "CitationSupport",
-    "Citations",
-    "Correctness",
-    "Document",
-    "EvaluationRequest",
-    "EvaluationResponse",
-    "Evaluator",
-    "Expectations",
-    "FactCheck",
-    "LocalJudge",
-    "ModelError",
-    "Refusal",
-    "Relevancy",
-    "Rubric",
-    "ToolCall",
-    "ToolMatch",
-    "UserError",
-    "Verdict",
-]
+if TYPE_CHECKING:
+    from tallygate.evaluators.public import *  # noqa: F403
+else:
+    # Importing any module in here runs this file, and a proxy with no judge needs little more than the settings.
+
+    def __getattr__(name: str) -> object:
+        # Public names are classes. Python also asks here for a submodule, before it imports one.
+        if name == "__all__" or name[:1].isupper():
+            public = importlib.import_module("tallygate.evaluators.public")
+            if hasattr(public, name):
+                return getattr(public, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__getattr__("__all__")]

@@ -1,5 +1,7 @@
 """A runtime joined to the books, ready to take calls from a socket or from the product's own judges."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from types import TracebackType
@@ -8,7 +10,6 @@ from typing import Self
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.batch_store import BatchStore
 from tallygate.config import Config
-from tallygate.evaluators.judges.local import LocalJudge
 from tallygate.proxy.access.admission import Access
 from tallygate.proxy.booking import Booker
 from tallygate.proxy.context.check import ContextBudget
@@ -22,6 +23,10 @@ from tallygate.proxy.telemetry.spans import Spans
 from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.service.books import Books
 from tallygate.service.runtime import Runtime
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tallygate.evaluators.judges.local import LocalJudge
 
 
 class Gateway:

@@ -1,11 +1,12 @@
 """All that is built from the config alone. Building it checks the config, and changes nothing."""
 
+from __future__ import annotations
+
 import os
 from dataclasses import dataclass
 
 from tallygate.accounting.errors import UserError
 from tallygate.config import Config
-from tallygate.evaluators.live.sampler import Sampler
 from tallygate.evaluators.redaction.redactor import Redactor, warn_of_near_names
 from tallygate.proxy.context.windows import Windows
 from tallygate.proxy.refusal import Refusal
@@ -14,6 +15,10 @@ from tallygate.proxy.upstream.credentials import read_key
 from tallygate.proxy.upstream.itinerary import check_fallbacks
 from tallygate.proxy.upstream.upstreams import Upstream, Upstreams
 from tallygate.service.prices import Prices
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tallygate.evaluators.live.sampler import Sampler
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,11 @@ class Runtime:
         check_fallbacks(upstreams)
         evaluation = config.evaluation
         warn_of_near_names(evaluation.redact)
-        sampler = Sampler(evaluation) if evaluation.judges_answers or evaluation.capture_rate else None
+        sampler = None
+        if evaluation.judges_answers or evaluation.capture_rate:
+            from tallygate.evaluators.live.sampler import Sampler  # it brings the checks, which are slow to import
+
+            sampler = Sampler(evaluation)
         return cls(
             config,
             prices,

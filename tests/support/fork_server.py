@@ -32,6 +32,9 @@ def preload():
         from genai_prices.data_snapshot import get_snapshot
 
         import tallygate.cli
+        import tallygate.evaluators.live.sampler
+        import tallygate.evaluators.live.worker
+        import tallygate.proxy.telemetry.prometheus
         from tallygate.accounting.ledger import bookkeeper
 
         # Most tests wait for a call to be booked.

@@ -1,14 +1,19 @@
 """Runs the judges' worker beside a gateway."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
-from tallygate.evaluators.live.worker import Worker
-from tallygate.evaluators.panel import Seat
 from tallygate.evaluators.settings import EvaluationSettings
 from tallygate.proxy.telemetry.metrics import Metric, Point
 from tallygate.service.books import Books
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tallygate.evaluators.live.worker import Worker
+    from tallygate.evaluators.panel import Seat
 
 
 class Judging:
@@ -25,6 +30,8 @@ class Judging:
         elif self._worker:
             self._worker.take_no_more()
         elif seats:
+            from tallygate.evaluators.live.worker import Worker  # most proxies have no judge
+
             await self._start(Worker(self._books.database, seats, settings, self._books.telemetry.shows_content))
 
     def under_way(self) -> list[asyncio.Task[None]]:

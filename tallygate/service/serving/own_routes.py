@@ -8,7 +8,7 @@ from tallygate.dashboard import Dashboard
 from tallygate.dashboard.door import Door
 from tallygate.proxy.front_door.server import Server, refuse
 from tallygate.proxy.refusal import Refusal
-from tallygate.proxy.telemetry import prometheus
+from tallygate.proxy.telemetry.metrics import Metric
 from tallygate.service.gateway import Gateway
 from tallygate.service.serving.crew import Crew
 from tallygate.service.serving.reloading import Reloader
@@ -75,5 +75,11 @@ class OwnRoutes:
         except Refusal as refusal:
             return refuse(refusal)
         metrics = await self._crew.metrics_of_all(self._gateway.books.metrics)
-        body = await asyncio.to_thread(prometheus.exposition, metrics)
-        return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
+        body, content_type = await asyncio.to_thread(_for_prometheus, metrics)
+        return web.Response(body=body, headers={"Content-Type": content_type})
+
+
+def _for_prometheus(metrics: list[Metric]) -> tuple[bytes, str]:
+    from tallygate.proxy.telemetry import prometheus  # many proxies are never scraped
+
+    return prometheus.exposition(metrics), prometheus.CONTENT_TYPE

@@ -1,5 +1,7 @@
 """Moves a running gateway from one config to the next, and closes what the old one used once nothing needs it."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -9,13 +11,16 @@ from typing import Any
 
 from tallygate.accounting.database.interface import DatabaseUnavailable
 from tallygate.config import Config
-from tallygate.evaluators.panel import Seat
 from tallygate.service.evaluation.judging import Judging
 from tallygate.service.gateway import Gateway
 from tallygate.service.serving.editions import Edition, refuse_to_serve_strangers
 from tallygate.service.serving.roles import Role
 from tallygate.service.serving.upkeep import upkeep_of_runtime
 from tallygate.service.serving.watching import check_alerts
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tallygate.evaluators.panel import Seat
 
 _SECONDS_BETWEEN_TRIES = 1
 _WAITS_FOR_DATABASE = "a new kind of cap needs the database, which is not available; trying again"

@@ -1,13 +1,17 @@
 """What a process makes of a config: whether it takes calls, and how many answers it judges at once."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from tallygate.config import Config
-from tallygate.evaluators.panel import Seat
 from tallygate.evaluators.settings import EvaluationSettings
-from tallygate.service.evaluation.judges import seat_evaluators
 from tallygate.service.gateway import Gateway
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tallygate.evaluators.panel import Seat
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,11 @@ class Role:
     takes_calls: bool = True
 
     def seat(self, gateway: Gateway) -> list[Seat]:
-        return seat_evaluators(gateway) if self.concurrency(gateway.config) else []
+        if not self.concurrency(gateway.config):
+            return []
+        from tallygate.service.evaluation.judges import seat_evaluators  # most proxies have no judge
+
+        return seat_evaluators(gateway)
 
     def evaluation(self, config: Config) -> EvaluationSettings:
         return config.evaluation.model_copy(update={"concurrency": self.concurrency(config)})
