@@ -101,7 +101,7 @@ class TaskSearch:
     def _shared(self, selection: Selection, order: Order, limit: int | None, only_looped: bool) -> _Ranked:
         """The tasks that have a summary. Most selections take nearly all, so a few are ranked before all are."""
         table, table_params = self.summaries_for(selection)
-        overlaps, period_params = _overlapping(selection)
+        overlaps, period_params = overlapping(selection)
         params = [*table_params, *period_params]
         where = f"{overlaps} AND loop_calls > 0" if only_looped else overlaps
         sql = f"SELECT {_ORDERED_BY[order]}, task FROM {table} WHERE {where} ORDER BY 1 DESC, 2 DESC"
@@ -145,7 +145,7 @@ class TaskSearch:
         return ranked
 
 
-def _overlapping(selection: Selection) -> Sql:
+def overlapping(selection: Selection) -> Sql:
     """A condition on `_tasks`."""
     conditions, params = ["1 = 1"], []
     for condition, moment in (("last_started_at >= ?", selection.since), ("started_at < ?", selection.until)):

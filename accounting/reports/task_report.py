@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from tallygate.accounting import money
 from tallygate.accounting.database.interface import Database, Row
 from tallygate.accounting.ledger.selection import Grouping, GroupKey, Selection, Sql, by_names
-from tallygate.accounting.ledger.task_search import IS_A_TASK_ALONE, TaskSearch, of_apps
+from tallygate.accounting.ledger.task_search import IS_A_TASK_ALONE, TaskSearch, of_apps, overlapping
 from tallygate.accounting.record import Record, Report
 from tallygate.accounting.reports.latency_report import MOST_CALLS, SAMPLES, percentile, thinning
 
@@ -96,12 +96,13 @@ def _read(database: Database, selection: Selection, summaries: Sql, grouping: Gr
         f"SELECT {columns}{_OF_A_CALL} FROM calls WHERE {where}{sample} AND {IS_A_TASK_ALONE}", params
     )
     table, table_params = summaries
+    overlaps, period_params = overlapping(selection)
     # The subquery hides the summaries' own columns. CROSS JOIN makes SQLite begin with them.
     yield from database.stream(
         f"SELECT {columns}size, micros, picos, paid_in, is_unknown, is_looped "
-        f"FROM (SELECT first_call, {_OF_A_SUMMARY} FROM {table} WHERE 1 = 1{sample}) summaries CROSS JOIN calls "
+        f"FROM (SELECT first_call, {_OF_A_SUMMARY} FROM {table} WHERE {overlaps}{sample}) summaries CROSS JOIN calls "
         f"WHERE id = first_call AND {where}",
-        [*grouping.params, *table_params, *where_params],
+        [*grouping.params, *table_params, *period_params, *where_params],
     )
 
 

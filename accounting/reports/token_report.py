@@ -13,7 +13,7 @@ from tallygate.accounting.record import Record, Report
 from tallygate.accounting.shape import PARTS, unpack, whole_tokens
 
 FIELDS = ("calls", "examined_calls", "prompt_tokens", *PARTS, "estimated")
-_MOST_CALLS_READ = 20_000
+_MOST_CALLS_READ = 6000
 
 
 @dataclass

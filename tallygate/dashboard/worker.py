@@ -1,5 +1,6 @@
 """The process that draws the pages. It lives for as long as its standard input is open."""
 
+import gc
 import os
 import pickle
 import signal
@@ -21,6 +22,9 @@ def main() -> None:
     threading.Thread(target=_listen, args=(inbox,), daemon=True).start()
     config, banner = inbox.get()
     site = Site(config, banner)
+    # A page makes many short-lived objects, and few cycles.
+    gc.freeze()
+    gc.set_threshold(50_000)
     while True:
         reply = framed(site.answer(inbox.get()))
         try:
