@@ -102,7 +102,7 @@ def show_beside_idle(name: str, seconds: list[float], idle: float) -> None:
 def neighbours(servers: Servers, peers: list[Target]) -> None:
     models = {"gpt-4o": {"context_window": 128_000}, "gpt-4": {"context_window": 8192}}
     evaluation = {"sample_rate": 1e-9, "judge": "gpt-4o-mini", "concurrency": 0, "redact": ["email", r"\b\d{16}\b"]}
-    config = {"models": models, "evaluation": evaluation}
+    config = {"models": models, "evaluation": evaluation, "context": {"preload_vocabulary": True}}
     target, another = (servers.tallygate(folder=servers.folder(config)) for _ in range(2))
     print("\nA small call's p99 over its idle median, beside")
     load.drive(target, _SMALL, 1, 100)

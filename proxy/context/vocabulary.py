@@ -27,7 +27,9 @@ _SHA256 = {
     "cl100k_base": "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
 }
 # tiktoken names a cached file by the SHA-1 of its address.
-CACHE_FILES = {name: hashlib.sha1(_ADDRESS.format(name).encode(), usedforsecurity=False).hexdigest() for name in _SHA256}
+CACHE_FILES = {
+    name: hashlib.sha1(_ADDRESS.format(name).encode(), usedforsecurity=False).hexdigest() for name in _SHA256
+}
 _MODELS = {
     "o200k_base": re.compile(r"(chatgpt-4o|gpt-4o|gpt-4\.[15]|gpt-5|o[134](-|$))"),
     "cl100k_base": re.compile(r"(gpt-4(-|$)|gpt-3\.?5|text-embedding-(3|ada-002)|davinci-002|babbage-002)"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.batch_store import BatchStore
@@ -23,7 +23,6 @@ from tallygate.proxy.telemetry.spans import Spans
 from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.service.books import Books
 from tallygate.service.runtime import Runtime
-from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tallygate.evaluators.judges.local import LocalJudge
@@ -74,14 +73,14 @@ class Gateway:
         self.runtime = runtime
         self.books.follow(runtime.config, runtime.prices.pricer)
 
-    def successor(self, config: Config) -> "Gateway":
+    def successor(self, config: Config) -> Gateway:
         """One for another config, on the same books. It is never entered: `become` it, or close its upstreams."""
         successor = Gateway(config, require_keys=self._requires_keys)
         successor.books = self.books
         successor.inherited_judges = self.local_judges
         return successor
 
-    def become(self, successor: "Gateway") -> None:
+    def become(self, successor: Gateway) -> None:
         """Whoever holds this gateway now sees the successor's config. The caller closes what the old one used."""
         self.use(successor.runtime)
         self.books.resting.keep_only(self.runtime.upstreams.by_name.values())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tallygate.accounting.errors import UserError
 from tallygate.config import Config
@@ -15,7 +16,6 @@ from tallygate.proxy.upstream.credentials import read_key
 from tallygate.proxy.upstream.itinerary import check_fallbacks
 from tallygate.proxy.upstream.upstreams import Upstream, Upstreams
 from tallygate.service.prices import Prices
-from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tallygate.evaluators.live.sampler import Sampler
@@ -31,7 +31,7 @@ class Runtime:
     redactor: Redactor
 
     @classmethod
-    def of(cls, config: Config, *, require_keys: bool = True) -> "Runtime":
+    def of(cls, config: Config, *, require_keys: bool = True) -> Runtime:
         prices = Prices.of(config)
         upstreams = []
         for name, settings in config.upstreams.items():
@@ -60,7 +60,7 @@ class Runtime:
     def holds_provider_key(self) -> bool:
         return any(upstream.holds_credentials for upstream in self.config.upstreams.values())
 
-    def inherit(self, earlier: "Runtime") -> None:
+    def inherit(self, earlier: Runtime) -> None:
         """Keeps what traffic has taught about each upstream that is still the same server."""
         for name, upstream in self.upstreams.by_name.items():
             before = earlier.upstreams.by_name.get(name)

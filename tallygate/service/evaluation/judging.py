@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
 
 from tallygate.evaluators.settings import EvaluationSettings
 from tallygate.proxy.telemetry.metrics import Metric, Point
 from tallygate.service.books import Books
-from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tallygate.evaluators.live.worker import Worker

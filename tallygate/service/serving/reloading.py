@@ -7,7 +7,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tallygate.accounting.database.interface import DatabaseUnavailable
 from tallygate.config import Config
@@ -17,7 +17,6 @@ from tallygate.service.serving.editions import Edition, refuse_to_serve_stranger
 from tallygate.service.serving.roles import Role
 from tallygate.service.serving.upkeep import upkeep_of_runtime
 from tallygate.service.serving.watching import check_alerts
-from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tallygate.evaluators.panel import Seat

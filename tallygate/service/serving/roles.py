@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tallygate.config import Config
 from tallygate.evaluators.settings import EvaluationSettings
 from tallygate.service.gateway import Gateway
-from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tallygate.evaluators.panel import Seat
