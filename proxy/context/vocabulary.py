@@ -5,6 +5,7 @@ A loaded one takes as much memory as all the rest of the proxy, and most calls n
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import logging
 import math
@@ -12,8 +13,9 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -62,7 +64,9 @@ def is_on_disk(vocabulary: str) -> bool:
     try:
         with cache_path(vocabulary).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest() == _SHA256[vocabulary]
-    except OSError:
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE):  # too many files are open, which says nothing of this one
+            raise
         return False
 
 
@@ -145,7 +149,8 @@ class Vocabularies:
 
     def _encoding(self, vocabulary: str) -> Encoding | None:
         if vocabulary not in self._loaded and self._on_disk.get(vocabulary, True):
-            with self._loading:
+            # After a failure here, the next count tries again.
+            with self._loading, _warning_of_failure(vocabulary):
                 # Another look, because tiktoken would download a file that has gone since the last.
                 if vocabulary not in self._loaded and self._look_for(vocabulary):
                     self._load(vocabulary)
@@ -154,11 +159,7 @@ class Vocabularies:
     def _load(self, vocabulary: str) -> None:
         import tiktoken  # most proxies never count
 
-        try:
-            self._loaded[vocabulary] = tiktoken.get_encoding(vocabulary)
-        except (OSError, ValueError) as error:
-            self._on_disk[vocabulary] = False
-            _warn(vocabulary, type(error).__name__)
+        self._loaded[vocabulary] = tiktoken.get_encoding(vocabulary)
 
     def _look_for(self, vocabulary: str) -> bool:
         is_there = is_on_disk(vocabulary)
@@ -178,20 +179,26 @@ class Vocabularies:
         self._fetchers[vocabulary] = fetcher
 
     def _fetch(self, vocabulary: str) -> None:
-        # Not `get_encoding`, which would hold the lock that loading any other vocabulary needs.
-        from tiktoken.load import read_file_cached
+        with _warning_of_failure(vocabulary):
+            # Not `get_encoding`, which would hold the lock that loading any other vocabulary needs.
+            from tiktoken.load import read_file_cached
 
-        try:
             read_file_cached(_ADDRESS.format(vocabulary), _SHA256[vocabulary])
-        except (OSError, ValueError) as error:
-            _warn(vocabulary, type(error).__name__)
-            return
-        if is_on_disk(vocabulary):
-            self._on_disk[vocabulary] = True
-        else:  # the cache is off or read-only, so only memory can keep it
-            self._load(vocabulary)
+            if is_on_disk(vocabulary):
+                self._on_disk[vocabulary] = True
+            else:  # the cache is off or read-only, so only memory can keep it
+                self._load(vocabulary)
 
 
+@contextmanager
+def _warning_of_failure(vocabulary: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, ImportError) as error:
+        _warn(vocabulary, type(error).__name__)
+
+
+@cache  # so that it is said once
 def _warn(vocabulary: str, cause: str) -> None:
     path = cache_path(vocabulary)
     log.warning("no %s vocabulary (%s): estimating token counts roughly; put it at %s", vocabulary, cause, path)

@@ -1,5 +1,6 @@
 """A vocabulary is fetched ahead of need and loaded at the first count, which is as exact as any other."""
 
+import errno
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -138,3 +139,17 @@ def test_nothing_is_downloaded_until_the_config_allows_it(download):
     assert (vocabularies.tokenizer("gpt-4o").has_vocabulary, download.addresses) == (False, [])
     vocabularies.allow_downloads(True)
     eventually(lambda: vocabularies.is_ready)
+
+
+def test_running_out_of_file_descriptors_at_the_first_count_spoils_only_that_count(download, monkeypatch):
+    def too_many(*args):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    shutil.copy(WHOLE_COPY, cache_path(DEFAULT))
+    vocabularies = Vocabularies(may_download=True)
+    vocabularies.prepare([])
+    with monkeypatch.context() as for_a_moment:
+        for_a_moment.setattr(Path, "open", too_many)
+        assert not vocabularies.tokenizer("gpt-4o").has_vocabulary
+    assert vocabularies.tokenizer("gpt-4o").is_models_own
+    assert download.addresses == []
