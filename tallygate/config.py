@@ -120,6 +120,12 @@ class Config(Settings):
         ledger = self.path(self.database)
         return ledger.with_name(ledger.name.removesuffix(".db") + ".journal")
 
+    @property
+    def archive_path(self) -> Path:
+        """Where `tallygate archive` writes, unless it is told otherwise."""
+        ledger = self.path("tallygate.db" if "://" in self.database else self.database)
+        return ledger.with_name(ledger.name.removesuffix(".db") + ".archive")
+
     def path(self, relative: str) -> Path:
         return self._folder / Path(relative).expanduser()
 

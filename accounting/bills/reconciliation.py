@@ -35,6 +35,7 @@ class Reconciler:
 
     def reconcile(self, bill: Bill, selection: Selection) -> Reconciliation:
         first, last = scope.period_of(bill, selection)
+        first, left_out = scope.after_archive(bill, self.database, first, last)
         calls = scope.calls_of(bill, first, last, selection)
         upstreams = scope.upstreams_of(bill, self.database, calls)
         calls = replace(calls, filters=calls.filters | {"upstream": upstreams})
@@ -57,7 +58,7 @@ class Reconciler:
             rows=[self._row(pair, finding, upstreams) for pair, finding in zip(pairs, findings, strict=True)],
             totals=_totals(pairs),
             config=config,
-            warnings=[*bill.warnings, *unmended],
+            warnings=[*bill.warnings, *left_out, *unmended],
         )
 
     def _check_known(self, upstreams: Sequence[str], books: Sequence[BookedDay]) -> None:

@@ -10,6 +10,7 @@ from tallygate.accounting.database.interface import Database
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.reports.archive_gaps import count_archived
 
 
 def whole_days(selection: Selection) -> tuple[date | None, date | None]:
@@ -25,6 +26,22 @@ def period_of(bill: Bill, selection: Selection) -> tuple[date, date]:
     if first > last:
         raise UserError(f"{bill.source} runs from {min(bill.days)} to {max(bill.days)}; check --since and --until")
     return first, last
+
+
+def after_archive(bill: Bill, database: Database, first: date, last: date) -> tuple[date, list[str]]:
+    """The first day from which no call is archived, and a warning if that is a later one.
+
+    Causes are found in the calls, so a day that lacks some would seem to have traffic that went round the proxy.
+    """
+    day = last
+    while day >= first and not count_archived(database, calls_of(bill, day, day, Selection())):
+        day -= timedelta(days=1)
+    if day < first:
+        return first, []
+    advice = "`tallygate report --by day,model` still has their costs"
+    if day == last:
+        raise UserError(f"calls up to {day} are archived, so {bill.source} cannot be compared with them; {advice}")
+    return day + timedelta(days=1), [f"The days up to {day} are left out, as their calls are archived; {advice}."]
 
 
 def calls_of(bill: Bill, first: date, last: date, selection: Selection) -> Selection:

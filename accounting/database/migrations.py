@@ -280,6 +280,14 @@ CREATE TABLE _job_setbacks (
 )
 """
 
+_ARCHIVES = """
+CREATE TABLE _archives (
+    name {text} PRIMARY KEY, folder {text} NOT NULL, day {text} NOT NULL, first_started_at {text} NOT NULL,
+    calls {int} NOT NULL, is_finished {int} NOT NULL
+);
+CREATE TABLE _archived_ids (stretch {text}, file {text}, ids {text} NOT NULL, PRIMARY KEY (stretch, file))
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -306,6 +314,7 @@ MIGRATIONS = {
     "reviews": _REVIEWS,
     "peaks": _PEAKS,
     "job_setbacks": _JOB_SETBACKS,
+    "archives": _ARCHIVES,
 }
 
 

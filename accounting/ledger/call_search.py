@@ -95,7 +95,9 @@ class CallSearch:
         return datetime.fromisoformat(floor) if floor else None
 
     def first_time(self) -> datetime | None:
-        [(first,)] = self._database.query("SELECT MIN(started_at) FROM calls")
+        """Archived calls count, as their sums are still shown."""
+        firsts = "SELECT MIN(started_at) AS moment FROM calls UNION ALL SELECT MIN(first_started_at) FROM _archives"
+        [(first,)] = self._database.query(f"SELECT MIN(moment) FROM ({firsts}) firsts")
         return datetime.fromisoformat(first) if first else None
 
     def recent_tag_names(self, calls: int = 1000) -> list[str]:

@@ -11,7 +11,7 @@ from tallygate.accounting.database.interface import PATIENT_WAIT, Database, quot
 from tallygate.accounting.database.sqlite import SQLite
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal.writer import VERSION, Entry
-from tallygate.accounting.ledger import cap_store
+from tallygate.accounting.ledger import archived_sums, cap_store
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.selection import Selection
@@ -51,6 +51,7 @@ def copy_ledger(source: SQLite, destination: Ledger) -> list[Record]:
     """What is already there is left alone, so it can be run again. Returns the totals of both sides, by currency."""
     target = destination.database
     _check_keys(source, target)
+    archived_days = archived_sums.days_to_copy(source, target)
     for table in _LATE_TABLES:
         _copy_table(source, target, table)
     sent: _TotalsByCurrency = defaultdict(Counter)
@@ -63,6 +64,7 @@ def copy_ledger(source: SQLite, destination: Ledger) -> list[Record]:
     for table in _OTHER_TABLES:
         _copy_table(source, target, table)
     _catch_up(source, target)
+    archived_sums.copy_days(source, target, archived_days)
     currencies = list(sent | arrived)
     return [_record(currency, sent[currency], arrived[currency]) for currency in currencies]
 

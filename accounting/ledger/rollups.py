@@ -12,6 +12,7 @@ from tallygate.accounting import money
 from tallygate.accounting.call import FROM_CACHE
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Params, Row, group_by_first, quoted
 from tallygate.accounting.ledger import call_rows, peaks
+from tallygate.accounting.ledger.archive_store import IS_ON_AN_ARCHIVED_DAY
 from tallygate.accounting.ledger.selection import (
     COLUMN_OF,
     MINUTE_LENGTH,
@@ -195,11 +196,13 @@ def _digest(names: Row) -> str:
 
 
 def rebuild(database: Database) -> None:
+    """A day with archived calls keeps the sums that it has."""
+    is_whole = f"NOT {IS_ON_AN_ARCHIVED_DAY}"
     with database.transaction(wait=PATIENT_WAIT):
         for rollup in _ROLLUPS:
-            database.execute(f"DELETE FROM {rollup.table}")
+            database.execute(f"DELETE FROM {rollup.table} WHERE {is_whole}")
         for after in range(0, call_rows.last_seq(database), _REBUILT_AT_ONCE):
-            apply(database, "seq > ? AND seq <= ?", [after, after + _REBUILT_AT_ONCE])
+            apply(database, f"seq > ? AND seq <= ? AND {is_whole}", [after, after + _REBUILT_AT_ONCE])
         summaries.rebuild(database)
         peaks.raise_to(database, "1 = 1", [])
 

@@ -11,6 +11,7 @@ from tallygate.accounting.database.interface import Database, Row
 from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.selection import Grouping, GroupKey, Selection, by_names
 from tallygate.accounting.record import Record, Report
+from tallygate.accounting.reports.archive_gaps import count_archived
 from tallygate.accounting.reports.model_names import beside_failures, with_requested
 
 PERCENTILES = (50, 95, 99)
@@ -139,7 +140,8 @@ def _read(database: Database, selection: Selection, grouping: Grouping, one_in: 
 
 
 def _count_timed(database: Database, selection: Selection) -> int:
-    return sum(sums["calls"] - sums["batch_lines"] for sums in rollups.sums(database, selection, []).values())
+    summed = sum(sums["calls"] - sums["batch_lines"] for sums in rollups.sums(database, selection, []).values())
+    return max(0, summed - count_archived(database, selection))
 
 
 def thinning(database: Database, selection: Selection, most_calls: int) -> int:

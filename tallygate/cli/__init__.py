@@ -36,6 +36,7 @@ COMMANDS = {
     "reprice": "Price stored usage again with today's config.",
     "prices": "Download a newer price table.",
     "prune": "Drop stored text.",
+    "archive": "Move old calls to Parquet files.",
     "forget": "Remove a user's text and identifiers.",
     "copy-ledger": "Copy a SQLite ledger into PostgreSQL.",
     "doctor": "Check the installation.",

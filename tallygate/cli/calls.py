@@ -9,13 +9,15 @@ import click
 
 from tallygate.accounting import money
 from tallygate.accounting.call import Call
+from tallygate.accounting.database.interface import Database
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger import call_rows
+from tallygate.accounting.ledger.archive_store import ArchiveStore
 from tallygate.accounting.ledger.call_store import CallStore, Only
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.prices.cost_basis import cost_basis
 from tallygate.accounting.prices.rates import line_amount
-from tallygate.accounting.reports import figures
+from tallygate.accounting.reports import archive_gaps, figures
 from tallygate.accounting.storable import to_json
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_limit, with_selection
@@ -61,20 +63,25 @@ def command(
     tallygate calls --where outcome=upstream_error --since 1h
     tallygate calls --sort cost --where tag:team=search
     """
-    store = CallStore(existing_ledger(config))
+    database = existing_ledger(config)
+    store = CallStore(database)
     only = Only(flag, near_window)
     if call_id is not None:
-        _show_one(store, call_id, form, selection.zone)
+        _show_one(database, call_id, form, selection.zone)
     elif follow:
         _follow(store.follow(selection, only, backlog=limit), form, selection.zone)
     else:
         in_order = {"time": store.newest, "cost": store.dearest, "duration": store.slowest}[sort]
         with output.limited(lambda most: in_order(selection, most, only), limit) as calls:
             _list(calls, form, selection.zone)
+        output.note_if_any(archive_gaps.of_rows(database, selection))
 
 
-def _show_one(store: CallStore, call_id: str, form: str, zone: tzinfo) -> None:
-    call = store.starting_with(call_id.strip().lower())
+def _show_one(database: Database, call_id: str, form: str, zone: tzinfo) -> None:
+    prefix = call_id.strip().lower()
+    call = CallStore(database).starting_with(prefix)
+    if call is None and ArchiveStore(database).starting_with(prefix):
+        raise UserError(f"the call {call_id} has been archived; `tallygate archive --list` names the files")
     if call is None:
         raise UserError(f"{call_id} is not the start of exactly one call's id; copy one from `tallygate calls`")
     if form == "table":

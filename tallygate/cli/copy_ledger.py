@@ -7,9 +7,11 @@ from tallygate.accounting.database.interface import RowRefused
 from tallygate.accounting.database.sqlite import SQLite
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal.writer import segments_of
+from tallygate.accounting.ledger.archive_store import ArchiveStore
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.copying import copy_ledger
 from tallygate.accounting.record import Record
+from tallygate.accounting.reports.figures import plural
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format
 from tallygate.config import Config
@@ -41,6 +43,8 @@ def command(config: Config, destination: str, form: str) -> int:
         output.print_table(("currency", "in", "calls", "tokens", "cost"), rows, names=(0, 1))
     else:
         output.print_records(form, list(totals[0]) if totals else [], totals)
+    if archived := sum(file.calls for file in ArchiveStore(source).files()):
+        output.note(f"The sums of {plural(archived, 'archived call')} were copied too. Their files stay in place.")
     if all(total["equal"] for total in totals):
         output.note("The totals agree.")
         return 0

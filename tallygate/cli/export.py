@@ -10,7 +10,7 @@ from tallygate.accounting import money
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.export import focus, snapshot
 from tallygate.accounting.ledger.selection import Selection
-from tallygate.accounting.reports import figures
+from tallygate.accounting.reports import archive_gaps, figures
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_selection
 from tallygate.config import Config
@@ -43,6 +43,7 @@ def command(config: Config, selection: Selection, file: Path, layout: str | None
     else:
         advice = "end it in .db for a SQLite file, or in .csv and pass --as focus"
         raise UserError(f"cannot tell from its name what to write to {file}; {advice}")
+    output.note_if_any(archive_gaps.of_rows(existing_ledger(config), selection))
 
 
 def _export_focus(config: Config, selection: Selection, file: Path, form: str) -> None:

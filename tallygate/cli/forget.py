@@ -55,7 +55,7 @@ def command(
         raise click.UsageError("Say what to forget, with --user, --session or --call.")
     subject = Subject(users, sessions, [call.strip().lower() for call in calls], tags)
     ledger = Ledger(existing_ledger(config), Prices.of(config).pricer)
-    outcome = forget(ledger, config.journal_path, subject, rewrite=rewrite, dry_run=dry_run)
+    outcome = forget(ledger, config.journal_path, config.archive_path, subject, rewrite=rewrite, dry_run=dry_run)
     if form == "json":
         output.print_json(asdict(outcome))
     else:

@@ -44,6 +44,11 @@ def note(message: str) -> None:
     click.echo(plain_lines(message), err=True)
 
 
+def note_if_any(message: str | None) -> None:
+    if message:
+        note(message)
+
+
 @contextmanager
 def limited(fetch: Callable[[int], Iterable[_Item]], limit: int) -> Iterator[Iterable[_Item]]:
     """Gives the items of a listing under --limit. Once they are printed, it says so if there were more."""

@@ -6,10 +6,11 @@ from decimal import Decimal
 import click
 
 from tallygate.accounting.ledger import cap_store, repricing, rollups
+from tallygate.accounting.ledger.archive_store import ArchiveStore
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
-from tallygate.accounting.reports import figures
+from tallygate.accounting.reports import archive_gaps, figures
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_selection
 from tallygate.config import Config
@@ -35,7 +36,10 @@ def command(config: Config, selection: Selection, dry_run: bool, force: bool, re
     if rebuild_sums:
         rollups.rebuild(database)
         cap_store.recount(database)
+        if days := {file.day for file in ArchiveStore(database).files()}:
+            output.note(f"Left as they were: the sums of {figures.plural(len(days), 'day')} with archived calls.")
         return
+    output.note_if_any(archive_gaps.of_rows(database, selection))
     # Only a provider that the config names may overrule the one that a call was booked with.
     providers = {
         name: prices.providers[name] if upstream.provider else None for name, upstream in config.upstreams.items()

@@ -6,6 +6,7 @@ import click
 import msgspec
 
 from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.reports import archive_gaps
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_limit, with_selection
 from tallygate.cli.report.quality import NO_SCORES
@@ -27,7 +28,9 @@ def command(config: Config, selection: Selection, verdict: str | None, limit: in
     \b
     tallygate scores --verdict fail --where tag:team=search
     """
-    store = ScoreStore(existing_ledger(config))
+    database = existing_ledger(config)
+    output.note_if_any(archive_gaps.of_rows(database, selection))
+    store = ScoreStore(database)
     with output.limited(lambda most: store.newest(selection, most, verdict), limit) as scores:
         _list(scores, form)
 

@@ -12,7 +12,7 @@ from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.ledger.task_search import Order, TaskSearch
 from tallygate.accounting.record import Record
-from tallygate.accounting.reports import figures, task_list
+from tallygate.accounting.reports import archive_gaps, figures, task_list
 from tallygate.accounting.storable import clean
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_limit, with_selection
@@ -47,6 +47,7 @@ def command(
     tallygate tasks run-42
     """
     database = existing_ledger(config)
+    output.note_if_any(archive_gaps.of_rows(database, selection))
     if task is None:
         show_list(database, selection, sort, looped, limit, form)
     else:

@@ -15,6 +15,7 @@ from tallygate.accounting.ledger.call_search import CallSearch
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.ledger.selection_text import parse_selection
 from tallygate.accounting.ledger.tag_search import Tags, tags_in
+from tallygate.accounting.reports import archive_gaps
 from tallygate.config import Config
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.messages import Viewer
@@ -123,6 +124,10 @@ class Visit:
     @cached_property
     def first_call_at(self) -> datetime | None:
         return CallSearch(self.database).first_time()
+
+    @cached_property
+    def archive_notice(self) -> str | None:
+        return archive_gaps.of_page(self.database, self.selection)
 
     @cached_property
     def _tags(self) -> Tags:

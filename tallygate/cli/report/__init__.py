@@ -5,7 +5,9 @@ import click
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.ledger.selection_text import parse_dimensions
+from tallygate.accounting.reports import archive_gaps
 from tallygate.accounting.reports.ordering import Ordering
+from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_format, with_selection
 from tallygate.cli.report import context, cost, latency, quality, savings, tasks, tokens
 from tallygate.config import Config
@@ -61,6 +63,12 @@ def command(
     database = existing_ledger(config)
     dimensions = parse_dimensions(by)
     ordering = Ordering(sort, limit)
+    if kind == "cost":
+        output.note_if_any(archive_gaps.of_sums(database, selection, dimensions))
+    elif kind == "tokens":
+        output.note_if_any(archive_gaps.of_tokens(database, selection, dimensions))
+    else:
+        output.note_if_any(archive_gaps.of_rows(database, selection))
     if kind == "quality":
         return quality.show(database, selection, dimensions, form, fail_under, ordering)
     dimensions = dimensions or ["model"]

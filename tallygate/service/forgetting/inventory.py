@@ -79,5 +79,7 @@ COLUMNS = {
     # Its accounts are digests, and each exchange deletes those of more than two minutes ago.
     "_rate_news": _columns(impersonal="sender counts"),
     "_forgotten": _columns(impersonal="given_at field salt digest tags"),
+    "_archives": _columns(impersonal="name folder day first_started_at"),
+    "_archived_ids": _columns(impersonal="stretch file ids"),
     "_migrations": _columns(impersonal="name applied_at"),
 }
