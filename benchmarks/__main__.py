@@ -2,7 +2,7 @@ import resource
 
 import click
 
-from benchmarks import batches, books, neighbours, pages, relay, savings, tasks, team
+from benchmarks import archive, batches, books, neighbours, pages, relay, savings, tasks, team
 from benchmarks.processes import Servers, Target
 
 _ON_THE_RELAY = (relay.calls, relay.streams, relay.latency, relay.stalls, relay.footprint, relay.stalled_judge)
@@ -17,6 +17,7 @@ SECTIONS = {
         team.rates,
         team.caps,
         books.reports,
+        archive.archive,
         savings.savings,
         pages.pages,
         tasks.tasks,

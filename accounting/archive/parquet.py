@@ -29,8 +29,6 @@ _OF_KIND = {
 _OF_COLUMN = {
     **dict.fromkeys(("started_at", "first_token_at", "completed_at"), _TIME),
     **dict.fromkeys(("stream", "billable", "forced"), pa.bool_()),
-    # It is as the provider gave it, which may be a float's seventeen digits after several zeros.
-    "provider_charge": pa.decimal128(38, 28),
 }
 _SCHEMA = pa.schema([(name, _OF_COLUMN.get(name, _OF_KIND[kind])) for name, kind in COLUMNS.items()])
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import Any
 
 import msgspec
 
@@ -24,7 +25,7 @@ def read(database: Database, condition: str, params: Params) -> list[Row]:
     scores = _scores_of(database, [row[ID_AT] for row in found])
     rows = []
     for row in found:
-        values = [*row, scores.get(row[ID_AT])]
+        values: list[Any] = [*row, scores.get(row[ID_AT])]
         for place in _MONEY_AT:
             if values[place] is not None:
                 values[place] = money.spell(Decimal(values[place]))

@@ -48,11 +48,11 @@ def drop_names(database: Database, day: str, users: Sequence[str], names: Sequen
                 _rename(database, table.name, key, "user", forgotten.NOBODY)
         for table in _rollups_with("tags"):
             sql = f"SELECT started_at, digest, tags FROM {table.name} WHERE {_IS_ON_DAY}"
-            for *key, stored in database.query(sql, _bounds(day)):
+            for started_at, digest, stored in database.query(sql, _bounds(day)):
                 tags = msgspec.json.decode(stored)
                 named = {tag: forgotten.NOBODY for tag, value in tags.items() if forgotten.mentions(value, names)}
                 if named:
-                    _rename(database, table.name, key, "tags", to_json(tags | named).decode())
+                    _rename(database, table.name, (started_at, digest), "tags", to_json(tags | named).decode())
 
 
 def _rename(database: Database, table: str, key: Sequence[str], column: str, value: str) -> None:

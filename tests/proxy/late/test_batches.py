@@ -85,6 +85,20 @@ def test_openais_sdk_runs_a_batch(proxy, batches):
     assert "booked as calls of their own" in proxy.run("calls", proxy.booked(made).id).stdout
 
 
+@pytest.mark.slow
+@EITHER_API
+def test_results_that_are_read_again_after_their_lines_were_archived_book_nothing(launch, upstreams, batches, requests):
+    proxy = launch({"upstreams": upstreams()})
+    batch_id = submit(proxy, requests(*MIXED), ANN).json()["id"]
+    batches.finish(batch_id)
+    read_results(proxy, batch_id)
+    eventually(lambda: len(lines_of(proxy, batch_id)) == len(MIXED))
+    cost = proxy.json("report")["totals"][0]["cost"]
+    eventually(lambda: proxy.run("archive", "--before", "2999-01-01") and not lines_of(proxy, batch_id))
+    read_results(proxy, batch_id)
+    assert lines_of(proxy, batch_id) == [] and proxy.json("report")["totals"][0]["cost"] == cost != "0"
+
+
 def test_anthropics_sdk_is_led_to_the_results_through_the_proxy(proxy, batches, provider, anthropic):
     client = anthropic.Anthropic(base_url=f"{proxy.origin}/to/anthropic", api_key="k", max_retries=0)
     batch_id = client.messages.batches.create(requests=anthropic_requests(*MIXED), extra_headers=ANN).id
