@@ -126,7 +126,7 @@ def test_duckdb_gives_what_the_manual_shows_and_the_exact_cost(shared):
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as duck:
         assert str(duck.sql(query.replace("tallygate.archive", str(folder_of(project))))).strip() == shown.strip()
         figures = "sum(cost), epoch_us(max(started_at)), count(*) FILTER (stream), max(scores::JSON ->> '$[0].verdict')"
-        found = duck.sql(f"SELECT {figures} FROM '{folder_of(project)}/*.parquet'").fetchone()
+        [found] = duck.sql(f"SELECT {figures} FROM '{folder_of(project)}/*.parquet'").fetchall()
     cost = sum(Decimal(call.cost) for call in calls[:24])
     assert (found[0], timestamps.from_micros(found[1]), *found[2:]) == (cost, calls[23].started_at, 12, "pass")
 
@@ -186,6 +186,10 @@ def test_a_page_says_so_and_counts_only_what_its_viewer_may_see(shared):
             assert "Archived: 24 calls" in page(path, "period=all&tz=UTC")
         assert "Archived: 6 calls" in page("/ui", "period=all&tz=UTC", team="ads")
         assert "Archived" not in page("/ui", f"since={CUT}&tz=UTC")
+        last_day = f"since={CUT}&until=2026-06-04&tz=UTC"
+        link_to_the_day_before = "since=2026-06-02"
+        assert link_to_the_day_before in page("/ui", last_day)
+        assert link_to_the_day_before not in page("/ui", f"{last_day}&where=outcome%3Dok")
 
 
 @pytest.mark.slow
