@@ -46,7 +46,7 @@ def archive(servers: Servers, peers: list[Target]) -> None:
     calls = moved["calls"]
     print(f"\nArchiving {calls:,} calls of two days, from SQLite")
     show("ledger before", ledger_bytes / calls, "bytes a call")
-    show("ledger after", database.size_in_bytes() / calls, "bytes a call", "sums and ids")
+    show("ledger after", database.size_in_bytes() / calls, "bytes a call", "  (sums and ids)")
     show("Parquet", sum(os.path.getsize(each["file"]) for each in moved["files"]) / calls, "bytes a call")
     show("speed", calls / seconds, "calls a second")
     show("CPU", cpu_seconds / calls * 1e6, "µs a call")

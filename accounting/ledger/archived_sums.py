@@ -99,9 +99,8 @@ def _copy_day(source: Database, target: Database, day: str) -> None:
     there = (call_id for (call_id,) in target.query(f"SELECT id FROM calls WHERE {_IS_ON_DAY}", _bounds(day)))
     while call_ids := list(islice(there, ROWS_AT_ONCE)):
         # An earlier copy may have brought calls that have been archived since.
-        archived = ArchiveStore(source).among(call_ids)
-        delete_calls(target, list(archived))
-        own = set(call_ids) - archived - CallStore(source).already_booked(call_ids)
+        delete_calls(target, list(ArchiveStore(source).among(call_ids)))
+        own = set(call_ids) - CallStore(source).already_booked(call_ids)
         rollups.apply(target, *target.one_of("id", list(own)))
 
 

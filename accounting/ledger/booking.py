@@ -8,7 +8,6 @@ from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database
 from tallygate.accounting.journal.writer import Entry
 from tallygate.accounting.ledger import call_rows, cap_store, forgotten, peaks, rollups, task_booking
-from tallygate.accounting.ledger.archive_store import ArchiveStore
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.home_store import HomeStore
 from tallygate.accounting.ledger.late_results import LateResults
@@ -43,8 +42,6 @@ class Ledger:
             ended = {entry.call.id: entry for entry in entries if entry.event == "ended"}
             results = [entry.call for entry in entries if entry.event == "settled"]
             for call_id in CallStore(self.database).already_booked(list(ended)):
-                del ended[call_id]
-            for call_id in ArchiveStore(self.database).among(ended):
                 del ended[call_id]
             calls = [entry.call for entry in ended.values()]
             tasks = task_booking.assign(self.database, ended.values())

@@ -9,6 +9,7 @@ import msgspec
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database, Params, at_most
 from tallygate.accounting.ledger import call_rows
+from tallygate.accounting.ledger.archive_store import ArchiveStore
 from tallygate.accounting.ledger.selection import Selection, Sql
 from tallygate.accounting.transcript import Transcript
 
@@ -54,8 +55,10 @@ class CallStore:
         return self._fetch(f"{_SELECT} WHERE {condition}", params)
 
     def already_booked(self, call_ids: Sequence[str]) -> set[str]:
+        """Archived calls are among them."""
         is_among, params = self._database.one_of("id", call_ids)
-        return {call_id for (call_id,) in self._database.query(f"SELECT id FROM calls WHERE {is_among}", params)}
+        here = {call_id for (call_id,) in self._database.query(f"SELECT id FROM calls WHERE {is_among}", params)}
+        return here | ArchiveStore(self._database).among(call_ids)
 
     def newest(self, selection: Selection, limit: int | None, only: Only = _EVERY) -> Iterator[Call]:
         return self._listed(selection, only, "started_at DESC", limit)

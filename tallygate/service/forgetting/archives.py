@@ -75,8 +75,12 @@ class Archives:
         return lines
 
     def _days_with_losses(self) -> set[str]:
-        sql = "SELECT substr(started_at, 1, 10) FROM {} WHERE calls < 0"
-        days = {day for table in ("_user_days", "_tag_days") for (day,) in self._database.query(sql.format(table))}
+        if not self._days:
+            return set()
+        days = set()
+        for table, name in (("_user_days", '"user"'), ("_tag_days", "tags")):
+            sql = f"SELECT substr(started_at, 1, 10) FROM {table} GROUP BY started_at, {name} HAVING SUM(calls) < 0"
+            days |= {day for (day,) in self._database.query(sql)}
         return days & self._days
 
     def _can_read(self) -> bool:
