@@ -9,8 +9,8 @@ from math import ceil
 from tallygate.accounting.ledger.local_days import same_time_earlier, start_of_day
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
-from tallygate.accounting.reports.cost_report import cost_report
 from tallygate.accounting.reports import archive_gaps
+from tallygate.accounting.reports.cost_report import cost_report
 from tallygate.dashboard import drill_down, scope
 from tallygate.dashboard.scope import Scope
 from tallygate.dashboard.visit import Visit
@@ -19,7 +19,11 @@ from tallygate.dashboard.visit import Visit
 def compared(visit: Visit, shown: Scope, totals: Sequence[Record]) -> list[Record]:
     """Each currency's total, with a `comparison` if the period has one before it that is whole and quick to sum."""
     earlier = None if shown.cut_at else _period_before(visit, shown.selection)
-    if earlier is None or scope.for_sums(visit, earlier, []).cut_at or archive_gaps.of_sums(visit.database, earlier, []):
+    if (
+        earlier is None
+        or scope.for_sums(visit, earlier, []).cut_at
+        or archive_gaps.of_sums(visit.database, earlier, [])
+    ):
         return [total | {"comparison": None} for total in totals]
     assert earlier.since and earlier.until
     totals_before = {total["currency"]: total for total in cost_report(visit.database, earlier, []).totals}
