@@ -2,7 +2,7 @@ import resource
 
 import click
 
-from benchmarks import batches, books, neighbours, pages, relay, savings, tasks, team
+from benchmarks import batches, books, neighbours, pages, relay, savings, tasks, team, writers
 from benchmarks.processes import Servers, Target
 
 _ON_THE_RELAY = (relay.calls, relay.streams, relay.latency, relay.stalls, relay.footprint, relay.stalled_judge)
@@ -21,6 +21,7 @@ SECTIONS = {
         pages.pages,
         tasks.tasks,
         tasks.agents,
+        writers.writers,
         team.intake,
     )
 }

@@ -2,8 +2,8 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,10 @@ ROWS_AT_ONCE = 2000
 
 class DatabaseUnavailable(Exception):
     """Locked, full, stopped, out of reach, read-only or not permitted: the same work may succeed later."""
+
+
+class LockNotHad(DatabaseUnavailable):
+    """Another transaction kept a lock for longer than this one would wait, or each was waiting for the other."""
 
 
 class DatabaseDamaged(DatabaseUnavailable):
@@ -43,6 +47,10 @@ class RowRefused(Exception):
     """The database will never take this data."""
 
 
+class KeyTaken(RowRefused):
+    """A row with this key is there. Beside other writers, it may have come since this one looked."""
+
+
 def explain_refusal(error: StatementRefused | RowRefused) -> str:
     """One line for a user: the cause, a semicolon, and the mend."""
     refused = "a value" if isinstance(error, RowRefused) else "a statement"
@@ -53,7 +61,7 @@ def explain_refusal(error: StatementRefused | RowRefused) -> str:
 
 
 class Database(ABC):
-    """Each thread gets its own connection. Write transactions run one at a time, across all processes."""
+    """Each thread gets its own connection. A `transaction` runs alone across all processes; shared ones need not."""
 
     name: str
     """For messages; it holds no password."""
@@ -63,6 +71,14 @@ class Database(ABC):
     """Where deleted text stays even after `rewrite_files`, in words."""
     replacements = 0
     """How often another file has taken the ledger's place since it was opened."""
+    has_many_writers = False
+    """Whether shared transactions really run side by side."""
+    for_update = ""
+    """Ends a SELECT whose rows no other writer may change until this transaction is over."""
+    for_update_if_free = ""
+    """The same, but it leaves out the rows that another writer has, and so never waits."""
+    written_here = "1 = 1"
+    """A condition that leaves out the rows that other writers have added since this transaction began."""
 
     def __init__(self) -> None:
         self._thread = threading.local()
@@ -95,6 +111,26 @@ class Database(ABC):
 
     def lock(self, names: Iterable[str]) -> None:  # noqa: B027
         """In a shared transaction: waits for any other that holds one of these names, and keeps them to its end."""
+
+    @contextmanager
+    def transaction_on(self, subject: str, wait: float = USUAL_WAIT) -> Iterator[None]:
+        """A shared transaction that takes turns with the others on this subject, and holds up no one else."""
+        with self.shared_transaction(wait):
+            self.lock([subject])
+            yield
+
+    @contextmanager
+    def own_lane(self, wait: float) -> Iterator[None]:
+        """In a shared transaction: sets `lane`, and from then on waits at most `wait` seconds for any lock."""
+        yield
+
+    @property
+    def lane(self) -> int:
+        """A small number that no other writer has now. Sums that all would add to are kept in a row for each lane."""
+        return getattr(self._thread, "lane", 0)
+
+    def outwait_lanes(self) -> None:  # noqa: B027
+        """Returns when the transactions that now have a lane are over. It holds up none of them."""
 
     @abstractmethod
     def snapshot(self) -> AbstractContextManager[None]:

@@ -280,6 +280,22 @@ CREATE TABLE _job_setbacks (
 )
 """
 
+_LANES = """
+CREATE TABLE _peaks_by_lane (
+    minute {text}, lane {int}, cost {real} NOT NULL, duration {real} NOT NULL, ttft {real} NOT NULL,
+    PRIMARY KEY (minute, lane)
+) {clustered};
+INSERT INTO _peaks_by_lane SELECT minute, 0, cost, duration, ttft FROM _peaks;
+DROP TABLE _peaks;
+ALTER TABLE _peaks_by_lane RENAME TO _peaks;
+CREATE TABLE _dearest_by_lane (
+    stretch {text}, lane {int}, worth {real} NOT NULL, PRIMARY KEY (stretch, lane)
+) {clustered};
+INSERT INTO _dearest_by_lane SELECT stretch, 0, worth FROM _dearest;
+DROP TABLE _dearest;
+ALTER TABLE _dearest_by_lane RENAME TO _dearest
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -306,6 +322,7 @@ MIGRATIONS = {
     "reviews": _REVIEWS,
     "peaks": _PEAKS,
     "job_setbacks": _JOB_SETBACKS,
+    "lanes": _LANES,
 }
 
 

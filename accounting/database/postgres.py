@@ -1,6 +1,7 @@
 """The PostgreSQL database."""
 
 import secrets
+import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -16,6 +17,8 @@ from tallygate.accounting.database.interface import (
     USUAL_WAIT,
     Database,
     DatabaseUnavailable,
+    KeyTaken,
+    LockNotHad,
     Params,
     Row,
     RowRefused,
@@ -25,9 +28,19 @@ from tallygate.accounting.database.interface import (
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.storable import to_json
 
-# One advisory lock stands for SQLite's write lock, so that the stores reason alike on both.
+# Advisory locks. A plain transaction has the first to itself, as it has SQLite's write lock. Shared ones all hold it.
 _WRITE_LOCK = 0x7A11_6A7E
 _NAMED_LOCKS = 0x7A11
+_LANE_LOCKS = 0x7A12
+# The lowest, so that there are only as many lanes as there have been writers at one moment.
+_TAKE_FREE_LANE = (
+    f"SELECT lane FROM generate_series(0, 999) AS lane WHERE pg_try_advisory_xact_lock({_LANE_LOCKS}, lane) LIMIT 1"
+)
+_IN_LANES = (
+    f"SELECT virtualtransaction FROM pg_locks WHERE locktype = 'advisory' AND classid = {_LANE_LOCKS} "
+    "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+)
+_SECONDS_BETWEEN_LOOKS = 0.02
 _CONNECTION_DEFAULTS: dict[str, Any] = {
     "connect_timeout": 3,
     "tcp_user_timeout": 10_000,
@@ -63,6 +76,11 @@ class Postgres(Database):
     """A server that any number of proxies, on any number of machines, can share."""
 
     beyond_erasing = ("PostgreSQL's write-ahead log, until the server reuses it, and its archives and standbys' logs.",)
+    has_many_writers = True
+    for_update = "FOR UPDATE"
+    for_update_if_free = "FOR UPDATE SKIP LOCKED"
+    # A row's xmin is the transaction that wrote it, without the count of wraparounds.
+    written_here = "xmin = (SELECT CAST(CAST(txid_current() % 4294967296 AS TEXT) AS xid))"
 
     def __init__(self, url: str) -> None:
         super().__init__()
@@ -119,12 +137,27 @@ class Postgres(Database):
             )
 
     @contextmanager
+    def own_lane(self, wait: float) -> Iterator[None]:
+        self.execute(_waiting_at_most(wait))
+        [(self._thread.lane,)] = self.query(_TAKE_FREE_LANE)
+        try:
+            yield
+        finally:
+            self._thread.lane = 0
+
+    def outwait_lanes(self) -> None:
+        under_way = set(self.query(_IN_LANES))
+        while under_way:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            under_way &= set(self.query(_IN_LANES))
+
+    @contextmanager
     def _transaction(self, take_lock: str, wait: float) -> Iterator[None]:
-        # To the server, a timeout of 0 means none.
-        wait_ms = max(1, int(wait * 1000))
         with self._connected() as connection, connection.transaction():
             connection.execute(
-                f"SET LOCAL lock_timeout = {wait_ms}; "
+                # Whatever the server's default: what is read after a lock must include its last holder's work.
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+                f"{_waiting_at_most(wait)}; "
                 f"SET LOCAL idle_in_transaction_session_timeout = {_FROZEN_WRITER_MS}; "
                 f"SELECT {take_lock}({_WRITE_LOCK})"
             )
@@ -217,6 +250,11 @@ class Postgres(Database):
         return connection
 
 
+def _waiting_at_most(seconds: float) -> str:
+    # To the server, a timeout of 0 means none.
+    return f"SET LOCAL lock_timeout = {max(1, int(seconds * 1000))}"
+
+
 def _options_of(url: str) -> dict[str, Any]:
     try:
         options = conninfo_to_dict(url)
@@ -230,6 +268,10 @@ def _options_of(url: str) -> dict[str, Any]:
 
 def _translated(error: psycopg.Error) -> Exception:
     cause = _first_line(error)
+    if isinstance(error, psycopg.errors.UniqueViolation):
+        return KeyTaken(cause)
+    if isinstance(error, psycopg.errors.LockNotAvailable | psycopg.errors.DeadlockDetected):
+        return LockNotHad(cause)
     if error.sqlstate is None:
         # The driver found this by itself, so only its class says what kind of fault it is.
         is_about_row = isinstance(error, psycopg.DataError)

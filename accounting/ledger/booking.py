@@ -3,8 +3,10 @@
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 from tallygate.accounting.call import Call
+from tallygate.accounting.database import side_by_side
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database
 from tallygate.accounting.journal.writer import Entry
 from tallygate.accounting.ledger import call_rows, cap_store, forgotten, peaks, rollups, task_booking
@@ -37,19 +39,10 @@ class Ledger:
         """Entered for work that may go on for many seconds, so that the process can favour its other threads."""
 
     def book(self, entries: Sequence[Entry], *, patiently: bool = False) -> None:
-        with self.database.transaction(wait=PATIENT_WAIT if patiently else _BOOKING_WAIT):
-            entries = forgotten.obeying_notices(self.database, entries)
-            ended = {entry.call.id: entry for entry in entries if entry.event == "ended"}
-            results = [entry.call for entry in entries if entry.event == "settled"]
-            for call_id in CallStore(self.database).already_booked(list(ended)):
-                del ended[call_id]
-            calls = [entry.call for entry in ended.values()]
-            tasks = task_booking.assign(self.database, ended.values())
-            self._insert(calls, tasks)
-            self._store_text([(entry.call, entry.transcript) for entry in ended.values() if entry.transcript])
-            HomeStore(self.database).add(ended.values())
-            ToolsetStore(self.database).add(ended.values())
-            LateResults(self).follow(ended.values(), results)
+        wait = PATIENT_WAIT if patiently else _BOOKING_WAIT
+        side_by_side.write(self.database, partial(self._book, entries), wait)
+        if self.database.has_many_writers:
+            task_booking.join_missed(self.database, entries, wait)
         self.take_news([entry for entry in entries if entry.event == "seen"], patiently=patiently)
 
     def take_news(self, entries: Sequence[Entry], *, patiently: bool = False) -> int:
@@ -57,14 +50,15 @@ class Ledger:
         new_lines = 0
         for start in range(0, len(entries), _NEWS_AT_ONCE):
             time.sleep(_PAUSE_SECONDS)
-            with self.long_work, self.database.transaction(wait=PATIENT_WAIT if patiently else _BOOKING_WAIT):
-                new_lines += LateResults(self).take_news(entries[start : start + _NEWS_AT_ONCE])
+            take = partial(LateResults(self).take_news, entries[start : start + _NEWS_AT_ONCE])
+            with self.long_work:
+                new_lines += side_by_side.write(self.database, take, PATIENT_WAIT if patiently else _BOOKING_WAIT)
         return new_lines
 
     def add(self, calls: Sequence[Call]) -> None:
         """For calls that are known to be new, and come with no text. Call it inside a transaction."""
         if calls:
-            self._insert(calls, {call.task for call in calls if call.task})
+            self._charge(self._insert(calls, {call.task for call in calls if call.task}), calls)
 
     def replace(self, changed: Sequence[Call]) -> None:
         """Puts new versions of booked calls in place of the old. Call it inside a transaction."""
@@ -73,13 +67,30 @@ class Ledger:
             self.database, [call.id for call in changed if forgotten.FLAG not in call.flags]
         )
         changed = [call for call in changed if call.id not in stale]
-        cap_store.charge(self.database, self._overwrite(changed))
-        cap_store.release(self.database, changed)
+        self._charge(self._overwrite(changed), changed)
 
     def rename(self, changed: Sequence[Call]) -> None:
         """As `replace`, for calls that changed only in whom they name. What they used of a cap stays used."""
         self._overwrite(changed)
         task_booking.detach(self.database, changed)
+
+    def _book(self, entries: Sequence[Entry]) -> None:
+        """If another writer is booking one of these calls too, its id clashes, and the next try finds it booked."""
+        entries = forgotten.obeying_notices(self.database, entries)
+        ended = {entry.call.id: entry for entry in entries if entry.event == "ended"}
+        results = [entry.call for entry in entries if entry.event == "settled"]
+        for call_id in CallStore(self.database).already_booked(list(ended)):
+            del ended[call_id]
+        calls = [entry.call for entry in ended.values()]
+        with task_booking.undone_on_failure(calls):
+            tasks = task_booking.assign(self.database, ended.values())
+            spends = self._insert(calls, tasks)
+            self._store_text([(entry.call, entry.transcript) for entry in ended.values() if entry.transcript])
+            HomeStore(self.database).add(ended.values())
+            ToolsetStore(self.database).add(ended.values())
+            LateResults(self).follow(ended.values(), results)
+            # Last, since other writers may need the same accounts, and must then wait for the commit.
+            self._charge(spends, calls)
 
     def _overwrite(self, changed: Sequence[Call]) -> list[rollups.Spend]:
         is_changed, params = self.database.one_of("id", [call.id for call in changed])
@@ -93,12 +104,15 @@ class Ledger:
         peaks.raise_to(self.database, is_changed, params)
         return taken_out + rollups.apply(self.database, is_changed, params)
 
-    def _insert(self, calls: Sequence[Call], tasks: set[str]) -> None:
-        last = call_rows.last_seq(self.database)
+    def _insert(self, calls: Sequence[Call], tasks: set[str]) -> list[rollups.Spend]:
+        is_new, params = f"seq > ? AND {self.database.written_here}", [call_rows.last_seq(self.database)]
         self._write(calls)
-        summaries.add_booked(self.database, last, tasks)
-        peaks.raise_to(self.database, "seq > ?", [last])
-        spends = rollups.apply(self.database, "seq > ?", [last])
+        peaks.raise_to(self.database, is_new, params)
+        spends = rollups.apply(self.database, is_new, params)
+        summaries.add_booked(self.database, is_new, params, tasks)
+        return spends
+
+    def _charge(self, spends: Sequence[rollups.Spend], calls: Sequence[Call]) -> None:
         cap_store.charge(self.database, spends)
         cap_store.release(self.database, calls)
 

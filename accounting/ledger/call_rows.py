@@ -36,9 +36,16 @@ _encode_lines = msgspec.json.Encoder(order="deterministic").encode_lines
 
 
 def last_seq(database: Database) -> int:
-    """The `seq` of the call that was booked last, or 0. Every call booked later gets a higher one."""
+    """The highest `seq` on the books, or 0. A booking that is under way may yet add lower ones."""
     [(last,)] = database.query("SELECT COALESCE(MAX(seq), 0) FROM calls")
     return int(last)
+
+
+def settled_seq(database: Database) -> int:
+    """A `seq` up to which no more calls can come. Every call that was booked before now is within it."""
+    last = last_seq(database)
+    database.outwait_lanes()
+    return last
 
 
 def to_columns(calls: Sequence[Call]) -> Columns:

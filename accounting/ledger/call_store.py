@@ -78,13 +78,13 @@ class CallStore:
 
     def follow(self, selection: Selection, only: Only, backlog: int) -> Iterator[Call]:
         """The last few calls, then each new one as it is booked, without end."""
-        seen = call_rows.last_seq(self._database)
+        seen = call_rows.settled_seq(self._database)
         where, params = self._where(selection, only)
         sql = f"{_SELECT} WHERE {where} AND seq <= ? ORDER BY seq DESC {at_most(backlog)}"
         yield from reversed(self._fetch(sql, [*params, seen]))
         while True:
             time.sleep(_FOLLOW_SECONDS)
-            last = call_rows.last_seq(self._database)
+            last = call_rows.settled_seq(self._database)
             yield from self._between(seen, last, selection, only)
             seen = last
 

@@ -2,6 +2,7 @@
 
 The call that starts it is `pending`, keeps its hold under the caps, and is listed for polling. It is settled when both
 it and its result have come in, in either order. All of this runs inside the ledger's transaction.
+Writers take turns at it, as each must see the other's half. One that has no such work takes no turn.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,7 @@ from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.poll_store import PollStore
 from tallygate.accounting.storable import to_json
 
+_TURN = "late results"
 _SETTLEMENT_KEPT_SECONDS = 7 * 86400
 # What a pending call takes over from its result.
 _RESULT_FIELDS = (
@@ -48,8 +50,12 @@ class LateResults:
 
     def follow(self, just_booked: Iterable[Entry], results: Sequence[Call]) -> None:
         """`results` are those of background responses."""
+        late = [entry for entry in just_booked if entry.news or entry.call.outcome == "pending"]
+        if not late and not results:
+            return
+        self._database.lock([_TURN])
         pending = []
-        for entry in just_booked:
+        for entry in late:
             if entry.call.outcome == "pending":
                 pending.append(entry.call)
                 self._polls.add(entry.call, next((news for news in entry.news if isinstance(news, Scope)), Scope()))
@@ -62,6 +68,7 @@ class LateResults:
 
     def take_news(self, entries: Sequence[Entry]) -> int:
         """Returns how many lines of batches were new."""
+        self._database.lock([_TURN])
         new_lines = 0
         all_news = [(entry.call, news) for entry in entries for news in entry.news]
         for file_id, run in groupby(all_news, lambda pair: pair[1].file_id if isinstance(pair[1], Line) else None):
@@ -90,7 +97,7 @@ class LateResults:
             return
         result = msgspec.json.decode(stored[0][0], type=Call)
         is_pending = f"api = 'responses' AND outcome = 'pending' AND {is_this_response}"
-        pending = CallStore(self._database).matching(is_pending, params)
+        pending = CallStore(self._database).matching(f"{is_pending} {self._database.for_update}", params)
         self._books.replace([self._settled(call, result) for call in pending])
         self._polls.remove(upstream, response_id)
         if any(forgotten.FLAG in call.flags for call in pending):

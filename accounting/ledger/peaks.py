@@ -26,9 +26,9 @@ _RAISED = ", ".join(
 def raise_to(database: Database, where: str, params: Params) -> None:
     """So that they cover the calls that match."""
     database.execute(
-        f"INSERT INTO _peaks (minute, {', '.join(VALUE_OF)}) "
-        f"SELECT substr(started_at, 1, {MINUTE_LENGTH}), {_GREATEST} FROM calls WHERE {where} GROUP BY 1 "
-        f"ON CONFLICT (minute) DO UPDATE SET {_RAISED}",
+        f"INSERT INTO _peaks (minute, lane, {', '.join(VALUE_OF)}) "
+        f"SELECT substr(started_at, 1, {MINUTE_LENGTH}), {database.lane}, {_GREATEST} FROM calls WHERE {where} "
+        f"GROUP BY 1 ON CONFLICT (minute, lane) DO UPDATE SET {_RAISED}",
         params,
     )
 
@@ -40,5 +40,8 @@ def highest_first(database: Database, selection: Selection, name: str, most: int
         if moment:
             conditions.append(condition)
             params.append(timestamps.from_datetime(moment)[:MINUTE_LENGTH])
-    sql = f"SELECT {name}, minute FROM _peaks WHERE {' AND '.join(conditions)} ORDER BY 1 DESC, 2 DESC LIMIT {most:d}"
+    sql = (
+        f"SELECT MAX({name}), minute FROM _peaks WHERE {' AND '.join(conditions)} "
+        f"GROUP BY minute ORDER BY 1 DESC, 2 DESC LIMIT {most:d}"
+    )
     return ((bound, minute) for bound, minute in database.query(sql, params))

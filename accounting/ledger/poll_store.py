@@ -12,6 +12,7 @@ from tallygate.accounting.database.interface import Database
 from tallygate.accounting.late_news import Scope
 from tallygate.accounting.storable import to_json
 
+_TURN = "polls"
 _IS_WORK = "upstream = ? AND id = ?"
 
 
@@ -54,7 +55,7 @@ class PollStore:
         # Nearly always nothing is due, and finding that out needs no write lock.
         if not self._database.query(sql, params):
             return None
-        with self._database.transaction():
+        with self._database.transaction_on(_TURN):
             rows: Sequence[tuple[str, ...]] = self._database.query(sql, params)
             if not rows:
                 return None
@@ -64,11 +65,11 @@ class PollStore:
         return work
 
     def put_off(self, work: Work, seconds: float) -> None:
-        with self._database.transaction():
+        with self._database.transaction_on(_TURN):
             self._set_due(work, seconds)
 
     def finish(self, work: Work) -> None:
-        with self._database.transaction():
+        with self._database.transaction_on(_TURN):
             self.remove(work.upstream, work.id)
 
     def _set_due(self, work: Work, seconds: float) -> None:

@@ -160,7 +160,9 @@ def _add_to(database: Database, rollup: _Rollup, groups: Sequence[_Group], minut
     buckets: dict[tuple[str, Row], list[list[int]]] = defaultdict(list)
     for finest, measures in groups:
         buckets[start_of[finest[0]], names_in(finest)].append(measures)
-    rows = [(_digest(names), start, *names, *_summed(parts)) for (start, names), parts in buckets.items()]
+    # Each lane has rows of its own, so that no writer waits for another's. Every reader sums them.
+    lane = f".{database.lane}" if database.lane else ""
+    rows = [(_digest(names) + lane, start, *names, *_summed(parts)) for (start, names), parts in buckets.items()]
     additions = ", ".join(f"{name} = {rollup.table}.{name} + excluded.{name}" for name in MEASURES)
     columns = ("digest", "started_at", *rollup.columns, *MEASURES)
     database.insert(rollup.table, columns, rows, f"ON CONFLICT (started_at, digest) DO UPDATE SET {additions}")
@@ -207,7 +209,7 @@ def rebuild(database: Database) -> None:
 def drop_empty(database: Database) -> None:
     """Deletes the groups that have lost all their calls, and with them their names. Call it in a transaction."""
     for rollup in _ROLLUPS:
-        # A group that a migration summed has a second row, and then it is the two that add up to nothing.
+        # A group may have a row for each lane and one from a migration. It is all of them that add up to nothing.
         names = quoted(("started_at", *rollup.columns))
         with_losses = f"started_at IN (SELECT started_at FROM {rollup.table} WHERE calls <= 0)"
         empty = f"SELECT {names} FROM {rollup.table} WHERE {with_losses} GROUP BY {names} HAVING SUM(calls) = 0"

@@ -1,9 +1,11 @@
-"""Keeps the calls' tasks, and the tasks' sums, in step with the calls. All of it runs in the ledger's transaction."""
+"""Keeps the calls' tasks, and the tasks' sums, in step with the calls. All but `join_missed` runs in a transaction."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 from tallygate.accounting.call import LOOP, Call
+from tallygate.accounting.database import side_by_side
 from tallygate.accounting.database.interface import Database, Params
 from tallygate.accounting.journal.writer import Entry
 from tallygate.accounting.ledger.call_store import CallStore
@@ -28,10 +30,34 @@ def assign(database: Database, entries: Collection[Entry]) -> set[str]:
     for call in calls:
         if call.attempt > 1 and call.task is None:
             call.task = call.request
-    if moves:
-        _move(database, moves)
+    _move(database, moves)
     joined = {call.task or call.id for call in calls if call.task not in (None, call.id) or LOOP in call.flags}
     return joined | {move.task for move in moves}
+
+
+@contextmanager
+def undone_on_failure(calls: Sequence[Call]) -> Iterator[None]:
+    """Takes back what `assign` set on the calls. At the next try, a task that was left there would pass for a name."""
+    tasks = [call.task for call in calls]
+    looping = {call.id for call in calls if LOOP in call.flags}
+    try:
+        yield
+    except BaseException:
+        for call, task in zip(calls, tasks, strict=True):
+            call.task = task
+            if call.id not in looping:
+                call.unflag(LOOP)
+        raise
+
+
+def join_missed(database: Database, entries: Sequence[Entry], wait: float) -> None:
+    """After the commit: joins these calls with those that other writers were booking at the same moment.
+
+    It takes entries that were booked before as well, so a process that dies before this is made good by its journal.
+    """
+    arrivals = [(entry.call, entry.clues) for entry in entries if entry.clues and entry.event == "ended"]
+    if waits := joining.missed(database, arrivals):
+        side_by_side.write(database, lambda: _move(database, joining.join_missed(database, waits)), wait)
 
 
 def put_in(database: Database, task: str, call_ids: Sequence[str]) -> None:
@@ -72,6 +98,8 @@ def tasks_where(database: Database, condition: str, params: Params) -> set[str]:
 
 
 def _move(database: Database, moves: Sequence[Move]) -> None:
+    if not moves:
+        return
     left = tasks_where(database, *_of_requests(database, [move.request_id for move in moves]))
     by_task = defaultdict(list)
     for move in moves:

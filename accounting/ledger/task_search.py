@@ -133,7 +133,7 @@ class TaskSearch:
 
     def _with_dearest_alone(self, ranked: _Ranked, selection: Selection, limit: int) -> _Ranked:
         """Reads the stretches of time that have the dearest calls, until no other can have one that belongs."""
-        for stretch, bound in self._database.query("SELECT stretch, worth FROM _dearest ORDER BY 2 DESC, 1 DESC"):
+        for stretch, bound in summaries.bounds_highest_first(self._database):
             if len(ranked) == limit and bound <= ranked[-1][0]:
                 break
             start = datetime.fromisoformat(f"{stretch}0").replace(tzinfo=UTC)

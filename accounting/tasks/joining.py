@@ -1,7 +1,8 @@
 """Gives each call its task as it is booked.
 
 Each process books for itself, so a conversation's second call may come before its first. It then waits, and moves
-with all that has followed it when the first one comes.
+with all that has followed it when the first one comes. If the two are booked at the same moment, neither writer sees
+the other's call. So each looks again when it has committed, and the later of them finds both.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -11,7 +12,7 @@ from tallygate.accounting.call import LOOP, Call
 from tallygate.accounting.clues import Clues, Link
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.tasks import loops
-from tallygate.accounting.tasks.link_store import LinkStore, Node
+from tallygate.accounting.tasks.link_store import LinkStore, Node, Wait
 from tallygate.accounting.tasks.matching import Fit, Offers
 
 
@@ -25,7 +26,25 @@ class Move(NamedTuple):
 
 def join(database: Database, arrivals: Sequence[tuple[Call, Clues]]) -> list[Move]:
     """Sets the `task` and the loop flag of calls that are about to be booked. Call it in that transaction."""
-    return _Batch(LinkStore(database)).join(arrivals) if arrivals else []
+    return _Batch(LinkStore(database, to_change=True)).join(arrivals) if arrivals else []
+
+
+def missed(database: Database, arrivals: Sequence[tuple[Call, Clues]]) -> list[Wait]:
+    """For calls that are committed: the waits, their own or for them, that can now be met better. It only reads."""
+    if not arrivals:
+        return []
+    replies = {link.reply for _, clues in arrivals for link in clues.follows}
+    replies.update(clues.offers.reply for _, clues in arrivals if clues.offers)
+    replies.update(clues.alias for _, clues in arrivals if clues.alias is not None)
+    store = LinkStore(database)
+    waits = store.waiting_for(replies, since_id=min(call.request for call, _ in arrivals))
+    rehung = _Batch(store).match_again(waits)
+    return [(request_id, link) for request_id, link in waits if request_id in rehung]
+
+
+def join_missed(database: Database, waits: Sequence[Wait]) -> list[Move]:
+    """Call it in a transaction. What another writer has joined meanwhile stays as it is."""
+    return _Batch(LinkStore(database, to_change=True)).join_again(waits)
 
 
 def task_followed(database: Database, request_id: str, clues: Clues) -> tuple[str | None, Fit]:
@@ -59,6 +78,17 @@ class _Batch:
             if call.request in self._looping:
                 call.flag(LOOP)
         self._save()
+        return moves
+
+    def match_again(self, waits: Sequence[Wait]) -> set[str]:
+        """Returns the requests that would get a new parent, and saves nothing."""
+        self._wake(waits)
+        return self._match()
+
+    def join_again(self, waits: Sequence[Wait]) -> list[Move]:
+        moves = self._hand_down(self.match_again(waits))
+        if moves:
+            self._save()
         return moves
 
     def _remember(self, nodes: Iterable[Node]) -> list[Node]:
@@ -104,7 +134,9 @@ class _Batch:
         """Those that were booked before the call that they carry on from."""
         arrived = [self._nodes[request_id] for request_id in self._changed]
         replies = {reply for node in arrived for reply in (node.reply, node.alias) if reply is not None}
-        waits = self._store.waiting_for(replies, since_id=min(self._changed))
+        self._wake(self._store.waiting_for(replies, since_id=min(self._changed)))
+
+    def _wake(self, waits: Sequence[Wait]) -> None:
         self._remember(self._store.of_requests({request_id for request_id, _ in waits}))
         for request_id, link in waits:
             if request_id in self._nodes and self._nodes[request_id].fit < Fit.PERFECT:

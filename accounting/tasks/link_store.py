@@ -16,6 +16,8 @@ _DROPPED_AT_ONCE = 10_000
 # Of a reply that the model gives again and again, only the newest are looked at.
 _MOST_ALIKE = 500
 _decode_tools = msgspec.json.Decoder(tuple[tuple[int, ...], tuple[int, ...], list[list[tuple[int, int]]]]).decode
+Wait = tuple[str, Link]
+"""A request's id, and a reply that it quoted."""
 
 
 class Node(Struct, gc=False):
@@ -54,8 +56,10 @@ _OVERWRITE = "ON CONFLICT (request_id) DO UPDATE SET " + ", ".join(f"{name} = ex
 
 
 class LinkStore:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, *, to_change: bool = False) -> None:
+        """With `to_change`, each node that is read is kept from other writers until the transaction is over."""
         self._database = database
+        self._locking = database.for_update if to_change else ""
 
     def of_requests(self, request_ids: Collection[str]) -> list[Node]:
         return self._nodes_by("request_id", request_ids)
@@ -64,13 +68,13 @@ class LinkStore:
         return self._nodes_by("parent", request_ids)
 
     def offering(self, replies: Collection[int]) -> list[Node]:
-        rows = [row for column in ("reply", "alias") for row in self._newest(_SELECT, column, replies)]
+        rows = [row for column in ("reply", "alias") for row in self._newest(_SELECT, column, replies, self._locking)]
         return [Node(*row) for row in rows]
 
-    def waiting_for(self, replies: Collection[int], since_id: str) -> list[tuple[str, Link]]:
+    def waiting_for(self, replies: Collection[int], since_id: str) -> list[Wait]:
         """The requests that quoted these replies, and found no call that fits perfectly."""
         select = "SELECT request_id, reply, context FROM _task_waits"
-        rows = self._newest(select, "reply", replies, "request_id >= ? AND", [since_id])
+        rows = self._newest(select, "reply", replies, also="request_id >= ? AND", params=[since_id])
         return [(request_id, Link(reply, context)) for request_id, reply, context in rows]
 
     def write(self, nodes: Sequence[Node]) -> None:
@@ -80,7 +84,7 @@ class LinkStore:
         self._database.insert("_task_links", list(in_use), list(zip(*in_use.values(), strict=True)), _OVERWRITE)
         self._keep_newest("_task_links", REQUESTS_KEPT)
 
-    def add_waits(self, waits: Sequence[tuple[str, Link]]) -> None:
+    def add_waits(self, waits: Sequence[Wait]) -> None:
         if waits:
             rows = [(request_id, link.reply, link.context) for request_id, link in waits]
             self._database.insert("_task_waits", ("request_id", "reply", "context"), rows)
@@ -98,24 +102,28 @@ class LinkStore:
         if not values:
             return []
         is_among, params = self._database.one_of(column, list(values))
-        return [Node(*row) for row in self._database.query(f"{_SELECT} WHERE {is_among}", params)]
+        return [Node(*row) for row in self._database.query(f"{_SELECT} WHERE {is_among} {self._locking}", params)]
 
     def _newest(
-        self, select: str, column: str, hashes: Collection[int], also: str = "", params: Params = ()
+        self, select: str, column: str, hashes: Collection[int], locking: str = "", also: str = "", params: Params = ()
     ) -> list[Row]:
         """At most `_MOST_ALIKE` rows for each hash. One query nearly always gets them all."""
         if not hashes:
             return []
         is_among, among_params = self._database.one_of_numbers(column, list(hashes))
         order = "ORDER BY n DESC" if len(hashes) == 1 else ""
-        sql = f"{select} WHERE {also} {is_among} {order} LIMIT {_MOST_ALIKE}"
+        sql = f"{select} WHERE {also} {is_among} {order} LIMIT {_MOST_ALIKE} {locking}"
         rows = self._database.query(sql, [*params, *among_params])
         if len(rows) < _MOST_ALIKE or len(hashes) == 1:
             return rows
         listed = list(hashes)
         halves = listed[: len(listed) // 2], listed[len(listed) // 2 :]
-        return [row for half in halves for row in self._newest(select, column, half, also, params)]
+        return [row for half in halves for row in self._newest(select, column, half, locking, also, params)]
 
     def _keep_newest(self, table: str, kept: int) -> None:
         last_dropped = f"SELECT (MAX(n) - {kept}) / {_DROPPED_AT_ONCE} * {_DROPPED_AT_ONCE} FROM {table}"
-        self._database.execute(f"DELETE FROM {table} WHERE n <= ({last_dropped})")
+        [(first, last)] = self._database.query(f"SELECT (SELECT MIN(n) FROM {table}), ({last_dropped})")
+        if first is not None and first <= last:
+            # Rows that another writer is dropping, or still using, are left to it or to a later turn.
+            old = f"SELECT n FROM {table} WHERE n <= ? {self._database.for_update_if_free}"
+            self._database.execute(f"DELETE FROM {table} WHERE n <= ? AND n IN ({old})", [last, last])

@@ -7,7 +7,7 @@ bound on one call's cost in each ten minutes, which says where to look.
 from collections.abc import Collection
 
 from tallygate.accounting import money
-from tallygate.accounting.database.interface import Database, Params
+from tallygate.accounting.database.interface import Database, Params, Row
 
 STRETCH_LENGTH = len("2026-06-01T08:2")
 WORTH = "(cost_micros + cost_picos / CAST(1000000 AS DOUBLE PRECISION))"
@@ -42,22 +42,27 @@ _MERGED = ", ".join(
 )
 
 
-def add_booked(database: Database, after_seq: int, tasks: Collection[str]) -> None:
+def add_booked(database: Database, is_new: str, params: Params, tasks: Collection[str]) -> None:
     """For the calls that were just booked, which are of these tasks or alone."""
-    raise_bounds(database, "seq > ?", [after_seq])
+    raise_bounds(database, is_new, params)
     if not tasks:
         return
     # Appending nothing keeps the database off the index of tasks, all of which it would read.
-    _add(database, "seq > ? AND task || '' IS NOT NULL", [after_seq])
-    is_first, params = _is_first_and_alone(database, tasks)
-    _add(database, is_first, params, task="id")
-    database.execute(f"UPDATE calls SET task = id WHERE {is_first}", params)
+    _add(database, f"{is_new} AND task || '' IS NOT NULL", params)
+    # A first call is held before it is counted, as another writer may be giving it its late result.
+    is_first, first_params = _is_first_and_alone(database, tasks)
+    if database.query(f"SELECT 1 FROM calls WHERE {is_first} {database.for_update}", first_params):
+        _add(database, is_first, first_params, task="id")
+        database.execute(f"UPDATE calls SET task = id WHERE {is_first}", first_params)
 
 
 def sum_again(database: Database, tasks: Collection[str]) -> None:
     """For tasks whose calls have changed."""
     if not tasks:
         return
+    # Writing each row, even one that is not there yet, makes other writers add their calls before this sum or after it.
+    hold = "ON CONFLICT (task) DO UPDATE SET calls = _tasks.calls"
+    database.insert("_tasks", ["task"], [(task,) for task in sorted(tasks)], hold)
     is_among, params = database.one_of("task", list(tasks))
     in_use = [task for (task,) in database.query(f"SELECT DISTINCT task FROM calls WHERE {is_among}", params)]
     is_first, first_params = _is_first_and_alone(database, in_use)
@@ -68,11 +73,17 @@ def sum_again(database: Database, tasks: Collection[str]) -> None:
 
 def raise_bounds(database: Database, where: str, params: Params) -> None:
     database.execute(
-        f"INSERT INTO _dearest SELECT substr(started_at, 1, {STRETCH_LENGTH}), COALESCE(MAX({WORTH}), 0) "
+        "INSERT INTO _dearest (stretch, lane, worth) "
+        f"SELECT substr(started_at, 1, {STRETCH_LENGTH}), {database.lane}, COALESCE(MAX({WORTH}), 0) "
         f"FROM calls WHERE {where} AND task IS NULL GROUP BY 1 "
-        "ON CONFLICT (stretch) DO UPDATE SET worth = excluded.worth WHERE excluded.worth > _dearest.worth",
+        "ON CONFLICT (stretch, lane) DO UPDATE SET worth = excluded.worth WHERE excluded.worth > _dearest.worth",
         params,
     )
+
+
+def bounds_highest_first(database: Database) -> list[Row]:
+    """Each stretch of ten minutes, with its bound. Of equal ones, the latest comes first."""
+    return database.query("SELECT stretch, MAX(worth) FROM _dearest GROUP BY stretch ORDER BY 2 DESC, 1 DESC")
 
 
 def rebuild(database: Database) -> None:
@@ -117,8 +128,9 @@ def _is_first_and_alone(database: Database, tasks: Collection[str]) -> tuple[str
 
 
 def _add(database: Database, where: str, params: Params, task: str = "task") -> None:
+    # Every writer takes the rows in one order, so that two do not each wait for the other.
     database.execute(
         f"INSERT INTO _tasks (task, {_COLUMNS}) SELECT {task} || '', {_VALUES} FROM calls WHERE {where} GROUP BY 1 "
-        f"ON CONFLICT (task) DO UPDATE SET {_MERGED}",
+        f"ORDER BY 1 ON CONFLICT (task) DO UPDATE SET {_MERGED}",
         params,
     )

@@ -9,6 +9,8 @@ from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.selection import Selection
 
 LEASE_SECONDS = 15
+QUEUE = "judges' queue"
+"""The subject on which writers of jobs and their setbacks take turns."""
 _MOST_JOBS_READ = 20_000
 _MOST_SETBACKS_READ = 200
 
@@ -42,19 +44,19 @@ class JobStore:
         # An idle worker asks often, and should not take the write lock to find nothing.
         if not self._database.query(due, [timestamps.now()]):
             return []
-        with self._database.transaction():
+        with self._database.transaction_on(QUEUE):
             jobs = [Job(*row) for row in self._database.query(due, [timestamps.now()])]
             self._postpone([job.call_id for job in jobs], LEASE_SECONDS)
         return jobs
 
     def postpone(self, call_ids: Sequence[str], seconds: float, *, failed: bool = False) -> None:
         """Makes the jobs due in so many seconds from now. `failed` counts an attempt."""
-        with self._database.transaction():
+        with self._database.transaction_on(QUEUE):
             self._postpone(call_ids, seconds, failed)
 
     def finish(self, call_ids: Sequence[str]) -> None:
         condition, params = self._database.one_of("call_id", call_ids)
-        with self._database.transaction():
+        with self._database.transaction_on(QUEUE):
             self._database.execute(f"DELETE FROM _jobs WHERE {condition}", params)
             self._database.execute(f"DELETE FROM _job_setbacks WHERE {condition}", params)
 
@@ -64,7 +66,7 @@ class JobStore:
         on_conflict = f"ON CONFLICT (call_id, evaluator) DO {'NOTHING' if setback.error is None else update}"
         is_waiting = "SELECT 1 FROM _jobs JOIN transcripts USING (call_id) WHERE call_id = ?"
         columns = ("call_id", "evaluator", "judge_model", "error", "seen_at")
-        with self._database.transaction():
+        with self._database.transaction_on(QUEUE):
             if self._database.query(is_waiting, [setback.call_id]):
                 self._database.insert("_job_setbacks", columns, [setback], on_conflict)
 

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.database.interface import Database
+from tallygate.evaluators.live.job_store import QUEUE
 
 # Few enough that the ledger's other writers are not kept waiting.
 _CALLS_PER_TRANSACTION = 500
@@ -20,7 +21,7 @@ def prune_text(database: Database, before: datetime, *, dry_run: bool = False) -
     next_batch = f"SELECT call_id FROM transcripts WHERE started_at < ? LIMIT {_CALLS_PER_TRANSACTION}"
     pruned = 0
     while rows := database.query(next_batch, [limit]):
-        with database.transaction(wait=_LOCK_WAIT_SECONDS):
+        with database.transaction_on(QUEUE, _LOCK_WAIT_SECONDS):
             pruned += drop_text(database, [call_id for (call_id,) in rows])
     if pruned:
         database.erase_deleted()

@@ -48,12 +48,12 @@ class RunStore:
         self._database = database
 
     def start(self, run_id: str, setup: Setup) -> None:
-        with self._database.transaction(wait=_LOCK_WAIT_SECONDS):
+        with self._database.shared_transaction(wait=_LOCK_WAIT_SECONDS):
             row = (run_id, timestamps.now(), to_json(setup).decode())
             self._database.insert("runs", ("id", "started_at", "setup"), [row])
 
     def finish(self, run_id: str, report: Record) -> None:
-        with self._database.transaction(wait=_LOCK_WAIT_SECONDS):
+        with self._database.shared_transaction(wait=_LOCK_WAIT_SECONDS):
             sql = "UPDATE runs SET status = ?, report = ? WHERE id = ?"
             self._database.execute(sql, [report["status"], to_json(report).decode(), run_id])
 
@@ -64,7 +64,7 @@ class RunStore:
         replace = (
             "ON CONFLICT (run_id, case_id, repeat) DO UPDATE SET verdict = excluded.verdict, attempt = excluded.attempt"
         )
-        with self._database.transaction(wait=_LOCK_WAIT_SECONDS):
+        with self._database.shared_transaction(wait=_LOCK_WAIT_SECONDS):
             self._database.insert("run_attempts", ("run_id", "case_id", "repeat", "verdict", "attempt"), [row], replace)
 
     def attempts(self, run_id: str) -> list[Attempt]:

@@ -93,7 +93,7 @@ class LabelStore:
         found = self.find(task)
         if found is None:
             return False
-        with self._database.transaction():
+        with self._database.transaction_on("labels"):
             if self.label_by(reviewer, found) != label:
                 self._delete(found, reviewer)
                 columns = ("call_id", "evaluator", "evaluator_version", "reviewer", "label", "labelled_at")
@@ -102,7 +102,7 @@ class LabelStore:
         return True
 
     def remove(self, task: Task, reviewer: str) -> None:
-        with self._database.transaction():
+        with self._database.transaction_on("labels"):
             found = self.find(task)
             if found and self._delete(found, reviewer):
                 self._settle(found)

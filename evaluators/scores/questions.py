@@ -63,7 +63,7 @@ def record_questions(database: Database, seats: Sequence[Seat]) -> None:
     for seat in seats:
         question = question_of(seat.settings or EvaluatorSettings(name=seat.name))
         rows.append((seat.name, seat.version, question.id, clean(question.wording)))
-    with database.transaction():
+    with database.transaction_on("questions"):
         columns = ("evaluator", "evaluator_version", "question", "wording")
         database.insert("_questions", columns, rows, "ON CONFLICT DO NOTHING")
 

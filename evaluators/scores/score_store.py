@@ -98,7 +98,7 @@ class ScoreStore:
         self._database = database
 
     def add(self, scores: Sequence[Score]) -> None:
-        with self._database.transaction():
+        with self._database.transaction_on("scores"):
             # A call may be forgotten while a judge is reading it.
             gone = forgotten_among(self._database, {score.call_id for score in scores})
             rows = [_row(_wordless(score) if score.call_id in gone else score) for score in scores]

@@ -23,7 +23,7 @@ class SignInStore:
         """Signs in with a key that the caller has checked. Returns the browser's token."""
         token = secrets.token_hex(32)
         ends_at = timestamps.from_datetime(datetime.now(UTC) + LIFETIME)
-        with self._database.transaction(wait=_SECONDS_FOR_THE_WRITE_LOCK):
+        with self._database.transaction_on("sign-ins", _SECONDS_FOR_THE_WRITE_LOCK):
             sql = "DELETE FROM _sign_ins WHERE ends_at <= ? OR hash = ?"
             self._database.execute(sql, [timestamps.now(), hash_of(replaced_token or "")])
             self._database.execute("INSERT INTO _sign_ins VALUES (?, ?, ?)", [hash_of(token), hash_of(secret), ends_at])
@@ -39,5 +39,5 @@ class SignInStore:
     def end(self, token: str) -> None:
         # Looking first keeps a stranger's made-up tokens away from the write lock.
         if self.key_of(token):
-            with self._database.transaction(wait=_SECONDS_FOR_THE_WRITE_LOCK):
+            with self._database.transaction_on("sign-ins", _SECONDS_FOR_THE_WRITE_LOCK):
                 self._database.execute("DELETE FROM _sign_ins WHERE hash = ?", [hash_of(token)])

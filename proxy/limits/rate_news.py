@@ -78,7 +78,7 @@ class RateNews:
         if not self._sending:
             return
         counts = msgspec.json.encode(self._sending).decode()
-        with database.transaction(_DATABASE_WAIT_SECONDS):
+        with database.transaction_on("rate news", _DATABASE_WAIT_SECONDS):
             # Numbers rise in the order of the commits. They follow the clock, so they also rise in a restored ledger.
             [(newest,)] = database.query("SELECT MAX(number) FROM _rate_news")
             number = max(now, (newest or 0) + 1)

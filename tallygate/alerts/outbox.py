@@ -11,6 +11,8 @@ from tallygate.accounting import timestamps
 from tallygate.accounting.database.interface import Database
 from tallygate.alerts.alert import Alert, State
 
+ALERTS = "alerts"
+"""The subject on which writers of alerts and their messages take turns."""
 _LEASE_SECONDS = 30
 _TRIED_FOR = timedelta(days=1)
 _IS_LETTER = "webhook = ? AND alert_id = ? AND state = ?"
@@ -55,7 +57,7 @@ class Outbox:
             "WHERE opening.webhook = letter.webhook AND opening.alert_id = id AND opening.state = 'firing')) "
             "ORDER BY refusals, queued_at LIMIT 1"
         )
-        with self._database.transaction():
+        with self._database.transaction_on(ALERTS):
             rows = self._database.query(sql, [webhook]) if webhook in self.due() else []
             if not rows:
                 return None
@@ -64,13 +66,13 @@ class Outbox:
         return Letter(webhook, msgspec.json.decode(alert, type=Alert), state, failures)
 
     def finish(self, letter: Letter, pause: float) -> None:
-        with self._database.transaction():
+        with self._database.transaction_on(ALERTS):
             self._database.execute(f"DELETE FROM _alert_messages WHERE {_IS_LETTER}", _key(letter))
             self._rest(letter.webhook, pause)
 
     def postpone(self, letter: Letter, pause: float, fault: str, was_refused: bool) -> None:
         changes = "failures = failures + 1, refusals = refusals + ?, fault = ?"
-        with self._database.transaction():
+        with self._database.transaction_on(ALERTS):
             sql = f"UPDATE _alert_messages SET {changes} WHERE {_IS_LETTER}"
             self._database.execute(sql, [int(was_refused), fault, *_key(letter)])
             self._rest(letter.webhook, pause)

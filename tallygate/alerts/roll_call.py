@@ -9,6 +9,8 @@ from tallygate.accounting import timestamps
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.storable import to_json
 
+_TURN = "roll call"
+
 
 class RollCall:
     def __init__(self, database: Database) -> None:
@@ -17,7 +19,7 @@ class RollCall:
     def sign_in(self, process: str, place: str, troubles: Sequence[str], until: datetime, wait: float) -> str:
         """Returns the place that is to speak if the database goes away: the same one for all who ask."""
         row = [process, place, to_json(troubles).decode(), timestamps.from_datetime(until)]
-        with self._database.transaction(wait):
+        with self._database.transaction_on(_TURN, wait):
             sql = "DELETE FROM _alert_processes WHERE process = ? OR lapses_at < ?"
             self._database.execute(sql, [process, timestamps.now()])
             self._database.execute("INSERT INTO _alert_processes VALUES (?, ?, ?, ?)", row)
@@ -26,7 +28,7 @@ class RollCall:
         return str(speaker)
 
     def sign_out(self, process: str) -> None:
-        with self._database.transaction(wait=0.5):
+        with self._database.transaction_on(_TURN, wait=0.5):
             self._database.execute("DELETE FROM _alert_processes WHERE process = ?", [process])
 
     def troubles(self, now: datetime) -> list[str]:

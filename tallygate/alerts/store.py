@@ -9,7 +9,7 @@ from tallygate.accounting import timestamps
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Params, at_most
 from tallygate.accounting.storable import to_json
 from tallygate.alerts.alert import Alert
-from tallygate.alerts.outbox import Outbox
+from tallygate.alerts.outbox import ALERTS, Outbox
 
 _KEPT = timedelta(days=90)
 # A process that comes back a little early still gets its turn.
@@ -50,7 +50,7 @@ class AlertStore:
             "INSERT INTO _alert_turns VALUES (?, ?, ?, '') ON CONFLICT (rule) DO UPDATE "
             "SET taken_at = excluded.taken_at, lapses_at = excluded.lapses_at WHERE _alert_turns.taken_at <= ?"
         )
-        with self._database.transaction():
+        with self._database.transaction_on(ALERTS):
             return [rule for rule in rules if self._database.execute(sql, [rule, taken_at, lapses_at, due_if_before])]
 
     def record_look(self, rule: str, began: datetime, changed: Sequence[Alert], webhooks: Sequence[str]) -> list[Alert]:
@@ -58,7 +58,7 @@ class AlertStore:
         if not changed:
             return []
         began_at = timestamps.from_datetime(began)
-        with self._database.transaction():
+        with self._database.transaction_on(ALERTS):
             sql = "UPDATE _alert_turns SET changed_at = ? WHERE rule = ? AND changed_at < ?"
             # A slow look must not undo what a later one found.
             if not self._database.execute(sql, [began_at, rule, began_at]):
@@ -67,7 +67,7 @@ class AlertStore:
 
     def record_outage(self, alert: Alert, webhooks: Sequence[str], told: Sequence[str]) -> None:
         """Takes over an alert that ran its course outside the database. `told` have had the message on its start."""
-        with self._database.transaction():
+        with self._database.transaction_on(ALERTS):
             if self._insert(alert):
                 Outbox(self._database).queue(alert, "firing", [each for each in webhooks if each not in told])
                 Outbox(self._database).queue(alert, "resolved", webhooks)
@@ -75,7 +75,7 @@ class AlertStore:
     def tidy(self, now: datetime, webhooks: Sequence[str]) -> None:
         """Ends the alerts of rules that no process has any more, and drops what is old."""
         moment = timestamps.from_datetime(now)
-        with self._database.transaction():
+        with self._database.transaction_on(ALERTS):
             has_lapsed = "rule IN (SELECT rule FROM _alert_turns WHERE lapses_at < ?)"
             for alert in self._matching(f"ended_at IS NULL AND {has_lapsed}", [moment]):
                 self._change(alert.ended(moment, "Its rule was changed or taken out of the config."), webhooks)
@@ -85,7 +85,7 @@ class AlertStore:
 
     def forget(self, names: Sequence[str]) -> None:
         """Takes the words, causes and filters out of each alert that names one of these users, sessions or tags."""
-        with self._database.transaction(wait=PATIENT_WAIT):
+        with self._database.transaction_on(ALERTS, PATIENT_WAIT):
             for alert in self._matching("1 = 1", []):
                 if any(alert.mentions(name) for name in names):
                     left = alert.without_names()
