@@ -189,7 +189,8 @@ class Postgres(Database):
         return f"random() < {share:.12f}"
 
     def one_of_numbers(self, column: str, values: Sequence[int]) -> tuple[str, Params]:
-        return f"{column} = ANY(CAST(? AS BIGINT[]))", [list(values)]
+        # Spelled as one text, since the driver would convert a list item by item in Python.
+        return f"{column} = ANY(CAST(? AS BIGINT[]))", ["{" + ",".join(map(str, values)) + "}"]
 
     def one_of(self, column: str, values: Sequence[str]) -> tuple[str, Params]:
         return f"{column} = ANY(CAST(? AS TEXT[]))", [list(values)]

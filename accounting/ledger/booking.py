@@ -113,8 +113,8 @@ class Ledger:
         return spends
 
     def _charge(self, spends: Sequence[rollups.Spend], calls: Sequence[Call]) -> None:
-        cap_store.charge(self.database, spends)
         cap_store.release(self.database, calls)
+        cap_store.charge(self.database, spends)
 
     def _write(self, calls: Sequence[Call], on_conflict: str = "") -> None:
         columns = call_rows.to_columns(calls)

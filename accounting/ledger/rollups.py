@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from operator import add, itemgetter
 from typing import NamedTuple
 
@@ -191,6 +192,7 @@ def _summed(rows: Sequence[list[int]]) -> Iterable[int]:
     return map(sum, zip(*rows, strict=True))
 
 
+@lru_cache(maxsize=4096)
 def _digest(names: Row) -> str:
     """Stands for a row's names in its key, as they may be longer than PostgreSQL can index."""
     return hashlib.blake2b("\0".join(names).encode(), digest_size=12).hexdigest()

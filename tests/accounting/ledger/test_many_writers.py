@@ -4,7 +4,7 @@ import random
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 
@@ -103,8 +103,11 @@ def held_while_booking(database, entries):
             may_go_on.set()
 
 
-def until_someone_waits(database):
-    eventually(lambda: database.query("SELECT 1 FROM pg_locks WHERE NOT granted"))
+def run_into_booking(database, entries, work):
+    """The booking of these entries is held until `work` has had to wait for it."""
+    with ExitStack() as until_done, held_while_booking(database, entries):
+        until_done.enter_context(in_thread(database, work))
+        eventually(lambda: database.query("SELECT 1 FROM pg_locks WHERE NOT granted"))
 
 
 def checked_calls(database):
@@ -125,7 +128,9 @@ def checked_calls(database):
     assert sorted(summaries) == sorted((task, size, by_task[task]) for task, size in sizes.items() if size > 1)
     dearest = TaskSearch(database).first(Selection(), "cost", 5)
     assert [by_task[task] for task in dearest] == [picos for _, picos in by_task.most_common(5)]
-    bounds = [(minute, round(bound * 10**6)) for bound, minute in peaks.highest_first(database, Selection(), "cost", 99)]
+    bounds = [
+        (minute, round(bound * 10**6)) for bound, minute in peaks.highest_first(database, Selection(), "cost", 99)
+    ]
     assert sorted(bounds) == sorted(by_minute.items())
     return calls
 
@@ -152,12 +157,7 @@ def test_three_writers_and_the_chores_commit_while_a_fourth_is_held(database, mo
 
 def test_a_call_that_two_writers_book_at_once_is_booked_once(database):
     both, only_second = conversation(0, 2), conversation(1, 5)
-    with ThreadPoolExecutor(1) as pool:
-        with held_while_booking(database, both):
-            second = pool.submit(book, database, both + only_second)
-            until_someone_waits(database)
-        second.result()
-        pool.submit(database.close)
+    run_into_booking(database, both, lambda: book(database, both + only_second))
     assert [call.task for call in checked_calls(database)] == [both[0].call.id] * 2 + [only_second[0].call.id] * 5
 
 
@@ -169,6 +169,13 @@ def test_calls_that_are_booked_at_the_same_moment_join_one_task(database, held):
         book(database, halves[1 - held])
     found = [(call.task, "loop" in call.flags) for call in checked_calls(database)]
     assert found == [(steps[0].call.id, step >= 3) for step in range(5)]
+
+
+def test_a_call_that_follows_one_which_is_being_moved_goes_with_it(database):
+    first, second, third, fourth = conversation(0, 4)
+    book(database, [second, third])
+    run_into_booking(database, [first], lambda: book(database, [fourth]))
+    assert [call.task for call in checked_calls(database)] == [first.call.id] * 4
 
 
 def test_a_writer_that_dies_before_its_second_look_is_made_good_by_its_journal(database, monkeypatch):
@@ -185,22 +192,14 @@ def test_a_writer_that_dies_before_its_second_look_is_made_good_by_its_journal(d
 @pytest.mark.parametrize("held", [0, 1])
 def test_a_result_that_is_booked_beside_its_pending_call_settles_it(database, held):
     entries = background_response(0)
-    with ThreadPoolExecutor(1) as pool:
-        with held_while_booking(database, [entries[held]]):
-            other = pool.submit(book, database, [entries[1 - held]])
-            until_someone_waits(database)
-        other.result()
-        pool.submit(database.close)
+    run_into_booking(database, [entries[held]], lambda: book(database, [entries[1 - held]]))
     assert [(call.outcome, call.cost) for call in checked_calls(database)] == [("ok", entries[1].call.cost)]
 
 
 def test_a_notice_to_forget_waits_for_the_bookings_that_did_not_see_it(database):
-    with ThreadPoolExecutor(1) as pool:
-        with held_while_booking(database, conversation(0, 1)):
-            notice = pool.submit(NoticeStore(database).add, [Notice.about("user", "user-0", [])])
-            until_someone_waits(database)
-        notice.result()
-        pool.submit(database.close)
+    run_into_booking(
+        database, conversation(0, 1), lambda: NoticeStore(database).add([Notice.about("user", "user-0", [])])
+    )
     book(database, conversation(3, 1))
     assert [call.user for call in checked_calls(database)] == ["user-0", NOBODY]
 
