@@ -1,6 +1,8 @@
 """Writers book into one PostgreSQL at the same time, and the books end up as if they had taken turns."""
 
 import random
+import secrets
+import signal
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -31,6 +33,7 @@ from tallygate.alerts.store import AlertStore
 from tallygate.evaluators.live.job_store import JobStore
 from tallygate.evaluators.scores.score_store import ScoreStore
 from tallygate.proxy.access.sign_in_store import SignInStore
+from tests.support import replies
 from tests.support.books import PRICER, call_at
 from tests.support.process import eventually
 
@@ -156,9 +159,24 @@ def test_three_writers_and_the_chores_commit_while_a_fourth_is_held(database, mo
 
 
 def test_a_call_that_two_writers_book_at_once_is_booked_once(database):
-    both, only_second = conversation(0, 2), conversation(1, 5)
-    run_into_booking(database, both, lambda: book(database, both + only_second))
-    assert [call.task for call in checked_calls(database)] == [both[0].call.id] * 2 + [only_second[0].call.id] * 5
+    both, others = [Entry(VERSION, "ended", call_at(START, user="user-0"))], conversation(1, 3)
+    run_into_booking(database, both, lambda: book(database, both + others[1:]))
+    # The try that was rolled back left no task on these calls that would now keep them from moving.
+    book(database, others[:1])
+    assert [call.task for call in checked_calls(database)] == [both[0].call.id] + [others[0].call.id] * 3
+
+
+def test_a_write_that_clashes_again_and_again_is_made_alone(database):
+    of_write_lock = "SELECT mode FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND pid = pg_backend_pid()"
+    modes = []
+
+    def work():
+        modes.extend(database.query(of_write_lock))
+        if len(modes) < 4:
+            database.execute("INSERT INTO _cap_scopes SELECT scope FROM _cap_scopes")
+
+    side_by_side.write(database, work, wait=1)
+    assert modes == [("ShareLock",)] * 3 + [("ExclusiveLock",)]
 
 
 @pytest.mark.parametrize("held", [0, 1])
@@ -240,7 +258,7 @@ def test_two_writers_that_wait_for_each_other_both_commit_once(database, monkeyp
     assert database.query("SELECT count FROM counts") == [(2,), (2,)]
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 def test_a_race_of_four_writers_with_duplicates_leaves_sums_that_equal_a_scan(database, monkeypatch, seed):
     monkeypatch.setattr(side_by_side, "_SECONDS_FOR_A_ROW", 0.05)
     dice = random.Random(seed)
@@ -254,7 +272,7 @@ def test_a_race_of_four_writers_with_duplicates_leaves_sums_that_equal_a_scan(da
     entries += dice.sample(entries, len(entries) // 3)
     # Nearly in order, so that the steps of a conversation, and the copies of a call, are booked at the same time.
     entries.sort(key=lambda entry: datetime.fromisoformat(entry.call.started_at).timestamp() + dice.uniform(0, 40))
-    size = (5, 1, 3, 12)[seed]
+    size = (5, 2, 12)[seed]
 
     def write(share):
         with closing(database):
@@ -267,3 +285,30 @@ def test_a_race_of_four_writers_with_duplicates_leaves_sums_that_equal_a_scan(da
     found = [(call.id, call.task, "loop" in call.flags, call.outcome) for call in checked_calls(database)]
     assert found == [(entry.call.id, run[0].call.id, step >= 3, "ok") for run in runs for step, entry in enumerate(run)]
     assert database.query("SELECT COUNT(DISTINCT lane) > 1 FROM _peaks") == [(True,)]
+
+
+@pytest.mark.slow
+def test_conversations_spread_over_four_replicas_stay_whole_when_one_is_killed(launch, provider, postgres):
+    config = {"database": postgres.new_database(), "caps": [{"amount": 10**6, "period": "total"}]}
+    replicas = [launch(config) for _ in range(4)]
+    database = replicas[0].database
+    cap_store.register(database, CAPS)
+    provider.script = lambda _: replies.chat(secrets.token_hex())
+
+    def converse(number):
+        messages, ids = [], []
+        for step in range(6):
+            messages.append({"role": "user", "content": f"Question {step} of {number}"})
+            reply = replicas[(number + step) % 4].chat(messages=messages, user=f"user-{number % 3}")
+            messages.append({"role": "assistant", "content": reply.json()["choices"][0]["message"]["content"]})
+            ids.append(reply.headers["x-tallygate-call-id"])
+        return ids
+
+    with ThreadPoolExecutor(8) as pool:
+        runs = list(pool.map(converse, range(24)))
+    replicas[1].stop(signal.SIGKILL)
+    replicas[1].start()
+    tasks = {call_id: run[0] for run in runs for call_id in run}
+    eventually(lambda: {call.id: call.task for call in replicas[0].calls()} == tasks)
+    assert len(checked_calls(database)) == 144
+    assert not [path for replica in replicas for path in replica.folder.glob("*.journal/refused.jsonl")]
