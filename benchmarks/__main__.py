@@ -2,7 +2,7 @@ import resource
 
 import click
 
-from benchmarks import archive, batches, books, neighbours, pages, relay, savings, tasks, team
+from benchmarks import archive, batches, books, neighbours, pages, relay, savings, tasks, team, writers
 from benchmarks.processes import Servers, Target
 
 _ON_THE_RELAY = (relay.calls, relay.streams, relay.latency, relay.stalls, relay.footprint, relay.stalled_judge)
@@ -22,6 +22,7 @@ SECTIONS = {
         pages.pages,
         tasks.tasks,
         tasks.agents,
+        writers.writers,
         team.intake,
     )
 }

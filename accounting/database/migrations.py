@@ -288,6 +288,22 @@ CREATE TABLE _archives (
 CREATE TABLE _archived_ids (stretch {text}, file {text}, ids {text} NOT NULL, PRIMARY KEY (stretch, file))
 """
 
+_LANES = """
+CREATE TABLE _peaks_by_lane (
+    minute {text}, lane {int}, cost {real} NOT NULL, duration {real} NOT NULL, ttft {real} NOT NULL,
+    PRIMARY KEY (minute, lane)
+) {clustered};
+INSERT INTO _peaks_by_lane SELECT minute, 0, cost, duration, ttft FROM _peaks;
+DROP TABLE _peaks;
+ALTER TABLE _peaks_by_lane RENAME TO _peaks;
+CREATE TABLE _dearest_by_lane (
+    stretch {text}, lane {int}, worth {real} NOT NULL, PRIMARY KEY (stretch, lane)
+) {clustered};
+INSERT INTO _dearest_by_lane SELECT stretch, 0, worth FROM _dearest;
+DROP TABLE _dearest;
+ALTER TABLE _dearest_by_lane RENAME TO _dearest
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -315,6 +331,7 @@ MIGRATIONS = {
     "peaks": _PEAKS,
     "job_setbacks": _JOB_SETBACKS,
     "archives": _ARCHIVES,
+    "lanes": _LANES,
 }
 
 
