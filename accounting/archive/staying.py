@@ -43,8 +43,7 @@ _ALWAYS = (
 def reasons(database: Database, caps: Sequence[Cap]) -> list[Reason]:
     """They hold for one run, which leaves alone whatever is booked after this."""
     [(last_seq,)] = database.query("SELECT COALESCE(MAX(seq), 0) FROM calls")
-    # SQLite numbers a row after the highest that it still has.
-    newest = Reason("newest", "booked last, so that no `seq` is used twice", f"seq >= {last_seq:d}")
+    newest = Reason("newest", "booked while this command ran", f"seq > {last_seq:d}")
     return [*_ALWAYS, *_under_task_caps(caps), newest]
 
 

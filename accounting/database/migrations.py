@@ -285,7 +285,9 @@ CREATE TABLE _archives (
     name {text} PRIMARY KEY, folder {text} NOT NULL, day {text} NOT NULL, first_started_at {text} NOT NULL,
     calls {int} NOT NULL, is_finished {int} NOT NULL
 );
-CREATE TABLE _archived_ids (stretch {text}, file {text}, ids {text} NOT NULL, PRIMARY KEY (stretch, file))
+CREATE TABLE _archived_ids (stretch {text}, file {text}, ids {text} NOT NULL, PRIMARY KEY (stretch, file));
+CREATE TABLE _seq_used (seq {int} NOT NULL);
+INSERT INTO _seq_used VALUES (0)
 """
 
 _LANES = """

@@ -9,7 +9,7 @@ import msgspec
 from tallygate.accounting.database import schema
 from tallygate.accounting.database.interface import PATIENT_WAIT, ROWS_AT_ONCE, Database, quoted
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.ledger import cap_store, forgotten, rollups, task_booking
+from tallygate.accounting.ledger import call_rows, cap_store, forgotten, rollups, task_booking
 from tallygate.accounting.ledger.archive_store import ArchiveFile, ArchiveStore
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.storable import to_json
@@ -31,6 +31,7 @@ def delete_calls(database: Database, call_ids: Sequence[str]) -> None:
     """With their scores. The roll-ups and the caps' accounts go on counting them. Call it inside a transaction."""
     is_among, params = database.one_of("id", call_ids)
     tasks = task_booking.tasks_where(database, is_among, params)
+    database.execute("UPDATE _seq_used SET seq = ?", [call_rows.last_seq(database)])
     database.execute(f"DELETE FROM calls WHERE {is_among}", params)
     summaries.sum_again(database, tasks)
     is_theirs, params = database.one_of("call_id", call_ids)

@@ -98,15 +98,20 @@ class Ledger:
         # The caller's copy of a call may be from before it joined its task.
         columns = [name for name in call_rows.COLUMNS if name not in ("id", "task")]
         updates = ", ".join(f'"{name}" = excluded."{name}"' for name in columns)
-        self._write(changed, f"ON CONFLICT (id) DO UPDATE SET {updates}")
+        self._write(call_rows.to_columns(changed), f"ON CONFLICT (id) DO UPDATE SET {updates}")
         summaries.sum_again(self.database, task_booking.tasks_where(self.database, is_changed, params))
         summaries.raise_bounds(self.database, is_changed, params)
         peaks.raise_to(self.database, is_changed, params)
         return taken_out + rollups.apply(self.database, is_changed, params)
 
     def _insert(self, calls: Sequence[Call], tasks: set[str]) -> list[rollups.Spend]:
-        is_new, params = f"seq > ? AND {self.database.written_here}", [call_rows.last_seq(self.database)]
-        self._write(calls)
+        last = call_rows.last_seq(self.database)
+        is_new, params = f"seq > ? AND {self.database.written_here}", [last]
+        columns = call_rows.to_columns(calls)
+        if calls and not self.database.has_many_writers:
+            # SQLite would count on from the highest that it still has, and so repeat an archived call's.
+            columns["seq"] = range(last + 1, last + 1 + len(calls))
+        self._write(columns)
         peaks.raise_to(self.database, is_new, params)
         spends = rollups.apply(self.database, is_new, params)
         summaries.add_booked(self.database, is_new, params, tasks)
@@ -116,8 +121,7 @@ class Ledger:
         cap_store.release(self.database, calls)
         cap_store.charge(self.database, spends)
 
-    def _write(self, calls: Sequence[Call], on_conflict: str = "") -> None:
-        columns = call_rows.to_columns(calls)
+    def _write(self, columns: call_rows.Columns, on_conflict: str = "") -> None:
         rows = list(zip(*columns.values(), strict=True))
         self.database.insert("calls", list(columns), rows, on_conflict)
 

@@ -36,9 +36,9 @@ _encode_lines = msgspec.json.Encoder(order="deterministic").encode_lines
 
 
 def last_seq(database: Database) -> int:
-    """The highest `seq` on the books, or 0. A booking that is under way may yet add lower ones."""
-    [(last,)] = database.query("SELECT COALESCE(MAX(seq), 0) FROM calls")
-    return int(last)
+    """The highest `seq` so far, even if its call is archived. A booking that is under way may yet add lower ones."""
+    [highest] = database.query("SELECT (SELECT MAX(seq) FROM calls), (SELECT MAX(seq) FROM _seq_used)")
+    return max(int(seq or 0) for seq in highest)
 
 
 def settled_seq(database: Database) -> int:

@@ -226,17 +226,17 @@ def test_calls_that_are_still_needed_stay_and_no_seq_is_used_twice(launch):
     plain, held, labelled = book(database, [call_at(JUNE) for _ in range(3)])
     book(database, [call_at(JUNE, outcome="pending"), call_at(JUNE, session="run")])
     book(database, [call_at(JUNE)], Transcript(messages=[], answer="Hello"))
-    book(database, [call_at(JUNE)])
+    [last] = book(database, [call_at(JUNE)])
     with database.transaction():
         database.execute("INSERT INTO _cap_holds VALUES (?, 'total all', '', '', 'USD', '1', '1')", [held.id])
         database.execute("INSERT INTO labels VALUES (?, 'grounded', 'pass', '')", [labelled.id])
     caps = [Cap(amount=1, period="total", per="session")]
     counts = staying.count(database, staying.reasons(database, caps), CUT)
-    assert counts == dict.fromkeys((None, "held", "labelled", "pending", "task_cap", "text", "newest"), 1)
+    assert counts == {None: 2} | dict.fromkeys(("held", "labelled", "pending", "task_cap", "text"), 1)
     list(mover(project, caps).files())
-    assert [row[rows.ID_AT] for row in in_files(project)] == [plain.id]
+    assert [row[rows.ID_AT] for row in in_files(project)] == [plain.id, last.id]
     book(database, [call_at(JUNE)])
-    assert [row[rows.SEQ_AT] for row in in_files(project) + in_ledger(project)] == list(range(1, 9))
+    assert sorted(row[rows.SEQ_AT] for row in in_files(project) + in_ledger(project)) == list(range(1, 9))
 
 
 def test_a_call_that_changes_after_it_was_written_stays_out_of_the_file(launch, monkeypatch):
