@@ -11,14 +11,15 @@ from opentelemetry import trace
 
 from tallygate.accounting.errors import UserError
 from tallygate.proxy.telemetry.metrics import Metric
-from tallygate.proxy.telemetry.spans import CONTENT_AS_EVENT, CONTENT_ON_SPAN
+from tallygate.proxy.telemetry.spans import CONTENT_AS_EVENT, CONTENT_ON_SPAN, GeneralSpans, Spans
 
 _FLUSH_SECONDS = 3
 
 
 class Telemetry:
     def __init__(self, collect_metrics: Callable[[], list[Metric]]) -> None:
-        self.tracer: trace.Tracer | None = None
+        self._tracer: trace.Tracer | None = None
+        self._quick_spans: Spans | None = None
         self.content_mode = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").strip().upper()
         self._providers: list[Any] = []
         self._span_queues: list[Any] = []
@@ -28,13 +29,28 @@ class Telemetry:
         from tallygate.proxy.telemetry import otel_sdk
 
         if exporters["traces"]:
-            self._span_queues = [otel_sdk.CountedSpanQueue(exporter) for exporter in exporters["traces"]]
-            self._providers.append(tracing := otel_sdk.tracer_provider(self._span_queues))
-            self.tracer = tracing.get_tracer("tallygate")
+            self._start_tracing(exporters["traces"])
         if exporters["metrics"]:
             self._providers.append(otel_sdk.meter_provider(exporters["metrics"], collect_metrics))
         if exporters["logs"]:
             self._providers.append(otel_sdk.logger_provider(exporters["logs"]))
+
+    def _start_tracing(self, exporters: list[Any]) -> None:
+        from tallygate.proxy.telemetry import otel_sdk, quick_spans
+
+        is_quick = len(exporters) == 1 and not self.shows_content and quick_spans.covers(exporters[0])
+        if is_quick:
+            exporters = [quick_spans.RecordExporter(exporters[0], otel_sdk.resource())]
+        self._span_queues = [otel_sdk.CountedSpanQueue(exporter) for exporter in exporters]
+        provider = otel_sdk.tracer_provider(self._span_queues)
+        self._providers.append(provider)
+        if is_quick:
+            self._quick_spans = quick_spans.QuickSpans(provider, self._span_queues[0])
+        else:
+            self._tracer = provider.get_tracer("tallygate")
+
+    def spans(self, redact: Callable[[Any], Any]) -> Spans:
+        return self._quick_spans or GeneralSpans(self._tracer, self.content_mode, redact)
 
     @property
     def shows_content(self) -> bool:

@@ -20,7 +20,7 @@ from tallygate.proxy.telemetry.metrics import Metric, merged
 
 
 @cache
-def _resource() -> Resource:
+def resource() -> Resource:
     is_named = os.environ.get("OTEL_SERVICE_NAME") or "service.name" in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
     # Workers count apart, so a collector must be able to tell their series apart.
     return Resource.create(
@@ -100,7 +100,7 @@ class _Bridge(sdk.MetricProducer):
 
 
 def tracer_provider(queues: Sequence[SpanProcessor]) -> TracerProvider:
-    provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
+    provider = TracerProvider(resource=resource(), shutdown_on_exit=False)
     for queue in queues:
         provider.add_span_processor(queue)
     return provider
@@ -108,11 +108,11 @@ def tracer_provider(queues: Sequence[SpanProcessor]) -> TracerProvider:
 
 def meter_provider(exporters: Sequence[sdk.MetricExporter], collect: Callable[[], list[Metric]]) -> MeterProvider:
     readers = [sdk.PeriodicExportingMetricReader(each, metric_producers=[_Bridge(collect)]) for each in exporters]
-    return MeterProvider(readers, _resource(), shutdown_on_exit=False)
+    return MeterProvider(readers, resource(), shutdown_on_exit=False)
 
 
 def logger_provider(exporters: Sequence[LogRecordExporter]) -> LoggerProvider:
-    provider = LoggerProvider(resource=_resource(), shutdown_on_exit=False)
+    provider = LoggerProvider(resource=resource(), shutdown_on_exit=False)
     for exporter in exporters:
         provider.add_log_record_processor(BatchLogRecordProcessor(exporter))
     logs.set_logger_provider(provider)

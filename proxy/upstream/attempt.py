@@ -1,10 +1,9 @@
 """The provider's side of a call: one sending of a request, and how it ended."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
 from msgspec import Struct
-from opentelemetry.trace import Span
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call, new_id
@@ -50,13 +49,10 @@ class Trace(Struct, frozen=True, gc=False):
 
     trace_id: str | None = None
     span_id: str | None = None
-    span: Span | None = None
-
-    @property
-    def traceparent(self) -> str | None:
-        if self.span is None:
-            return None
-        return f"00-{self.trace_id}-{self.span_id}-{self.span.get_span_context().trace_flags:02x}"
+    traceparent: str | None = None
+    """For the upstream."""
+    span: Any = None
+    """Whatever `Spans.begin` leaves for `Spans.end`."""
 
 
 class Attempt:

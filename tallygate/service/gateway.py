@@ -18,7 +18,6 @@ from tallygate.proxy.limits.rate_limits import RateLimits
 from tallygate.proxy.limits.spend_caps import SpendCaps
 from tallygate.proxy.limits.task_finder import TaskFinder
 from tallygate.proxy.pipeline import Pipeline
-from tallygate.proxy.telemetry.spans import Spans
 from tallygate.proxy.upstream.upstreams import Upstream
 from tallygate.service.books import Books
 from tallygate.service.runtime import Runtime
@@ -91,7 +90,7 @@ class Gateway:
 def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
     config, pricer = runtime.config, runtime.prices.pricer
     budget = ContextBudget(config.context, runtime.windows, runtime.prices.catalog, books.vocabularies)
-    spans = Spans(books.telemetry.tracer, books.telemetry.content_mode, runtime.redactor.data)
+    spans = books.telemetry.spans(runtime.redactor.data)
     caps = None
     if config.caps:
         books.count_for(config.caps)
