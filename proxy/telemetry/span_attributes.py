@@ -47,7 +47,8 @@ def of_call(finished: Finished) -> dict[str, Any]:
     for name in filter(options.__contains__, _REQUEST_NUMBERS):
         number = options[name]
         if isinstance(number, int | float) and abs(number) < 2**63:
-            attributes[f"gen_ai.request.{name}"] = number
+            # Adding zero turns -0.0 into 0.0, which a cache of encoded attributes could not tell from it.
+            attributes[f"gen_ai.request.{name}"] = number + 0.0 if isinstance(number, float) else number
     return conventions.identity(finished) | attributes
 
 
