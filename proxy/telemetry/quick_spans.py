@@ -1,11 +1,12 @@
 """A short cut for the usual set-up: spans without content or limits, sent over OTLP/HTTP.
 
 A call leaves a small record in the queue, and a whole batch of records is encoded at once, on the queue's thread.
-Reading `traceparent`, ids, sampling, batching and sending are still the SDK's work. A collector receives what
+Ids, unusual headers and samplers, batching and sending are still the SDK's work. A collector receives what
 `GeneralSpans` would have sent it: tests/proxy/telemetry/test_quick_spans.py compares the two.
 """
 
 import os
+import re
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -22,14 +23,17 @@ from opentelemetry.proto.trace.v1 import trace_pb2 as otlp
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace.sampling import DEFAULT_ON
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import SpanContext, TraceFlags, TraceState
+from opentelemetry.trace import SpanContext, TraceFlags
 
 from tallygate.accounting.trace_context import span_context_of
 from tallygate.proxy.telemetry import span_attributes
 from tallygate.proxy.telemetry.spans import parent_context, span_name
 from tallygate.proxy.upstream.attempt import Attempt, Finished, Trace
 
+_USUAL_TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-(0[0-3])")
+_SAMPLED_AND_RANDOM = TraceFlags.SAMPLED | TraceFlags.RANDOM_TRACE_ID
 _ANY_SAMPLED_SPAN = SpanContext(1, 1, is_remote=False, trace_flags=TraceFlags(TraceFlags.SAMPLED))
 _CLIENT = otlp.Span.SPAN_KIND_CLIENT
 _UNSET, _ERROR = otlp.Status.STATUS_CODE_UNSET, otlp.Status.STATUS_CODE_ERROR
@@ -46,6 +50,15 @@ def covers(exporter: SpanExporter) -> bool:
     return type(exporter) is OTLPSpanExporter and can_send_bytes
 
 
+class Place(Struct, gc=False):
+    """Where a span stands in its trace, and whether it is sampled."""
+
+    trace_id: bytes
+    flags: int
+    parent_id: bytes = b""
+    trace_state: str = ""
+
+
 class SpanRecord(Struct, gc=False):
     """A sampled span. It holds nothing of the request's body, as it may wait long for a collector."""
 
@@ -53,10 +66,8 @@ class SpanRecord(Struct, gc=False):
     """All that the SDK's queue reads of a span, to see that it is sampled."""
 
     name: str
-    trace_id: bytes
+    place: Place
     span_id: bytes
-    parent: SpanContext | None
-    trace_state: TraceState | None
     judged: SpanContext | None
     start_time: int
     end_time: int = 0
@@ -73,20 +84,39 @@ class QuickSpans:
 
     def begin(self, attempt: Attempt) -> Trace:
         incoming, name = attempt.request.incoming, span_name(attempt)
-        context = parent_context(incoming.headers)
-        parent = trace.get_current_span(context).get_span_context() if context else None
-        trace_number = parent.trace_id if parent else self._ids.generate_trace_id()
-        flags = parent.trace_flags & TraceFlags.RANDOM_TRACE_ID if parent else TraceFlags.RANDOM_TRACE_ID
-        trace_id, span_id = trace_number.to_bytes(16), self._ids.generate_span_id().to_bytes(8)
-        sampling = self._sampler.should_sample(context, trace_number, name)
+        place = self._usual_place(incoming.headers) or self._any_place(incoming.headers, name)
+        span_id = self._ids.generate_span_id().to_bytes(8)
         record = None
+        if place.flags & TraceFlags.SAMPLED:
+            judged = span_context_of(incoming.parent) if incoming.parent else None
+            record = SpanRecord(name, place, span_id, judged, attempt.stopwatch.started_micros * 1000)
+        trace_hex, span_hex = place.trace_id.hex(), span_id.hex()
+        return Trace(trace_hex, span_hex, f"00-{trace_hex}-{span_hex}-{place.flags:02x}", record)
+
+    def _usual_place(self, headers: Mapping[str, str]) -> Place | None:
+        """The default sampler takes every new trace, and follows the caller in any other."""
+        if self._sampler is not DEFAULT_ON or "tracestate" in headers:
+            return None
+        traceparent = headers.get("traceparent")
+        if traceparent is None:
+            return Place(self._ids.generate_trace_id().to_bytes(16), _SAMPLED_AND_RANDOM)
+        found = _USUAL_TRACEPARENT.fullmatch(traceparent)
+        return Place(bytes.fromhex(found[1]), int(found[3]), bytes.fromhex(found[2])) if found else None
+
+    def _any_place(self, headers: Mapping[str, str], name: str) -> Place:
+        context = parent_context(headers)
+        parent = trace.get_current_span(context).get_span_context()
+        if parent.is_valid:
+            trace_id, parent_id = parent.trace_id, parent.span_id.to_bytes(8)
+            flags = parent.trace_flags & TraceFlags.RANDOM_TRACE_ID
+        else:
+            trace_id, parent_id = self._ids.generate_trace_id(), b""
+            flags = TraceFlags.RANDOM_TRACE_ID
+        sampling = self._sampler.should_sample(context, trace_id, name)
         if sampling.decision.is_sampled():
             flags |= TraceFlags.SAMPLED
-            judged = span_context_of(incoming.parent) if incoming.parent else None
-            start_time = attempt.stopwatch.started_micros * 1000
-            record = SpanRecord(name, trace_id, span_id, parent, sampling.trace_state, judged, start_time)
-        trace_hex, span_hex = trace_id.hex(), span_id.hex()
-        return Trace(trace_hex, span_hex, f"00-{trace_hex}-{span_hex}-{flags:02x}", record)
+        trace_state = sampling.trace_state.to_header() if sampling.trace_state else ""
+        return Place(trace_id.to_bytes(16), flags, parent_id, trace_state)
 
     def end(self, finished: Finished) -> None:
         record = finished.attempt.trace.span if finished.attempt.trace else None
@@ -124,7 +154,7 @@ class RecordExporter(SpanExporter):
 
 
 def _fill_span(span: otlp.Span, record: SpanRecord, most_attributes: int) -> None:
-    attributes = record.attributes or {}
+    place, attributes = record.place, record.attributes or {}
     kept: Mapping[str, Any] = attributes
     if len(attributes) > most_attributes:
         kept = BoundedAttributes(most_attributes, span_attributes.present(attributes))
@@ -132,14 +162,11 @@ def _fill_span(span: otlp.Span, record: SpanRecord, most_attributes: int) -> Non
     span.MergeFromString(b"".join(map(_encode_attribute, kept, kept.values())))
     span.name = record.name
     span.kind = _CLIENT
-    span.trace_id, span.span_id = record.trace_id, record.span_id
+    span.trace_id, span.span_id = place.trace_id, record.span_id
     span.start_time_unix_nano, span.end_time_unix_nano = record.start_time, record.end_time
     span.status.code = _UNSET if attributes["error.type"] is None else _ERROR
-    span.flags = _REMOTE if record.parent else _NOT_REMOTE
-    if record.parent:
-        span.parent_span_id = record.parent.span_id.to_bytes(8)
-    if record.trace_state:
-        span.trace_state = record.trace_state.to_header()
+    span.parent_span_id, span.trace_state = place.parent_id, place.trace_state
+    span.flags = _REMOTE if place.parent_id else _NOT_REMOTE
     if judged := record.judged:
         span.links.add(trace_id=judged.trace_id.to_bytes(16), span_id=judged.span_id.to_bytes(8), flags=_NOT_REMOTE)
 
