@@ -23,7 +23,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2 as otlp
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
-from opentelemetry.sdk.trace.sampling import DEFAULT_ON
+from opentelemetry.sdk.trace.sampling import DEFAULT_ON, Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, TraceFlags
 
@@ -113,7 +113,7 @@ class QuickSpans:
             trace_id, parent_id = self._ids.generate_trace_id(), b""
             flags = TraceFlags.RANDOM_TRACE_ID
         sampling = self._sampler.should_sample(context, trace_id, name)
-        if sampling.decision.is_sampled():
+        if sampling.decision is Decision.RECORD_AND_SAMPLE:
             flags |= TraceFlags.SAMPLED
         trace_state = sampling.trace_state.to_header() if sampling.trace_state else ""
         return Place(trace_id.to_bytes(16), flags, parent_id, trace_state)
@@ -182,7 +182,7 @@ def _encode_attribute(name: str, value: Any) -> bytes:
     except ValueError:
         # Like the SDK, leave out what OTLP cannot hold: a number past 64 bits, or text that is not Unicode.
         return b""
-    return span.SerializeToString()
+    return bytes(span.SerializeToString())
 
 
 def _fill_value(encoded: AnyValue, value: str | float | tuple[str, ...]) -> None:

@@ -121,7 +121,10 @@ def received(collector):
     return found
 
 
-@pytest.mark.parametrize("sampler", ["parentbased_always_on", "always_on", "traceidratio", "parentbased_traceidratio", "parentbased_always_off"])
+@pytest.mark.parametrize(
+    "sampler",
+    ["parentbased_always_on", "always_on", "traceidratio", "parentbased_traceidratio", "parentbased_always_off"],
+)
 def test_the_collector_and_the_upstream_get_the_same_either_way(collector, sampler):
     os.environ.update(OTEL_TRACES_SAMPLER=sampler, OTEL_TRACES_SAMPLER_ARG="0.5", OTEL_BSP_MAX_EXPORT_BATCH_SIZE="64")
     calls = some_calls(150, seed=sampler)
