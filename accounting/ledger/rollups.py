@@ -97,6 +97,8 @@ class _Rollup:
 
     def can_answer(self, dimensions: Sequence[str], selection: Selection) -> bool:
         periods = PERIOD_FORMATS.keys() & dimensions
+        if "minute" in periods:
+            return False
         splits_utc_days = "hour" in periods or (bool(periods) and selection.zone is not UTC)
         if self.width == _DAY and splits_utc_days:
             return False

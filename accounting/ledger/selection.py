@@ -40,7 +40,7 @@ COLUMN_OF = {
 _EXPRESSIONS = {"task": "COALESCE(task, id)", "tool": "CAST(tool_names AS TEXT)", "status": "CAST(status AS TEXT)"}
 # A call that asked for several tools is in one group, which has all their names.
 _BETWEEN_TOOLS = " + "
-PERIOD_FORMATS = {"hour": "%Y-%m-%dT%H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
+PERIOD_FORMATS = {"minute": "%Y-%m-%dT%H:%M", "hour": "%Y-%m-%dT%H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
 # How much of a timestamp names its day, its hour and its minute.
 _DAY_LENGTH = len("2026-06-01")
 _HOUR_LENGTH = len("2026-06-01T08")
@@ -159,7 +159,7 @@ class Grouping:
     def _column(self, database: Database, dimension: str) -> Sql:
         if dimension not in PERIOD_FORMATS:
             return expression(database, dimension)
-        if self._zone is not UTC:
+        if self._zone is not UTC or dimension == "minute":
             length = MINUTE_LENGTH
         elif dimension == "hour":
             length = _HOUR_LENGTH

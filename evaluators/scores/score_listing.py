@@ -69,8 +69,3 @@ def listed_scores(
     if limit:
         sql += f" LIMIT {limit:d}"
     return (dict(zip(_FIELDS, row, strict=True)) for row in database.stream(sql, params))
-
-
-def calls_with_text(database: Database, call_ids: list[str]) -> set[str]:
-    condition, params = database.one_of("call_id", call_ids)
-    return {call_id for (call_id,) in database.query(f"SELECT call_id FROM transcripts WHERE {condition}", params)}

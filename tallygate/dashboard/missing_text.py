@@ -6,6 +6,7 @@ from tallygate.accounting.call import Call
 from tallygate.accounting.ledger import forgotten
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.dashboard.visit import Visit
+from tallygate.evaluators.runs.records import Attempt
 
 
 def why_no_text(visit: Visit, call_id: str) -> str | None:
@@ -20,6 +21,15 @@ def why_no_text(visit: Visit, call_id: str) -> str | None:
     if _was_sampled(visit, call):
         return _why_removed(visit, call)
     return _why_never_kept(visit, call)
+
+
+def why_erased_from_run(what: str, attempt: Attempt) -> str:
+    """A run keeps its own text, and notes what removed it. `what` begins the sentence, as in "The question"."""
+    if attempt.erased_by == "forget":
+        return f"{what} was forgotten on request (tallygate forget)."
+    if attempt.erased_by == "prune":
+        return f"{what} has been pruned (tallygate prune)."
+    return f"{what} has been pruned or forgotten."
 
 
 def _was_sampled(visit: Visit, call: Call) -> bool:

@@ -40,7 +40,7 @@ from tallygate.dashboard.pages import (
     tasks,
 )
 from tallygate.dashboard.panels import bills, incomplete_prices
-from tallygate.dashboard.tables import Table
+from tallygate.dashboard.tables import Table, badge_words
 from tallygate.dashboard.visit import PERIODS, NotFound, Page, Visit
 from tallygate.evaluators.scores import legible
 
@@ -97,7 +97,8 @@ class Site:
             auto_reload=False,
         )
         self._templates.globals |= {"figures": figures, "banner": banner, "periods": PERIODS, "legend": legend}
-        self._templates.globals |= {"markdown": prose.rendered, "legible": legible}
+        self._templates.globals |= {"markdown": prose.rendered, "legible": legible, "badge_words": badge_words}
+        self._templates.globals |= {"has_caps": bool(config.caps), "has_alerts": bool(config.alerts)}
 
     def answer(self, ask: Ask) -> Reply:
         try:

@@ -1,16 +1,24 @@
-"""Divides a period into the hours, days or months of a chart."""
+"""Divides a period into the minutes, hours, days or months of a chart."""
 
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from tallygate.accounting.ledger.call_search import CallSearch
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection
+from tallygate.dashboard.scope import MOST_CALLS
 from tallygate.dashboard.visit import Visit
 
-_LABELS = {"hour": "%H:00", "day": "%b %d", "month": "%b %Y"}
+_LABELS = {"minute": "%H:%M", "hour": "%H:00", "day": "%b %d", "month": "%b %Y"}
 # No longer than the shortest slot of each unit, so that a walk in such steps misses none. Some clocks change by half
 # an hour.
-_STEPS = {"hour": timedelta(minutes=30), "day": timedelta(hours=12), "month": timedelta(days=14)}
+_STEPS = {
+    "minute": timedelta(minutes=1),
+    "hour": timedelta(minutes=30),
+    "day": timedelta(hours=12),
+    "month": timedelta(days=14),
+}
 _SHORTEST_CHART = timedelta(hours=11)
+_LONGEST_BY_MINUTE = timedelta(minutes=90)
 _LONGEST_BY_HOUR = timedelta(days=2)
 _LONGEST_BY_DAY = timedelta(days=120)
 
@@ -24,10 +32,13 @@ class Slots(NamedTuple):
     zone: str
 
 
-def slots_of(visit: Visit, selection: Selection) -> Slots:
+def slots_of(visit: Visit, selection: Selection, may_be_minutes: bool = False) -> Slots:
     start, end = _span(visit, selection)
     length = end - start
-    if length <= _LONGEST_BY_HOUR:
+    # Minutes have no running sums, so they are drawn only where the calls are few enough to be read one by one.
+    if may_be_minutes and length <= _LONGEST_BY_MINUTE and not CallSearch(visit.database).reach(selection, MOST_CALLS):
+        unit = "minute"
+    elif length <= _LONGEST_BY_HOUR:
         unit = "hour"
     elif length <= _LONGEST_BY_DAY:
         unit = "day"

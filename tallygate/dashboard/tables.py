@@ -9,6 +9,8 @@ from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.dashboard import legend
 
+_OUTCOME_WORDS = {"upstream_error": "error", "rejected": "refused", "client_abort": "hung up"}
+
 
 class Cell(NamedTuple):
     """Text, with an optional link and a smaller note beside it."""
@@ -64,7 +66,23 @@ class Table:
 
 
 def badge(word: str) -> Cell:
-    return Cell(word.replace("_", " "), badge=word)
+    return Cell(badge_words(word), badge=word)
+
+
+def badge_words(word: str) -> str:
+    """An outcome or a verdict, as every page spells it."""
+    return _OUTCOME_WORDS.get(word, word.replace("_", " "))
+
+
+def who_cell(record: Record, *fields: str) -> str:
+    """These fields of a call or a task, then its tags."""
+    tags = [f"{name}={value}" for name, value in record["tags"].items()]
+    return " · ".join(filter(None, [*(record[field] for field in fields), *tags]))
+
+
+def tokens_cell(count: int | None, is_estimated: bool) -> str:
+    mark = "~" if is_estimated and count is not None else ""
+    return mark + figures.count(count)
 
 
 def rate_cell(record: Record, prefix: str = "") -> Cell:

@@ -26,6 +26,7 @@ class Trouble(NamedTuple):
     code: str | None
     words: str | None
     """The provider's, or Tallygate's own, which name the cap or limit that refused the call."""
+    is_refusal: bool
 
 
 def record_for(viewer: Viewer, call: Call) -> Record:
@@ -41,7 +42,10 @@ def trouble_of(call: Record) -> Trouble | None:
     if call["outcome"] in ("ok", "pending") and not call["error_code"]:
         return None
     code = None if call["error_code"] in (_NO_CODE, str(call["status"])) else call["error_code"]
-    return Trouble(_headline(call), code, call["error_message"])
+    headline = _headline(call)
+    # A gateway's error page often says no more than its status does.
+    words = None if f"HTTP {call['error_message']}" == headline else call["error_message"]
+    return Trouble(headline, code, words, call["outcome"] == "rejected")
 
 
 def _headline(call: Record) -> str:

@@ -98,8 +98,8 @@ def _lines(call: Call) -> Table:
     columns = [
         Column("Billed", lambda line: line["unit"].replace("_", " "), "name"),
         Column("Quantity", lambda line: f"{line['quantity']:,}"),
-        Column("Rate", lambda line: Cell(line["rate"], note=f"per {line['per']:,}")),
-        Column(call.currency or "Amount", lambda line: line["amount"]),
+        Column("Rate", lambda line: Cell(line["rate"], note=f"{call.currency or ''} per {line['per']:,}".strip())),
+        Column("Cost", lambda line: Cell(line["amount"], note=call.currency)),
     ]
     return Table("cost", ("unit", "quantity", "rate", "per", "amount", "currency"), records, columns, shown)
 

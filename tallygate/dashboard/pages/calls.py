@@ -15,7 +15,7 @@ from tallygate.accounting.ledger.call_search import CallSearch, Place
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.dashboard import call_choices
-from tallygate.dashboard.tables import Cell, Column, Table, badge
+from tallygate.dashboard.tables import Cell, Column, Table, badge, tokens_cell, who_cell
 from tallygate.dashboard.trouble import record_for, trouble_of
 from tallygate.dashboard.visit import Page, Visit
 from tallygate.evaluators.interface import NOT_APPLICABLE, worst
@@ -32,7 +32,6 @@ MOST_EXPORTED = 50_000
 # A place in a URL: the timestamp, the id if there is one, and the value by which the list is sorted, if any.
 _PLACE = re.compile(r"(2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z)([^~]*)(?:~([-+.e\d]+))?", re.ASCII)
 _ORDER_OF_COLUMN = {"Started": "time", "First token": "ttft", "Took": "duration", "Cost": "cost"}
-_OUTCOME_WORDS = {"upstream_error": "error", "rejected": "refused", "client_abort": "hung up"}
 _MEANINGS = {
     "errors": "The provider failed, or time ran out.",
     "refused": "Tallygate refused these, and sent nothing to a provider.",
@@ -90,7 +89,7 @@ def every_call(visit: Visit) -> Table:
     if calls is None:
         raise UserError(
             f"more than {MOST_EXPORTED:,} calls match, which is too many to download here; choose a shorter period, "
-            "or run `tallygate calls --limit 0 --format csv` with your --since and --where"
+            "add a filter, or use `tallygate calls`, which has no such limit"
         )
     return Table("calls", call_rows.FIELDS, [record_for(visit.viewer, call) for call in calls])
 
@@ -171,29 +170,18 @@ def _columns(visit: Visit, verdicts: dict[str, str | None]) -> list[Column]:
     def model(call: Record) -> Cell:
         return Cell(call["model"] or call["endpoint"] or "", note=figures.note_on_call(call["kind"], call["flags"]))
 
-    def who(call: Record) -> str:
-        tags = [f"{name}={value}" for name, value in call["tags"].items()]
-        return " · ".join([call["user"], *tags] if call["user"] else tags)
-
-    def outcome(call: Record) -> Cell:
-        word: str = call["outcome"]
-        return Cell(_OUTCOME_WORDS.get(word, word), badge=word)
-
     def verdict(call: Record) -> Cell | str:
         word = verdicts.get(call["id"])
         return badge(word) if word else ""
 
     def tokens(call: Record, field: str) -> str:
-        if call[field] is None:
-            return figures.UNKNOWN
-        about = "~" if call["usage_source"] == "estimated" else ""
-        return about + figures.count(call[field])
+        return tokens_cell(call[field], call["usage_source"] == "estimated")
 
     return [
         Column("Started", time, "word"),
         Column("Model", model, "name"),
-        Column("User and tags", who, "name", is_minor=True),
-        Column("Outcome", outcome, "word"),
+        Column("User and tags", lambda call: who_cell(call, "user"), "name", is_minor=True),
+        Column("Outcome", lambda call: badge(call["outcome"]), "word"),
         Column("Verdict", verdict, "word"),
         Column("Tokens in", lambda call: tokens(call, "prompt_tokens"), is_minor=True),
         Column("Tokens out", lambda call: tokens(call, "completion_tokens"), is_minor=True),

@@ -7,6 +7,7 @@ from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
 from tallygate.dashboard import scope
 from tallygate.dashboard.address import Address
+from tallygate.dashboard.missing_text import why_no_text
 from tallygate.dashboard.tables import Cell, Column, Table, badge
 from tallygate.dashboard.visit import Page, Visit
 from tallygate.evaluators.interface import NOT_APPLICABLE
@@ -16,7 +17,6 @@ from tallygate.evaluators.scores.score_listing import (
     PLACE,
     VERDICTS,
     ScoreFilter,
-    calls_with_text,
     listed_scores,
 )
 
@@ -34,7 +34,6 @@ _TITLES = {
     NOT_APPLICABLE: "Answers with nothing to check",
     "escalated": "Answers that went to the hosted judge",
 }
-_REMOVED = "Removed with the call's text (by prune, forget or retention_days)."
 
 
 def link(
@@ -80,7 +79,6 @@ def listing(visit: Visit, name: str, selection: Selection, wanted: ScoreFilter) 
     older = None
     if len(found) > PAGE_SIZE:
         older = visit.address.link(before=",".join(records[-1][field] for field in PLACE))
-    with_text = calls_with_text(visit.database, [record["call_id"] for record in records])
 
     def time(row: Record) -> Cell:
         return Cell(visit.clock(row["started_at"], "%b %d %H:%M"), visit.address.to(f"/ui/calls/{row['call_id']}"))
@@ -90,7 +88,7 @@ def listing(visit: Visit, name: str, selection: Selection, wanted: ScoreFilter) 
         Column("Evaluator", lambda row: row["evaluator"], "name", is_minor=True),
         Column("Model", lambda row: row["model"] or "", "name", is_minor=True),
         *([] if wanted.verdict in ("pass", "fail") else [Column("Verdict", _verdict, "word")]),
-        Column("Why", lambda row: _why(row, row["call_id"] in with_text), "prose"),
+        Column("Why", lambda row: _why(visit, row), "prose"),
     ]
     return Table(name, _FIELDS, records, columns), older
 
@@ -99,12 +97,12 @@ def _verdict(row: Record) -> Cell:
     return badge(NOT_APPLICABLE if row["reason"] == NOT_APPLICABLE else row["verdict"])
 
 
-def _why(row: Record, has_text: bool) -> str:
+def _why(visit: Visit, row: Record) -> str:
     if row["feedback"]:
         return str(row["feedback"])
     if row["reason"]:
         return reasons.in_words(row["reason"])
-    return "The judge gave no reason." if has_text else _REMOVED
+    return why_no_text(visit, row["call_id"]) or "The judge gave no reason."
 
 
 def _place(address: Address) -> list[str] | None:

@@ -6,6 +6,7 @@ from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
+from tallygate.dashboard.missing_text import why_no_text
 from tallygate.dashboard.pages.review import name_of, reviewer_of
 from tallygate.dashboard.tables import Cell, Column, Table
 from tallygate.dashboard.visit import Page, Visit
@@ -88,6 +89,7 @@ def _row(visit: Visit, review: Review, answers: _Answers, asked: _Asked) -> Reco
         "review": review,
         "link": visit.address.to("/ui/review", answer=name_of(review.task)),
         "excerpt": excerpt,
+        "why_no_text": None if transcript else why_no_text(visit, review.call_id),
         "question": asked[review.evaluator, review.question],
         "others": _others(review, answers),
     }

@@ -30,7 +30,7 @@ def page(visit: Visit) -> Page:
     stack = _dimension(visit, "stack")
     by = _dimension(visit, "by")
     shown = scope.for_sums(visit, visit.selection, [slots_of(visit, visit.selection).unit, stack])
-    slots = slots_of(visit, shown.selection)
+    slots = slots_of(visit, shown.selection, may_be_minutes=True)
     over_time = cost_report(visit.database, shown.selection, [slots.unit, stack])
     counts = _counts(over_time.totals)
     spenders = scope.for_sums(visit, shown.selection, [by])

@@ -11,6 +11,7 @@ from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.transcript import Message
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.messages import Reply
+from tallygate.dashboard.missing_text import why_no_text
 from tallygate.dashboard.visit import NotFound, Page, Visit
 from tallygate.evaluators.interface import EvaluationRequest
 from tallygate.evaluators.live.context import material_of
@@ -61,7 +62,9 @@ def page(visit: Visit) -> Page:
         values["answer"] = name_of(shown.task)
         values["question"] = sample.wordings.of(shown.task.evaluator, shown.task.version)
         values["own_label"] = labels.label_by(reviewer, shown.task)
-    elif not named:
+    elif named:
+        values["why_no_text"] = why_no_text(visit, named.call_id)
+    else:
         values["obstacles"] = sample.obstacles()
         values["most_searched"] = MOST_SEARCHED if sample.is_partly_searched() else None
     return Page("review.html", values)

@@ -10,6 +10,7 @@ import msgspec
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.transcript import Expectations
 from tallygate.dashboard.address import Address
+from tallygate.dashboard.missing_text import why_erased_from_run
 from tallygate.evaluators.interface import NOT_APPLICABLE, WORST_FIRST
 from tallygate.evaluators.runs.records import Attempt, Result
 from tallygate.evaluators.scores import legible, reasons
@@ -58,7 +59,7 @@ class Try(NamedTuple):
             return None
         # Forgetting takes away the whole answer of an unfinished try.
         if attempt.is_erased and (attempt.answer or attempt.erased_by == "forget"):
-            return f"The answer and the judges' reasons were removed by {_eraser(attempt)}."
+            return why_erased_from_run("The answer, with any reasons that the judges gave,", attempt)
         if attempt.answer is None:
             return f"There is no answer. {attempt.why}"
         return "It was refused, with no text." if attempt.answer.refused else "The answer was empty."
@@ -100,7 +101,7 @@ class Case(NamedTuple):
     @property
     def why_no_question(self) -> str:
         if self._fullest.is_erased:
-            return f"The question was removed by {_eraser(self._fullest)}."
+            return why_erased_from_run("The question", self._fullest)
         return "This run did not store the question."
 
     @property
@@ -184,7 +185,3 @@ def _rank(result: Result) -> tuple[bool, int]:
 def _finding(evaluator: str, result: Result) -> Finding:
     verdict = NOT_APPLICABLE if result.reason == NOT_APPLICABLE else result.verdict
     return Finding(evaluator, verdict, result.feedback or (reasons.in_words(result.reason) if result.reason else ""))
-
-
-def _eraser(attempt: Attempt) -> str:
-    return f"tallygate {attempt.erased_by or 'prune or forget'}"

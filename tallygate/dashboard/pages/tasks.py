@@ -9,7 +9,7 @@ from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures, task_list, task_report
 from tallygate.dashboard import scope
 from tallygate.dashboard.scope import Scope
-from tallygate.dashboard.tables import Cell, Column, Table, badge
+from tallygate.dashboard.tables import Cell, Column, Table, badge, tokens_cell, who_cell
 from tallygate.dashboard.trouble import Trouble, record_for, trouble_of
 from tallygate.dashboard.visit import NotFound, Page, Visit
 
@@ -56,7 +56,7 @@ def every_task(visit: Visit) -> Table:
     if len(tasks) > _MOST_EXPORTED:
         raise UserError(
             f"more than {_MOST_EXPORTED:,} tasks match, which is too many to download here; choose a shorter period, "
-            "or run `tallygate tasks --limit 0 --format csv` with your --since and --where"
+            "add a filter, or use `tallygate tasks`, which has no such limit"
         )
     return Table("tasks", task_list.FIELDS, list(task_list.task_records(visit.database, tasks, visit.viewer.tags)))
 
@@ -126,21 +126,17 @@ def _per_task(visit: Visit, shown: Scope, by: str) -> Table:
 
 
 def _columns(visit: Visit) -> list[Column]:
-    def who(task: Record) -> str:
-        tags = [f"{name}={value}" for name, value in task["tags"].items()]
-        return " · ".join(filter(None, [task["session"], task["user"], *tags]))
-
     return [
         Column(
             "Started",
             lambda task: Cell(visit.clock(task["started_at"], "%b %d %H:%M"), link_to(visit, task["task"])),
             "word",
         ),
-        Column("Session, user and tags", who, "name", is_minor=True),
+        Column("Session, user and tags", lambda task: who_cell(task, "session", "user"), "name", is_minor=True),
         Column("Tools", task_list.tools_in_words, "name", is_minor=True),
         Column("Outcome", lambda task: badge(LOOP if task["looped"] else task["outcome"]), "word"),
         Column("Calls", lambda task: Cell(f"{task['calls']:,}", _link_to_calls(visit, task))),
-        Column("Tokens", lambda task: _tokens(task["total_tokens"], task["estimated_calls"]), is_minor=True),
+        Column("Tokens", lambda task: tokens_cell(task["total_tokens"], task["estimated_calls"]), is_minor=True),
         Column("Took", lambda task: figures.milliseconds(task["duration_ms"]), is_minor=True),
         Column("Cost", lambda task: Cell(task_list.cost_in_words(task), _link_to_calls(visit, task, sort="cost"))),
     ]
@@ -150,7 +146,7 @@ def _step_columns(visit: Visit, task: Record) -> list[Column]:
     longest = max(step["prompt_tokens"] or 0 for step in task["steps"])
 
     def tokens(step: Record, field: str) -> str:
-        return _tokens(step[field], step["usage_source"] == "estimated")
+        return tokens_cell(step[field], step["usage_source"] == "estimated")
 
     def prompt(step: Record) -> Cell:
         return Cell(tokens(step, "prompt_tokens"), bar=(step["prompt_tokens"] or 0) / (longest or 1))
@@ -179,7 +175,3 @@ def _step_columns(visit: Visit, task: Record) -> list[Column]:
         Column("Took", lambda step: figures.milliseconds(step["duration_ms"]), is_minor=True),
         Column("Cost", figures.cost_of_call),
     ]
-
-
-def _tokens(count: int | None, is_estimated: bool) -> str:
-    return ("~" if is_estimated and count is not None else "") + figures.count(count)

@@ -14,6 +14,7 @@ from tallygate.dashboard.slots import Slots
 from tallygate.dashboard.visit import Visit
 
 _MOST_SERIES = 6
+_LENGTHS = {"minute": timedelta(minutes=1), "hour": timedelta(hours=1), "day": timedelta(1), "month": timedelta(31)}
 
 
 def draw(
@@ -73,10 +74,9 @@ def _link(visit: Visit, of_bar: Selection, stack: str, rows: Sequence[Record]) -
 def _during(selection: Selection, unit: str, slot: str) -> Selection:
     """The part of the selection that is in a slot. Sums on a local time go by the clock on the wall, as slots do."""
     start = datetime.strptime(slot, PERIOD_FORMATS[unit]).replace(tzinfo=selection.zone)
+    end = start + _LENGTHS[unit]
     if unit == "month":
-        end = (start + timedelta(days=31)).replace(day=1)
-    else:
-        end = start + (timedelta(days=1) if unit == "day" else timedelta(hours=1))
+        end = end.replace(day=1)
     since, until = start.astimezone(UTC), end.astimezone(UTC)
     return replace(selection, since=max(since, selection.since or since), until=min(until, selection.until or until))
 

@@ -79,7 +79,7 @@ def listed(books, url):
 def test_a_judge_is_named_while_it_is_in_trouble(books, letters, said):
     add(books.database, letters)
     page = books.get("/ui/quality")
-    assert ("notice trouble" in page) == bool(said)
+    assert ("notice judge-trouble" in page) == bool(said)
     assert (said or "") in words(page)
     assert ("No such model &lt;b&gt;</pre>" in page) == ("e" in letters and bool(said))
 
@@ -87,7 +87,7 @@ def test_a_judge_is_named_while_it_is_in_trouble(books, letters, said):
 def test_yesterdays_limit_and_a_retired_evaluator_are_no_trouble(books):
     add(books.database, "ddd", seconds_ago=86_400)
     add(books.database, "eee", "old", seconds_ago=2 * 86_400)
-    assert "notice trouble" not in books.get("/ui/quality")
+    assert "notice judge-trouble" not in books.get("/ui/quality")
 
 
 def test_a_limit_is_named_before_any_answer_is_skipped(books):
@@ -100,7 +100,7 @@ def test_a_limit_is_named_before_any_answer_is_skipped(books):
 def test_waiting_answers_tell_no_worker_from_a_hanging_and_a_failing_judge(books):
     jobs = JobStore(books.database)
     book(books.database, [call_at(ago(1))], TO_JUDGE)
-    assert "notice trouble" not in books.get("/ui/quality")
+    assert "notice judge-trouble" not in books.get("/ui/quality")
     [call] = book(books.database, [call_at(ago(90))], TO_JUDGE)
     assert "No worker is judging the answers. Nothing is being scored, with 2" in words(books.get("/ui/quality"))
     jobs.lease(2)
@@ -147,7 +147,7 @@ def test_a_pruned_reason_is_not_blamed_on_the_judge(books):
     add(books.database, "f", seconds_ago=5)
     prune_text(books.database, ago(0))
     page = words(books.get("/ui/quality"))
-    assert "Removed with the call's text" in page and "gave no reason" not in page
+    assert "Its text has been pruned" in page and "gave no reason" not in page
 
 
 def test_a_team_lead_sees_nothing_of_others_or_of_the_whole_proxy(books):

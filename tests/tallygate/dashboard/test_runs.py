@@ -82,13 +82,13 @@ def test_missing_text_has_its_true_reason(books):
     store.forget("a", store.attempts("a")[1])
     store.drop_text(datetime.now(UTC))
     add_run(books.database, "b", "mini", {1}, cases=2)
-    assert "question was removed by tallygate prune." in books.get("/ui/runs/a?case=case-1")
-    assert "question was removed by tallygate forget." in books.get("/ui/runs/a?case=case-2")
+    assert "question has been pruned (tallygate prune)." in books.get("/ui/runs/a?case=case-1")
+    assert "question was forgotten on request (tallygate forget)." in books.get("/ui/runs/a?case=case-2")
     page = words(books.get(COMPARE))
-    assert "Question 1?" in page and page.count("removed by tallygate prune") == 1
+    assert "Question 1?" in page and page.count("has been pruned") == 1
     ledgers.add_run(books.database, "c", "gpt-4o", set(), cases=1, text="")
     page = books.get("/ui/runs/c")
-    assert "did not store the question" in page and "answer was empty" in page and "removed" not in page
+    assert "did not store the question" in page and "answer was empty" in page and "pruned" not in page
 
 
 @pytest.mark.slow
@@ -110,7 +110,7 @@ def test_a_browser_without_scripts_reads_answers_side_by_side_and_pages_through_
         assert "The very end." in right.inner_text() and ledgers.FEEDBACK in right.inner_text()
 
         page.goto("/ui/quality")
-        assert "No such model <b>" in page.inner_text(".trouble")
+        assert "No such model <b>" in page.inner_text(".judge-trouble")
         page.click("[rel=next]")
         page.wait_for_url("**before**")
         assert page.locator("#failures tbody tr").count() == 5

@@ -27,12 +27,16 @@ THEIRS = "zebra"
 TRACE = re.compile(rf"{THEIRS}|EUR|€", re.IGNORECASE)
 CONFIG = {
     "caps": [
-        {"amount": 1, "currency": currency, "period": "total", "per": per}
-        for per, currency in (("tag:team", "EUR"), ("user", "EUR"), ("key", "EUR"), ("tag:team", "USD"))
+        # A lead does see the team's own account under a cap for every team, so that one is not in euros.
+        {"amount": 1, "currency": "USD", "period": "total", "per": "tag:team"},
+        {"amount": 1, "currency": "EUR", "period": "total", "per": "tag:team", "only": THEIRS},
+        {"amount": 1, "currency": "EUR", "period": "total", "per": "user"},
+        {"amount": 1, "currency": "EUR", "period": "total", "per": "key"},
     ],
     "alerts": {"rules": [{"kind": "unpriced"}]},
 }
 PAGES = ("/ui", "/ui/savings", "/ui/quality", "/ui/tasks", "/ui/calls", "/ui/review", "/ui/runs")
+PAGES += ("/ui/caps", "/ui/alerts", "/ui/review/labels", "/ui/quality/answers")
 _MOST_URLS = 1500
 
 
@@ -53,6 +57,7 @@ def add_team(database, team, currency):
     calls = [call_at(now - timedelta(minutes=9 - age), Usage(2000, 50), **who | kind) for age, kind in enumerate(kinds)]
     for call in calls:
         call.cost, call.currency = "0.5", currency
+    calls[0].currency = "USD"  # so that both teams have an account under the cap that they share
     documents = (Document(id=f"{team}.md", text=f"The {team} handbook."),)
     book(
         database, calls, Transcript([Message("user", f"A {team} question?")], f"A {team} answer.", documents=documents)
