@@ -89,7 +89,7 @@ def every_call(visit: Visit) -> Table:
     if calls is None:
         raise UserError(
             f"more than {MOST_EXPORTED:,} calls match, which is too many to download here; choose a shorter period, "
-            "add a filter, or use `tallygate calls`, which has no such limit"
+            "add a filter, or use `tallygate calls`, which can write them all"
         )
     return Table("calls", call_rows.FIELDS, [record_for(visit.viewer, call) for call in calls])
 

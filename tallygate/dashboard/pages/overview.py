@@ -110,12 +110,16 @@ def _cache_link(visit: Visit, selection: Selection) -> str:
     return drill_down.link(visit, selection)
 
 
+def _has_no_answer(row: Record) -> bool:
+    return bool(row["calls"] == row["failed_calls"] + row["rejected_calls"])
+
+
 def _calls_of(selection: Selection, row: Record, by: str, is_split_by_currency: bool) -> Selection:
     calls = drill_down.narrowed(selection, by, row[by])
     if is_split_by_currency:
         calls = drill_down.narrowed(calls, "currency", row["currency"])
     # A filter on `model` would also find the answers to this name, which are in the row of the name that answered.
-    if by == "model" and row["calls"] == row["failed_calls"] + row["rejected_calls"] and "outcome" not in calls.filters:
+    if by == "model" and _has_no_answer(row) and "outcome" not in calls.filters:
         calls = drill_down.narrowed(calls, "outcome", *FAILED, REFUSED)
     return calls
 
@@ -138,6 +142,10 @@ def _spenders(visit: Visit, selection: Selection, rows: Sequence[Record], by: st
     def link(row: Record, sort: str | None = None) -> str:
         return drill_down.link(visit, _calls_of(selection, row, by, rows_of_name[row[by]] > 1), sort=sort)
 
+    def name(row: Record) -> Cell:
+        note = "failed or refused" if _has_no_answer(row) else None
+        return Cell(row[by] or _NAMELESS, visit.address.narrowed(by, row[by]), note)
+
     def share(row: Record) -> Cell:
         total = whole[row["currency"]]
         if not total:
@@ -147,7 +155,7 @@ def _spenders(visit: Visit, selection: Selection, rows: Sequence[Record], by: st
         return Cell(figures.share(part), bar=part, note=note)
 
     columns = [
-        Column(by, lambda row: Cell(row[by] or _NAMELESS, visit.address.narrowed(by, row[by])), "name"),
+        Column(by, name, "name"),
         Column("Calls", lambda row: Cell(f"{row['calls']:,}", link(row))),
         Column("Tokens in", lambda row: figures.count(row["prompt_tokens"] or None), is_minor=True),
         Column("Tokens out", lambda row: figures.count(row["completion_tokens"] or None), is_minor=True),

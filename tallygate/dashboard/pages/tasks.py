@@ -56,7 +56,7 @@ def every_task(visit: Visit) -> Table:
     if len(tasks) > _MOST_EXPORTED:
         raise UserError(
             f"more than {_MOST_EXPORTED:,} tasks match, which is too many to download here; choose a shorter period, "
-            "add a filter, or use `tallygate tasks`, which has no such limit"
+            "add a filter, or use `tallygate tasks`, which can write them all"
         )
     return Table("tasks", task_list.FIELDS, list(task_list.task_records(visit.database, tasks, visit.viewer.tags)))
 

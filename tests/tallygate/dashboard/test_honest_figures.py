@@ -79,7 +79,8 @@ def test_the_file_of_calls_is_whole_or_refused(books, monkeypatch):
     book(books.database, [call_at(NOW) for _ in range(5)])
     assert len(rows(books.get("/ui/calls?csv=calls"))) == 5
     book(books.database, [call_at(NOW)])
-    assert "tallygate calls --limit 0" in books.get("/ui/calls?csv=calls", 400)
+    refusal = books.get("/ui/calls?csv=calls", 400)
+    assert "tallygate calls" in refusal and "--" not in refusal
 
 
 def test_the_files_of_runs_and_caps_have_more_than_their_pages(books, monkeypatch):
