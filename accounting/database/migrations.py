@@ -280,6 +280,32 @@ CREATE TABLE _job_setbacks (
 )
 """
 
+_ARCHIVES = """
+CREATE TABLE _archives (
+    name {text} PRIMARY KEY, folder {text} NOT NULL, day {text} NOT NULL, first_started_at {text} NOT NULL,
+    calls {int} NOT NULL, is_finished {int} NOT NULL
+);
+CREATE TABLE _archived_ids (stretch {text}, file {text}, ids {text} NOT NULL, PRIMARY KEY (stretch, file));
+CREATE TABLE _seq_used (seq {int} NOT NULL);
+INSERT INTO _seq_used VALUES (0)
+"""
+
+_LANES = """
+CREATE TABLE _peaks_by_lane (
+    minute {text}, lane {int}, cost {real} NOT NULL, duration {real} NOT NULL, ttft {real} NOT NULL,
+    PRIMARY KEY (minute, lane)
+) {clustered};
+INSERT INTO _peaks_by_lane SELECT minute, 0, cost, duration, ttft FROM _peaks;
+DROP TABLE _peaks;
+ALTER TABLE _peaks_by_lane RENAME TO _peaks;
+CREATE TABLE _dearest_by_lane (
+    stretch {text}, lane {int}, worth {real} NOT NULL, PRIMARY KEY (stretch, lane)
+) {clustered};
+INSERT INTO _dearest_by_lane SELECT stretch, 0, worth FROM _dearest;
+DROP TABLE _dearest;
+ALTER TABLE _dearest_by_lane RENAME TO _dearest
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -306,6 +332,8 @@ MIGRATIONS = {
     "reviews": _REVIEWS,
     "peaks": _PEAKS,
     "job_setbacks": _JOB_SETBACKS,
+    "archives": _ARCHIVES,
+    "lanes": _LANES,
 }
 
 

@@ -9,6 +9,7 @@ import msgspec
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database, Params, at_most
 from tallygate.accounting.ledger import call_rows
+from tallygate.accounting.ledger.archive_store import ArchiveStore
 from tallygate.accounting.ledger.selection import Selection, Sql
 from tallygate.accounting.transcript import Transcript
 
@@ -54,8 +55,10 @@ class CallStore:
         return self._fetch(f"{_SELECT} WHERE {condition}", params)
 
     def already_booked(self, call_ids: Sequence[str]) -> set[str]:
+        """Archived calls are among them."""
         is_among, params = self._database.one_of("id", call_ids)
-        return {call_id for (call_id,) in self._database.query(f"SELECT id FROM calls WHERE {is_among}", params)}
+        here = {call_id for (call_id,) in self._database.query(f"SELECT id FROM calls WHERE {is_among}", params)}
+        return here | ArchiveStore(self._database).among(call_ids)
 
     def newest(self, selection: Selection, limit: int | None, only: Only = _EVERY) -> Iterator[Call]:
         return self._listed(selection, only, "started_at DESC", limit)
@@ -78,13 +81,13 @@ class CallStore:
 
     def follow(self, selection: Selection, only: Only, backlog: int) -> Iterator[Call]:
         """The last few calls, then each new one as it is booked, without end."""
-        seen = call_rows.last_seq(self._database)
+        seen = call_rows.settled_seq(self._database)
         where, params = self._where(selection, only)
         sql = f"{_SELECT} WHERE {where} AND seq <= ? ORDER BY seq DESC {at_most(backlog)}"
         yield from reversed(self._fetch(sql, [*params, seen]))
         while True:
             time.sleep(_FOLLOW_SECONDS)
-            last = call_rows.last_seq(self._database)
+            last = call_rows.settled_seq(self._database)
             yield from self._between(seen, last, selection, only)
             seen = last
 

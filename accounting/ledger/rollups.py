@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from operator import add, itemgetter
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from tallygate.accounting import money
 from tallygate.accounting.call import FROM_CACHE
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Params, Row, group_by_first, quoted
 from tallygate.accounting.ledger import call_rows, peaks
+from tallygate.accounting.ledger.archive_store import IS_ON_AN_ARCHIVED_DAY
 from tallygate.accounting.ledger.selection import (
     COLUMN_OF,
     MINUTE_LENGTH,
@@ -162,7 +164,9 @@ def _add_to(database: Database, rollup: _Rollup, groups: Sequence[_Group], minut
     buckets: dict[tuple[str, Row], list[list[int]]] = defaultdict(list)
     for finest, measures in groups:
         buckets[start_of[finest[0]], names_in(finest)].append(measures)
-    rows = [(_digest(names), start, *names, *_summed(parts)) for (start, names), parts in buckets.items()]
+    # Each lane has rows of its own, so that no writer waits for another's. Every reader sums them.
+    lane = f".{database.lane}" if database.lane else ""
+    rows = [(_digest(names) + lane, start, *names, *_summed(parts)) for (start, names), parts in buckets.items()]
     additions = ", ".join(f"{name} = {rollup.table}.{name} + excluded.{name}" for name in MEASURES)
     columns = ("digest", "started_at", *rollup.columns, *MEASURES)
     database.insert(rollup.table, columns, rows, f"ON CONFLICT (started_at, digest) DO UPDATE SET {additions}")
@@ -191,17 +195,20 @@ def _summed(rows: Sequence[list[int]]) -> Iterable[int]:
     return map(sum, zip(*rows, strict=True))
 
 
+@lru_cache(maxsize=4096)
 def _digest(names: Row) -> str:
     """Stands for a row's names in its key, as they may be longer than PostgreSQL can index."""
     return hashlib.blake2b("\0".join(names).encode(), digest_size=12).hexdigest()
 
 
 def rebuild(database: Database) -> None:
+    """A day with archived calls keeps the sums that it has."""
+    is_whole = f"NOT {IS_ON_AN_ARCHIVED_DAY}"
     with database.transaction(wait=PATIENT_WAIT):
         for rollup in _ROLLUPS:
-            database.execute(f"DELETE FROM {rollup.table}")
+            database.execute(f"DELETE FROM {rollup.table} WHERE {is_whole}")
         for after in range(0, call_rows.last_seq(database), _REBUILT_AT_ONCE):
-            apply(database, "seq > ? AND seq <= ?", [after, after + _REBUILT_AT_ONCE])
+            apply(database, f"seq > ? AND seq <= ? AND {is_whole}", [after, after + _REBUILT_AT_ONCE])
         summaries.rebuild(database)
         peaks.raise_to(database, "1 = 1", [])
 
@@ -209,7 +216,7 @@ def rebuild(database: Database) -> None:
 def drop_empty(database: Database) -> None:
     """Deletes the groups that have lost all their calls, and with them their names. Call it in a transaction."""
     for rollup in _ROLLUPS:
-        # A group that a migration summed has a second row, and then it is the two that add up to nothing.
+        # A group may have a row for each lane and one from a migration. It is all of them that add up to nothing.
         names = quoted(("started_at", *rollup.columns))
         with_losses = f"started_at IN (SELECT started_at FROM {rollup.table} WHERE calls <= 0)"
         empty = f"SELECT {names} FROM {rollup.table} WHERE {with_losses} GROUP BY {names} HAVING SUM(calls) = 0"

@@ -101,7 +101,7 @@ class TaskSearch:
     def _shared(self, selection: Selection, order: Order, limit: int | None, only_looped: bool) -> _Ranked:
         """The tasks that have a summary. Most selections take nearly all, so a few are ranked before all are."""
         table, table_params = self.summaries_for(selection)
-        overlaps, period_params = _overlapping(selection)
+        overlaps, period_params = overlapping(selection)
         params = [*table_params, *period_params]
         where = f"{overlaps} AND loop_calls > 0" if only_looped else overlaps
         sql = f"SELECT {_ORDERED_BY[order]}, task FROM {table} WHERE {where} ORDER BY 1 DESC, 2 DESC"
@@ -133,7 +133,7 @@ class TaskSearch:
 
     def _with_dearest_alone(self, ranked: _Ranked, selection: Selection, limit: int) -> _Ranked:
         """Reads the stretches of time that have the dearest calls, until no other can have one that belongs."""
-        for stretch, bound in self._database.query("SELECT stretch, worth FROM _dearest ORDER BY 2 DESC, 1 DESC"):
+        for stretch, bound in summaries.bounds_highest_first(self._database):
             if len(ranked) == limit and bound <= ranked[-1][0]:
                 break
             start = datetime.fromisoformat(f"{stretch}0").replace(tzinfo=UTC)
@@ -145,7 +145,7 @@ class TaskSearch:
         return ranked
 
 
-def _overlapping(selection: Selection) -> Sql:
+def overlapping(selection: Selection) -> Sql:
     """A condition on `_tasks`."""
     conditions, params = ["1 = 1"], []
     for condition, moment in (("last_started_at >= ?", selection.since), ("started_at < ?", selection.until)):
