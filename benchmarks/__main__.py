@@ -16,6 +16,7 @@ SECTIONS = {
         team.keys,
         team.rates,
         team.caps,
+        team.limits,
         books.reports,
         savings.savings,
         pages.pages,

@@ -2,7 +2,9 @@
 
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import closing
+from pathlib import Path
 from statistics import median
 
 from benchmarks import big_ledger, load
@@ -15,14 +17,34 @@ from tallygate.service.serving.proxy_server import collect_garbage_rarely
 from tests.support.postgres import PostgresServer, find_programs
 
 CAPS = {"caps": [{"amount": 10**6, "period": "day"}]}
+RATE_LIMITS = {"rate_limits": {"requests": 10**9, "tokens": 10**9}}
 
 
 def keys(servers: Servers, peers: list[Target]) -> None:
     folder = servers.folder()
-    key = subprocess.run([TALLYGATE, "keys", "create", "bench"], cwd=folder, capture_output=True, text=True, check=True)
-    keyed = servers.tallygate("with a key", folder)
-    keyed.key = key.stdout.strip()
+    keyed = _with_a_key(servers, "with a key", folder)
     compare_cpu("CPU per 1 KB call, with a key check", [servers.tallygate(), keyed], small_calls)
+
+
+def limits(servers: Servers, peers: list[Target]) -> None:
+    """A key, a cap and a rate limit on requests and tokens, against none of them on the same kind of database."""
+    locations: dict[str, Callable[[], dict]] = {"SQLite": dict}
+    if find_programs():
+        server = servers.enter_context(closing(PostgresServer(durable=True)))
+        locations["PostgreSQL"] = lambda: {"database": server.new_database()}
+    for name, new_location in locations.items():
+        plain = servers.tallygate("without", servers.folder(new_location()))
+        limited = _with_a_key(servers, "with all three", servers.folder(new_location() | CAPS | RATE_LIMITS))
+        compare_cpu(f"CPU per 1 KB call, with a key, a cap and a rate limit, on {name}", [plain, limited], small_calls)
+        for target in (plain, limited):
+            show(f"memory {target.name}", target.megabytes(), "MB")
+
+
+def _with_a_key(servers: Servers, name: str, folder: Path) -> Target:
+    key = subprocess.run([TALLYGATE, "keys", "create", "bench"], cwd=folder, capture_output=True, text=True, check=True)
+    keyed = servers.tallygate(name, folder)
+    keyed.key = key.stdout.strip()
+    return keyed
 
 
 def rates(servers: Servers, peers: list[Target]) -> None:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from tallygate.accounting.call import LOOP, Call
 from tallygate.accounting.clues import Clues
-from tallygate.accounting.journal.writer import Journal
+from tallygate.accounting.journal.writer import Hold, Journal
 from tallygate.accounting.prices.pricing import Pricer
 from tallygate.accounting.shape import pack
 from tallygate.accounting.transcript import Sampling, Transcript
@@ -52,10 +52,9 @@ class Booker:
         self._budget = budget
         self._sampler = sampler
 
-    def begin(self, attempt: Attempt) -> Call:
-        call = closing.open_call(attempt)
-        self._journal.began(call)
-        return call
+    def begin(self, call: Call, hold: Hold | None) -> None:
+        """`hold` is one that the ledger does not know of yet."""
+        self._journal.began(call, hold)
 
     async def book(self, attempt: Attempt, ending: Ending, on_booked: Callable[[Finished], None]) -> None:
         """Once this has begun, the attempt is booked and `on_booked` is called, even if the task is cancelled."""
@@ -67,7 +66,8 @@ class Booker:
             with Guard(attempt.faults, "examining"):
                 weight = self._chooser.weight_of(attempt)
         size = len(attempt.request.body.raw) + ending.reply.characters
-        if metered.needs_estimate or attempt.sampling.keeps_text or (weight and size > _EXAMINED_INLINE_BYTES):
+        may_count_prompt = metered.needs_estimate or (attempt.end_hold and metered.is_billable and not metered.usage)
+        if may_count_prompt or attempt.sampling.keeps_text or (weight and size > _EXAMINED_INLINE_BYTES):
             await off_loop_to_the_end(size, lambda: on_booked(self._write(attempt, ending, metered, weight)))
         else:
             on_booked(self._write(attempt, ending, metered, weight))
@@ -83,6 +83,10 @@ class Booker:
                 call.error_message = kept_message(attempt, ending, self._redact)
         with Guard(faults, "pricing"):
             self._pricer.price(call)
+        hold = None
+        if attempt.end_hold:
+            with Guard(faults, "cap_check"):
+                hold = attempt.end_hold(call)
         toolset = None
         if weight:
             with Guard(faults, "examining"):
@@ -105,7 +109,7 @@ class Booker:
                     result.error_message = kept_message(attempt, ending, self._redact)
                     self._journal.settled(result)
                 news = news_of(attempt, ending, call)
-                self._journal.ended(call, transcript, ids_shown(attempt, ending), clues, toolset, news)
+                self._journal.ended(call, transcript, ids_shown(attempt, ending), clues, toolset, news, hold)
         return Finished(attempt, ending, call)
 
 

@@ -12,6 +12,7 @@ from tallygate.accounting.call import Call
 from tallygate.proxy.access.admission import Access, check_models
 from tallygate.proxy.allowance import RateLimited
 from tallygate.proxy.booking import Booker, Sampler
+from tallygate.proxy.closing import open_call
 from tallygate.proxy.context.check import ContextBudget
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.exchange import Body, Client, ClientGone, Incoming, Request
@@ -224,16 +225,29 @@ class Journey(WindUp):
             with Guard(attempt.faults, "sampling"):
                 directive = request.incoming.headers.get("x-tallygate-evaluate")
                 attempt.sampling = stages.sampler.choose(attempt.model, request.tags, directive)
-        # Before the hold, so that a crash leaves no hold without a call.
-        attempt.opened = call = stages.booker.begin(attempt)
+        await self._open(None if upstream.is_users_app else stages.caps)
+
+    async def _open(self, caps: SpendCaps | None) -> None:
+        """Tells the journal of the attempt, and counts it under its rate limits and caps."""
+        stages, attempt = self._stages, self._attempt
+        attempt.opened = call = open_call(attempt)
+        ticket = leased = None
+        if caps:
+            with Guard(attempt.faults, "cap_check"):
+                ticket = caps.rough_holds.ticket_for(call, attempt)
+        if ticket:
+            attempt.end_hold = ticket.end
+            leased = ticket.hold if ticket.is_leased else None
+        # Before a hold is written, so that a crash leaves none without a call.
+        stages.booker.begin(call, leased)
         if stages.rates and not self._admission:
             await self._count_rates(stages.rates, call)
-        if stages.caps and not upstream.is_users_app:
+        if caps and not leased:
             is_checked = False
             with Guard(attempt.faults, "cap_check"):
-                is_checked = await stages.caps.hold(call, attempt)
+                is_checked = await caps.hold(call, attempt, ticket)
             if not is_checked:
-                stages.caps.let_pass_unchecked(call)
+                caps.let_pass_unchecked(call)
                 attempt.faults.append("cap_unchecked")
 
     async def _count_rates(self, rates: RateLimits, call: Call) -> None:

@@ -280,6 +280,13 @@ CREATE TABLE _job_setbacks (
 )
 """
 
+_CAP_LEASES = """
+CREATE TABLE _cap_leases (
+    scope {text}, period {text}, who {text}, currency {text}, owner {text}, amount {money}, ends_at {text} NOT NULL,
+    PRIMARY KEY (scope, period, who, currency, owner)
+) {clustered}
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -306,6 +313,7 @@ MIGRATIONS = {
     "reviews": _REVIEWS,
     "peaks": _PEAKS,
     "job_setbacks": _JOB_SETBACKS,
+    "cap_leases": _CAP_LEASES,
 }
 
 

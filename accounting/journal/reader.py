@@ -6,7 +6,6 @@ from pathlib import Path
 
 import msgspec
 
-from tallygate.accounting.call import Call
 from tallygate.accounting.journal.writer import VERSION, Entry, segments_of
 
 _BATCH_BYTES = 1 << 20
@@ -59,7 +58,7 @@ class JournalReader:
         self._discard = discard
         self._offsets: dict[Path, int] = {}
         # Each call that began and has not ended, by its id, with the segment that says so.
-        self._open: dict[str, tuple[Call, Path]] = {}
+        self._open: dict[str, tuple[Entry, Path]] = {}
 
     def drain(self, book: Callable[[list[Entry]], None], growing: Callable[[], Path | None]) -> None:
         """Books all that is new, then deletes the segments that are done. If `book` raises, the place is kept.
@@ -81,9 +80,9 @@ class JournalReader:
         for segment in segments:
             self._offsets.pop(segment, None)
 
-    def open_calls(self) -> list[Call]:
-        """Calls that began and have not ended."""
-        return [call for call, _ in self._open.values()]
+    def open_calls(self) -> list[Entry]:
+        """The calls that began and have not ended, as entries that end them."""
+        return [msgspec.structs.replace(entry, version=VERSION, event="ended") for entry, _ in self._open.values()]
 
     def forget(self, call_ids: Iterable[str]) -> None:
         for call_id in call_ids:
@@ -115,6 +114,6 @@ class JournalReader:
         book([entry for entry in entries if entry.event != "began"])
         for entry in entries:
             if entry.event == "began":
-                self._open[entry.call.id] = (entry.call, segment)
+                self._open[entry.call.id] = (entry, segment)
             elif entry.event == "ended":
                 self._open.pop(entry.call.id, None)

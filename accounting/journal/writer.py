@@ -33,6 +33,14 @@ _PROBE = b"\n" * 4096
 log = logging.getLogger(__name__)
 
 
+class Hold(Struct, frozen=True, array_like=True, gc=False):
+    """What a call goes on counting at under spend caps, if it is booked without its whole cost."""
+
+    amount: str
+    currency: str
+    scopes: tuple[str, ...]
+
+
 class Entry(Struct, omit_defaults=True, gc=False):
     """`ended` is complete in itself. `settled` carries the result of a background call, seen by a later read.
 
@@ -48,6 +56,7 @@ class Entry(Struct, omit_defaults=True, gc=False):
     clues: Clues | None = None
     toolset: Toolset | None = None
     news: tuple[News, ...] = ()
+    hold: Hold | None = None
 
 
 def segments_of(lock_path: Path) -> list[Path]:
@@ -101,8 +110,8 @@ class Journal:
         except OSError as error:
             raise UserError(f"cannot write the journal in {directory}: {error.strerror}; set `journal_dir`") from error
 
-    def began(self, call: Call) -> None:
-        self._append(Entry(VERSION, "began", call))
+    def began(self, call: Call, hold: Hold | None = None) -> None:
+        self._append(Entry(VERSION, "began", call, hold=hold))
 
     def ended(
         self,
@@ -112,8 +121,9 @@ class Journal:
         clues: Clues | None = None,
         toolset: Toolset | None = None,
         news: tuple[News, ...] = (),
+        hold: Hold | None = None,
     ) -> None:
-        self._append(Entry(VERSION, "ended", call, transcript, held_ids, clues, toolset, news))
+        self._append(Entry(VERSION, "ended", call, transcript, held_ids, clues, toolset, news, hold))
 
     def settled(self, result: Call) -> None:
         self._append(Entry(VERSION, "settled", result))

@@ -46,6 +46,7 @@ class Ledger:
             calls = [entry.call for entry in ended.values()]
             tasks = task_booking.assign(self.database, ended.values())
             self._insert(calls, tasks)
+            cap_store.keep_holding(self.database, ended.values())
             self._store_text([(entry.call, entry.transcript) for entry in ended.values() if entry.transcript])
             HomeStore(self.database).add(ended.values())
             ToolsetStore(self.database).add(ended.values())

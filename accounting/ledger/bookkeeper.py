@@ -11,7 +11,8 @@ from pathlib import Path
 from tallygate.accounting.database.interface import DatabaseDamaged, DatabaseUnavailable, RowRefused
 from tallygate.accounting.incidents import Incidents
 from tallygate.accounting.journal.reader import JournalReader, NewerJournal, parse
-from tallygate.accounting.journal.writer import VERSION, Entry, Journal, segments_of, try_lock
+from tallygate.accounting.journal.writer import Entry, Journal, segments_of, try_lock
+from tallygate.accounting.ledger import hold_store
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.ledger_watch import LedgerWatch
 from tallygate.accounting.storable import to_json
@@ -53,9 +54,15 @@ class Bookkeeper:
         """The calls that would be missing from the books if the process ended now."""
         return self._journal.lost_calls + self._journal.unwritten
 
-    @property
-    def _interval(self) -> float:
-        return min(_EAGER_SECONDS, SECONDS_BETWEEN_BATCHES) if self.is_eager else SECONDS_BETWEEN_BATCHES
+    def _rest(self, stopping: threading.Event) -> None:
+        """In short naps, as a cap may come near at any moment."""
+        if self.error:
+            stopping.wait(_OUTAGE_SECONDS)
+            return
+        nap = min(_EAGER_SECONDS, SECONDS_BETWEEN_BATCHES)
+        for _ in range(round(SECONDS_BETWEEN_BATCHES / nap)):
+            if stopping.wait(nap) or self.is_eager:
+                return
 
     def run(self, stopping: threading.Event) -> None:
         """Books until `stopping` is set, and once more. An outage is waited out; any other fault is raised."""
@@ -66,7 +73,7 @@ class Bookkeeper:
                 next_chores = time.monotonic() + _CHORES_INTERVAL
             self._attempt(chores_are_due)
             self._last_progress = time.monotonic()
-            stopping.wait(_OUTAGE_SECONDS if self.error else self._interval)
+            self._rest(stopping)
         self._attempt(with_chores=True, is_last=True)
         self._ledger.database.close()
         self._has_finished = True
@@ -146,7 +153,8 @@ class Bookkeeper:
     def _adopt(self, lock_path: Path) -> None:
         reader = JournalReader(lock_path, self._note_unreadable, Path.unlink)
         reader.drain(self._book, lambda: None)
-        self._book([Entry(VERSION, "ended", call) for call in reader.open_calls()])
+        self._book(reader.open_calls())
+        hold_store.give_back(self._ledger.database, lock_path.stem)
         for path in [*segments_of(lock_path), lock_path]:
             path.unlink(missing_ok=True)
 

@@ -1,11 +1,16 @@
 """Spend caps: what each has used in its period, and the holds of calls that are not yet booked.
 
-Before a call is sent, `reserve` holds the most that it could cost. The transaction that books the call then `charge`s
-its real cost and `release`s the hold. Amounts are in picos, as `money` explains.
+Before a call is sent, `hold_store` holds the most that it could cost. The transaction that books the call then
+`charge`s its real cost and `release`s the hold. Amounts are in picos, as `money` explains.
+
+A hold's `amount` is what it keeps others from using. That is more than `reserved` while the hold is rough, and less
+once a part of the call's cost is charged.
 """
 
+import os
+import socket
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -14,8 +19,10 @@ import msgspec
 from tallygate.accounting import money, timestamps
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Row
+from tallygate.accounting.journal.writer import Entry
 from tallygate.accounting.ledger import rollups, task_accounts
 from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.forgotten import FLAG as FORGOTTEN
 from tallygate.accounting.ledger.forgotten import NOBODY
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
@@ -26,8 +33,9 @@ FIELDS = ("cap", "who", "spent", "held", "amount", "currency", "share", "warn_at
 
 # How much of a timestamp names its period.
 _PERIOD_LENGTH = {"day": len("2026-06-01"), "month": len("2026-06"), "total": 0}
-_ACCOUNT_COLUMNS = ("scope", "period", "who", "currency")
-_IS_ACCOUNT = " AND ".join(f"{name} = ?" for name in _ACCOUNT_COLUMNS)
+ACCOUNT_COLUMNS = ("scope", "period", "who", "currency")
+IS_ACCOUNT = " AND ".join(f"{name} = ?" for name in ACCOUNT_COLUMNS)
+HOLD_COLUMNS = ("call_id", *ACCOUNT_COLUMNS, "amount", "reserved")
 _RELEASE_WAIT = 30
 
 
@@ -50,18 +58,8 @@ class Account(NamedTuple):
         return cls(scope, started_at[: _PERIOD_LENGTH[period]], party_of(per, key, user, tags), currency)
 
     @classmethod
-    def of_task(cls, cap: Cap, started_at: str, task: str) -> "Account":
-        return cls(cap.scope, started_at[: _PERIOD_LENGTH[cap.period]], task, cap.currency)
-
-
-class Claim(NamedTuple):
-    """A call's request to hold an amount under each cap that applies to it."""
-
-    call_id: str
-    picos: int
-    caps: Sequence[tuple[Cap, Account]]
-    is_task_sure: bool = True
-    """If not, it holds nothing under the task: runs that began alike would crowd each other out."""
+    def of_party(cls, cap: Cap, started_at: str, who: str) -> "Account":
+        return cls(cap.scope, started_at[: _PERIOD_LENGTH[cap.period]], who, cap.currency)
 
 
 class Standing(NamedTuple):
@@ -71,9 +69,25 @@ class Standing(NamedTuple):
     who: str
     spent: int
     held: int
+    margin: int = 0
+    """What a recall brings back: leases, and what rough holds take beyond their estimates."""
+    is_recalled: bool = False
+
+    @property
+    def taken(self) -> int:
+        return self.spent + self.held + self.margin
+
+    @property
+    def as_if_settled(self) -> "Standing":
+        """As it would stand if every call that is not settled came to nothing."""
+        return self._replace(held=0, margin=0)
 
     def has_room_for(self, picos: int) -> bool:
-        return self.spent + self.held + picos <= money.to_picos(self.cap.amount)
+        return self.taken + picos <= money.to_picos(self.cap.amount)
+
+    def may_gain_room_for(self, picos: int) -> bool:
+        """Whether a recall is worth waiting for."""
+        return self.margin > 0 and not self.has_room_for(picos)
 
     @property
     def share(self) -> float:
@@ -115,34 +129,6 @@ def recount(database: Database) -> None:
             _add(database, _booked(database, Cap(amount=money.ZERO, period=period, per=per)))
 
 
-def reserve(database: Database, claims: Sequence[Claim], wait: float) -> list[list[Standing]]:
-    """Holds each claim that fits under all of its caps, in order. Returns how each one's accounts stood.
-
-    A claim for nothing only looks.
-    """
-    with database.transaction(wait):
-        accounts = {account: cap for claim in claims for cap, account in claim.caps}
-        spent = {account: _spent(database, cap, account) for account, cap in accounts.items()}
-        held = {account: _held(database, account) for account in accounts}
-        # A call that stopped waiting may be on the books by now, and then nothing would release its hold.
-        booked = CallStore(database).already_booked([claim.call_id for claim in claims])
-        standings_of_claims = []
-        holds: list[Row] = []
-        for claim in claims:
-            standings = [Standing(cap, account.who, spent[account], held[account]) for cap, account in claim.caps]
-            standings_of_claims.append(standings)
-            fits = all(standing.has_room_for(claim.picos) for standing in standings)
-            if not fits or not claim.picos or claim.call_id in booked:
-                continue
-            amount = money.from_picos(claim.picos)
-            # Two caps may share an account, which is held once.
-            for account in {account for cap, account in claim.caps if claim.is_task_sure or not cap.is_by_task}:
-                held[account] += claim.picos
-                holds.append((claim.call_id, *account, amount, amount))
-        database.insert("_cap_holds", ("call_id", *_ACCOUNT_COLUMNS, "amount", "reserved"), holds)
-    return standings_of_claims
-
-
 def charge(database: Database, spends: Sequence[rollups.Spend]) -> None:
     """Part of the transaction that books or reprices the calls, whichever process that is and whatever its config."""
     if not spends:
@@ -159,18 +145,56 @@ def charge(database: Database, spends: Sequence[rollups.Spend]) -> None:
 
 def release(database: Database, calls: Sequence[Call]) -> None:
     """In the transaction that books them. A call whose cost is not wholly known goes on counting at its hold."""
-    if not calls or not database.query("SELECT 1 FROM _cap_holds LIMIT 1"):
+    if not calls:
+        return
+    lock_own_holds(database)
+    if not database.query("SELECT 1 FROM _cap_holds LIMIT 1"):
         return
     wholly_known = []
     for call in calls:
-        if call.cost is None:
-            continue
-        if call.outcome == "interrupted" and call.billable:
-            hold_the_rest(database, call.id, call.cost)
-        else:
+        if is_wholly_known(call):
             wholly_known.append(call.id)
+        elif call.cost is not None:
+            hold_the_rest(database, call.id, call.cost)
     is_known, params = database.one_of("call_id", wholly_known)
     database.execute(f"DELETE FROM _cap_holds WHERE {is_known}", params)
+
+
+def keep_holding(database: Database, just_booked: Iterable[Entry]) -> None:
+    """After `release`. A hold that outlives its call is rough no longer, and gets a row if it was part of a lease."""
+    rows: list[Row] = []
+    of_unknown_cost = []
+    for entry in just_booked:
+        if entry.hold:
+            rows += _rows_for(entry)
+        elif entry.call.cost is None:
+            of_unknown_cost.append(entry.call.id)
+    replace = (
+        "ON CONFLICT (call_id, scope, currency) DO UPDATE SET amount = excluded.amount, reserved = excluded.reserved"
+    )
+    database.insert("_cap_holds", HOLD_COLUMNS, rows, replace)
+    if of_unknown_cost:
+        is_unknown, params = database.one_of("call_id", of_unknown_cost)
+        database.execute(f"UPDATE _cap_holds SET amount = reserved WHERE {is_unknown}", params)
+
+
+def _rows_for(entry: Entry) -> list[Row]:
+    call, hold = entry.call, entry.hold
+    if hold is None or is_wholly_known(call):
+        return []
+    rest = money.from_picos(max(0, money.to_picos(hold.amount) - money.to_picos(call.cost or "0")))
+    scopes = [scope for scope in hold.scopes if FORGOTTEN not in call.flags or scope.endswith((" all", " key"))]
+    accounts = [Account.of(scope, call.started_at, hold.currency, call.key, call.user, call.tags) for scope in scopes]
+    return [(call.id, *account, rest, hold.amount) for account in accounts]
+
+
+def is_wholly_known(call: Call) -> bool:
+    return call.cost is not None and not (call.outcome == "interrupted" and call.billable)
+
+
+def lock_own_holds(database: Database) -> None:
+    """A process books its own calls. With this it cannot write a call's hold just as it books that call."""
+    database.lock([f"holds of {socket.gethostname()} {os.getpid()}"])
 
 
 def release_booked(database: Database) -> None:
@@ -199,54 +223,49 @@ def drop_accounts(database: Database, users: Sequence[str], call_ids: Sequence[s
         named += database.query(holders, [scope, *id_params])
         gone = [who for (who,) in named if who and who not in in_use]
         is_gone, params = database.one_of("who", [*gone, *users] if per == "user" else gone)
-        for table in ("_cap_spend", "_cap_holds"):
+        for table in ("_cap_spend", "_cap_holds", "_cap_leases"):
             database.execute(f"DELETE FROM {table} WHERE scope = ? AND {is_gone}", [scope, *params])
 
 
 def cap_fills(database: Database, caps: Sequence[Cap], most: int | None = 5) -> list[Record]:
     """The fullest accounts of each cap. It only reads, so it also works for a cap that no proxy has yet counted."""
-    fills = [
-        Standing(cap, account.who, spent, _held(database, account)).record()
-        for cap in caps
-        for account, spent in _biggest_spenders(database, cap, most)
-    ]
+    fills = []
+    for cap in caps:
+        spent, held = spent_and_held(database, cap)
+        # Where nothing has been spent, one empty account shows the cap.
+        biggest = spent.most_common(most) or [(cap.only or "", 0)]
+        fills += [Standing(cap, who, picos, held[who]).record() for who, picos in biggest]
     return sorted(fills, key=lambda fill: -fill["share"])
 
 
 def spent_and_held(database: Database, cap: Cap) -> tuple[Counter[str], Counter[str]]:
-    """In the present period, by whose account it is."""
+    """In the present period, by whose account it is. A rough hold shows as its estimate, and a lease not at all."""
     period = _present_period(cap)
-    sql = "SELECT who, amount, COUNT(*) FROM _cap_holds WHERE scope = ? AND period = ? AND currency = ? GROUP BY 1, 2"
-    held: Counter[str] = Counter()
-    for who, amount, count in database.query(sql, [cap.scope, period, cap.currency]):
-        held[who] += money.to_picos(amount) * count
-    return _spent_by_each(database, cap, period), _under(cap, held)
+    # Holds come first, or a call that is booked between the two would be in neither.
+    held = _held_by_each(database, cap, period, "1 = 1")
+    return _spent_by_each(database, cap, period), held
 
 
 def used_for_good(database: Database, cap: Cap) -> Counter[str]:
     """By whose account it is: what is spent, and held for calls of unknown cost. Calls under way are left out."""
-    accounts = _biggest_spenders(database, cap, None)
-    used = Counter({account.who: spent for account, spent in accounts})
-    sql = (
-        "SELECT who, amount, COUNT(*) FROM _cap_holds WHERE scope = ? AND period = ? AND currency = ? "
-        "AND EXISTS (SELECT 1 FROM calls WHERE id = call_id) GROUP BY 1, 2"
-    )
-    period = accounts[0][0].period
-    for who, amount, count in database.query(sql, [cap.scope, period, cap.currency]):
-        if task_accounts.applies_to(cap, who):
-            used[who] += money.to_picos(amount) * count
-    return +used
+    period = _present_period(cap)
+    held = _held_by_each(database, cap, period, "EXISTS (SELECT 1 FROM calls WHERE id = call_id)")
+    return _spent_by_each(database, cap, period) + held
 
 
 def period_start(cap: Cap, moment: datetime) -> datetime | None:
     return _start_of(cap.period, timestamps.from_datetime(moment))
 
 
-def _biggest_spenders(database: Database, cap: Cap, most: int | None) -> list[tuple[Account, int]]:
-    """Where nothing has been spent, it gives one empty account, so that the cap is still shown."""
-    period = _present_period(cap)
-    biggest = _spent_by_each(database, cap, period).most_common(most) or [(cap.only or "", 0)]
-    return [(Account(cap.scope, period, who, cap.currency), picos) for who, picos in biggest]
+def _held_by_each(database: Database, cap: Cap, period: str, condition: str) -> Counter[str]:
+    sql = (
+        "SELECT who, amount, reserved, COUNT(*) FROM _cap_holds "
+        f"WHERE scope = ? AND period = ? AND currency = ? AND {condition} GROUP BY 1, 2, 3"
+    )
+    held: Counter[str] = Counter()
+    for who, amount, reserved, count in database.query(sql, [cap.scope, period, cap.currency]):
+        held[who] += min(money.to_picos(amount), money.to_picos(reserved)) * count
+    return _under(cap, held)
 
 
 def _present_period(cap: Cap) -> str:
@@ -309,22 +328,31 @@ def _start_of(period: str, timestamp: str) -> datetime | None:
 
 
 def _add(database: Database, amounts: Mapping[Account, int]) -> None:
-    rows = [(*account, *money.split(picos)) for account, picos in amounts.items() if picos]
+    # Always in one order, so that two bookkeepers cannot each have a row that the other waits for.
+    rows = [(*account, *money.split(picos)) for account, picos in sorted(amounts.items()) if picos]
     add_to_existing = (
-        f"ON CONFLICT ({', '.join(_ACCOUNT_COLUMNS)}) DO UPDATE "
+        f"ON CONFLICT ({', '.join(ACCOUNT_COLUMNS)}) DO UPDATE "
         "SET micros = _cap_spend.micros + excluded.micros, picos = _cap_spend.picos + excluded.picos"
     )
-    database.insert("_cap_spend", (*_ACCOUNT_COLUMNS, "micros", "picos"), rows, add_to_existing)
+    database.insert("_cap_spend", (*ACCOUNT_COLUMNS, "micros", "picos"), rows, add_to_existing)
 
 
-def _spent(database: Database, cap: Cap, account: Account) -> int:
-    if cap.is_by_task:
-        return summaries.spent(database, account.who, account.currency, account.period)
-    rows = database.query(f"SELECT micros, picos FROM _cap_spend WHERE {_IS_ACCOUNT}", account)
+def spent(database: Database, account: Account) -> int:
+    rows = database.query(f"SELECT micros, picos FROM _cap_spend WHERE {IS_ACCOUNT}", account)
     return sum(money.join(micros, picos) for micros, picos in rows)
 
 
-def _held(database: Database, account: Account) -> int:
+def spent_by_task(database: Database, account: Account) -> int:
+    return summaries.spent(database, account.who, account.currency, account.period)
+
+
+def held_and_margin(database: Database, account: Account) -> tuple[int, int]:
+    """The margin is what its rough holds take beyond their estimates."""
     # SQLite cannot sum amounts exactly, but most holds are of the same few amounts, which it can count.
-    sql = f"SELECT amount, COUNT(*) FROM _cap_holds WHERE {_IS_ACCOUNT} GROUP BY amount"
-    return sum(money.to_picos(amount) * count for amount, count in database.query(sql, account))
+    sql = f"SELECT amount, reserved, COUNT(*) FROM _cap_holds WHERE {IS_ACCOUNT} GROUP BY 1, 2"
+    taken = margin = 0
+    for amount, reserved, count in database.query(sql, account):
+        picos = money.to_picos(amount)
+        taken += picos * count
+        margin += max(0, picos - money.to_picos(reserved)) * count
+    return taken - margin, margin

@@ -142,7 +142,7 @@ def _obeying(entry: Entry, notices: Sequence[Notice], forgotten_parent: Call | N
         return entry
     if entry.event == "settled":
         call.response_id = entry.call.response_id
-    return Entry(entry.version, entry.event, call, news=entry.news)
+    return Entry(entry.version, entry.event, call, news=entry.news, hold=entry.hold)
 
 
 def _is_an_id(part_of_path: str, call: Call, names: Sequence[str]) -> bool:

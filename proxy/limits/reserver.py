@@ -7,8 +7,9 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from tallygate.accounting.database.interface import Database, DatabaseUnavailable, RowRefused
-from tallygate.accounting.ledger import cap_store
-from tallygate.accounting.ledger.cap_store import Claim, Standing
+from tallygate.accounting.ledger import hold_store
+from tallygate.accounting.ledger.cap_store import Standing
+from tallygate.accounting.ledger.hold_store import Claim
 
 _MOST_WAITING = 20_000
 _IDLE_SECONDS = 0.2
@@ -54,5 +55,5 @@ class Reserver:
     def _reserve(self, claims: list[Claim], wait: float) -> list[list[Standing]] | None:
         for _ in range(2):  # the first try may only find that the connection has died
             with suppress(DatabaseUnavailable, RowRefused):
-                return cap_store.reserve(self._database, claims, wait / 2)
+                return hold_store.reserve(self._database, claims, wait / 2)
         return None

@@ -1,5 +1,6 @@
 """The provider's side of a call: one sending of a request, and how it ended."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
@@ -8,6 +9,7 @@ from opentelemetry.trace import Span
 
 from tallygate.accounting import timestamps
 from tallygate.accounting.call import Call, new_id
+from tallygate.accounting.journal.writer import Hold
 from tallygate.accounting.late_news import Manifest
 from tallygate.accounting.transcript import Sampling
 from tallygate.proxy.dialects.paths import PathFacts
@@ -76,6 +78,8 @@ class Attempt:
     """The one that it asks for. A fallback's may differ from the request's."""
     least_hold = 0
     """What to hold under a cap, in units of 1e-12, if the request itself suggests less."""
+    end_hold: Callable[[Call], Hold | None] | None = None
+    """If its hold under the caps is rough: gives what it must go on holding once it has ended."""
     is_fallback = False
     is_borrowed = False
     """It goes to an upstream that the caller did not choose, and so carries none of the caller's keys."""

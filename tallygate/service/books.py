@@ -10,7 +10,7 @@ from tallygate.accounting.database.connect import open_database
 from tallygate.accounting.database.interface import PATIENT_WAIT, DatabaseUnavailable
 from tallygate.accounting.database.migrations import ledger_id
 from tallygate.accounting.journal.writer import Journal
-from tallygate.accounting.ledger import cap_store
+from tallygate.accounting.ledger import cap_store, hold_store
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.bookkeeper import Bookkeeper
 from tallygate.accounting.ledger.forgotten import NoticeStore
@@ -23,6 +23,7 @@ from tallygate.proxy.access.key_store import KeyStore
 from tallygate.proxy.access.strangers import Strangers
 from tallygate.proxy.context.vocabulary import Vocabularies
 from tallygate.proxy.heavy_work import quick_turns
+from tallygate.proxy.limits.leases import Leases
 from tallygate.proxy.limits.rate_file import RateFile
 from tallygate.proxy.limits.rate_limits import RateCounters
 from tallygate.proxy.limits.reserver import Reserver
@@ -36,6 +37,7 @@ from tallygate.proxy.upstream.resting import Resting
 from tallygate.service.supervisor import Supervisor
 
 _SECONDS_FOR_LAST_RATES = 2
+_SECONDS_FOR_LAST_RENEWAL = 2
 _CAP_EVENTS = {
     "warning": "Accounts that passed a cap's warning share",
     "refused": "Calls that a cap refused",
@@ -57,7 +59,8 @@ class Books:
         self.journal = Journal(config.journal_path, ledger_id(self.database))
         self._ledger = Ledger(self.database, pricer)
         self._ledger.long_work = quick_turns
-        self.bookkeeper = Bookkeeper(self.journal, self._ledger, eager=bool(config.caps))
+        self._has_task_caps = any(cap.is_by_task for cap in config.caps)
+        self.bookkeeper = Bookkeeper(self.journal, self._ledger, eager=self._has_task_caps)
         self.keys = KeyRing(KeyStore(self.database))
         self.homes = Homes(HomeStore(self.database).home_of)
         self.resting = Resting()
@@ -68,6 +71,7 @@ class Books:
         self._counted: dict[str, Cap] = {}
         """A cap of each scope whose accounts the ledger keeps."""
         self._reserver: Reserver | None = None
+        self._leases: Leases | None = None
         self._rates: RateCounters | None = None
         self.bookkeeper.ledger_watch.on_new_ledger = lambda: cap_store.register(
             self.database, [*self._counted.values()]
@@ -84,6 +88,17 @@ class Books:
         return self._reserver
 
     @property
+    def leases(self) -> Leases:
+        """Their thread starts only when a config has caps."""
+        if self._leases is None:
+            self._leases = Leases(self.database, self.journal.lock_path.stem, self._set_eager)
+            self._leasing = self.supervisor.start_thread("leases", self._leases.run, self._stopping)
+        return self._leases
+
+    def _set_eager(self, is_near_a_cap: bool) -> None:
+        self.bookkeeper.is_eager = is_near_a_cap or self._has_task_caps
+
+    @property
     def rates(self) -> RateCounters:
         """Their file is made, and their thread starts, only when a config has rate limits."""
         if self._rates is None:
@@ -96,7 +111,7 @@ class Books:
     def follow(self, config: Config, pricer: Pricer) -> None:
         """Takes up the little that the books use of a config."""
         self._ledger.pricer = pricer
-        self.bookkeeper.is_eager = bool(config.caps)
+        self._has_task_caps = any(cap.is_by_task for cap in config.caps)
         self.vocabularies.allow_downloads(config.context.download_vocabulary)
 
     def count_for(self, caps: Sequence[Cap], wait: float = PATIENT_WAIT) -> None:
@@ -115,6 +130,11 @@ class Books:
             await asyncio.to_thread(self._booking.join, 0.1)
         if self._rates:
             await asyncio.to_thread(self._sharing_rates.join, _SECONDS_FOR_LAST_RATES)
+        # If calls are left in the journal, whoever books them frees the leases that cover them.
+        if self._leases and not (self.bookkeeper.error or self._booking.is_alive()):
+            await asyncio.to_thread(self._leasing.join, _SECONDS_FOR_LAST_RENEWAL)
+            with suppress(DatabaseUnavailable):
+                hold_store.give_back(self.database, self.journal.lock_path.stem)
         self.bookkeeper.close()
         self.telemetry.shutdown()
         with suppress(DatabaseUnavailable):

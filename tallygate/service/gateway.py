@@ -15,8 +15,10 @@ from tallygate.proxy.context.check import ContextBudget
 from tallygate.proxy.exchange import Client, Incoming
 from tallygate.proxy.late.batch_calls import BatchCalls
 from tallygate.proxy.limits.rate_limits import RateLimits
+from tallygate.proxy.limits.rough_holds import RoughHolds
 from tallygate.proxy.limits.spend_caps import SpendCaps
 from tallygate.proxy.limits.task_finder import TaskFinder
+from tallygate.proxy.limits.upper_cost import UpperCost
 from tallygate.proxy.pipeline import Pipeline
 from tallygate.proxy.telemetry.spans import Spans
 from tallygate.proxy.upstream.upstreams import Upstream
@@ -95,12 +97,12 @@ def _pipeline(runtime: Runtime, books: Books) -> Pipeline:
     caps = None
     if config.caps:
         books.count_for(config.caps)
+        upper_cost = UpperCost(config.assumed_output_tokens, pricer, budget)
         caps = SpendCaps(
             config.caps,
             config.cap_check,
-            config.assumed_output_tokens,
-            pricer,
-            budget,
+            upper_cost,
+            RoughHolds(config.caps, upper_cost, books.leases, books.cap_events.warned),
             books.reserver,
             books.cap_events,
             TaskFinder(books.database),

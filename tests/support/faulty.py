@@ -1,6 +1,6 @@
 """The product with faults planted in it. A call sets one off by naming it as its user."""
 
-from tallygate.accounting.ledger import cap_store
+from tallygate.accounting.ledger import hold_store
 from tallygate.cli import main
 from tallygate.proxy.limits.spend_caps import SpendCaps
 from tallygate.proxy.upstream import outgoing
@@ -20,7 +20,7 @@ def plant(owner, name, is_meant):
 
 
 if __name__ == "__main__":
-    plant(SpendCaps, "_upper_cost", lambda self, call, *_: call.user == "cap check")
-    plant(cap_store, "reserve", lambda database, claims, wait: claims[0].caps[0][1].who == "cap thread")
+    plant(SpendCaps, "hold", lambda self, call, *_: call.user == "cap check")
+    plant(hold_store, "reserve", lambda database, claims, wait: claims[0].caps[0][1].who == "cap thread")
     plant(outgoing, "build", lambda attempt, *_: attempt.request.attribution.user == "relay")
     main()

@@ -61,6 +61,7 @@ COLUMNS = {
     "_cap_scopes": _columns(impersonal="scope"),
     "_cap_spend": _columns(cleared="who", impersonal="scope period currency"),
     "_cap_holds": _columns(cleared="who", impersonal="call_id scope period currency"),
+    "_cap_leases": _columns(cleared="who", impersonal="scope period currency owner ends_at"),
     "_tasks": _columns(cleared="task", impersonal="first_call started_at last_started_at currency last_currency"),
     "_task_links": _columns(cleared="task tools", impersonal="request_id ended_at parent"),
     "_task_waits": _columns(impersonal="request_id"),

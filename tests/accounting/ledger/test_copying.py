@@ -2,7 +2,7 @@ from contextlib import closing
 
 from tallygate.accounting import money, timestamps
 from tallygate.accounting.database.connect import open_database
-from tallygate.accounting.ledger import cap_store
+from tallygate.accounting.ledger import cap_store, hold_store
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.copying import copy_ledger
 from tallygate.accounting.settings import Cap
@@ -19,11 +19,11 @@ def test_copied_holds_are_released_as_booking_would_have(launch, tmp_path):
         call_at(now, model="unpriced"),
     ]
     account = cap_store.Account.of(cap.scope, now, "USD", None, None, {})
-    claims = [cap_store.Claim(call.id, money.to_picos("1"), [(cap, account)]) for call in calls]
+    claims = [hold_store.Claim(call.id, money.to_picos("1"), [(cap, account)]) for call in calls]
     destination = launch(serve=False).database
     book(destination, calls)
     with closing(open_database(str(tmp_path / "source.db"))) as source:
-        cap_store.reserve(source, claims, wait=1)
+        hold_store.reserve(source, claims, wait=1)
         for _ in range(2):
             copy_ledger(source, Ledger(destination, PRICER))
         book(source, calls)
