@@ -30,7 +30,13 @@ class Access:
         secrets = presented_keys(incoming.headers)
         if incoming.query:
             secrets += keys_in_query(incoming.query, incoming.route.dialect.key_parameters)
-        keys = await self._ring.find(secrets) if secrets else []
+        if not secrets:
+            return None
+        # A short cut for what nearly every call has: a first key that is known, and may make calls.
+        key = self._ring.seen_before(secrets[0])
+        if key and not key.views and key.status == "active":
+            return Caller(key.name, key.models, key.tags, "active")
+        keys = await self._ring.find(secrets)
         if not keys:
             return None
         key = keys[0]

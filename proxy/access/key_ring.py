@@ -19,7 +19,7 @@ def presented_keys(headers: Mapping[str, str]) -> list[str]:
     """There can be several: an SDK sends one from its arguments, and another that it finds in the environment."""
     if OWN_PREFIX not in "".join(headers.values()):
         return []
-    secrets = [headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS]
+    secrets = [headers[name].rpartition(" ")[2] for name in KEY_HEADERS if name in headers]
     authorization = headers.get("authorization", "")
     if authorization.startswith(AWS_SIGNATURE):
         secrets.append(access_key_in(authorization))
@@ -49,6 +49,9 @@ class KeyRing:
         if key:
             self._seen[secret] = key
         return key
+
+    def seen_before(self, secret: str) -> Key | None:
+        return self._seen.get(secret)
 
     async def find(self, secrets: Sequence[str]) -> list[Key]:
         """The active ones among the keys, or else those that are revoked or expired.

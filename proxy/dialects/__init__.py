@@ -54,11 +54,24 @@ DIALECTS: list[Dialect] = [
 ]
 # Every header in which a caller may send a key.
 KEY_HEADERS: list[str] = list(dict.fromkeys([*(dialect.key_header for dialect in DIALECTS), AZURE_KEY_HEADER]))
+# Each header that some API requires, with the first API that does.
+_TELLING_HEADERS: dict[str, Dialect] = {}
+
+
+def _list_telling_headers() -> None:
+    _TELLING_HEADERS.clear()
+    for dialect in DIALECTS:
+        for name in dialect.required_headers:
+            _TELLING_HEADERS.setdefault(name, dialect)
+
+
+_list_telling_headers()
 
 
 def register(dialect: Dialect) -> None:
     """Adds an API that is defined outside this package. Call it before the first request."""
     DIALECTS.insert(0, dialect)
+    _list_telling_headers()
     if dialect.key_header not in KEY_HEADERS:
         KEY_HEADERS.append(dialect.key_header)
 
@@ -73,10 +86,9 @@ def dialect_shown_by(headers: Mapping[str, str], key_headers: Collection[str] = 
 
     `key_headers` are those that hold a key. One that only a single provider uses gives its API away too.
     """
-    for dialect in DIALECTS:
-        for name in dialect.required_headers:
-            if name in headers:
-                return dialect
+    for name, dialect in _TELLING_HEADERS.items():
+        if name in headers:
+            return dialect
     for dialect in DIALECTS if key_headers else ():
         if dialect.own_provider and not dialect.is_native and set(key_headers) == {dialect.key_header}:
             return dialect

@@ -181,6 +181,8 @@ class Dialect:
 
     def most_output(self, body: Json, assumed: int) -> int:
         """The most tokens that the reply may be billed for. `assumed` stands in for a cap that is not given."""
+        if body.keys().isdisjoint((*self.output_cap_fields, "n", "best_of")):
+            return assumed
         # Where a request has two caps, servers differ in which they honour.
         cap = max((as_count(body.get(name)) or 0 for name in self.output_cap_fields), default=0)
         return (cap or assumed) * max(1, as_count(body.get("n")) or 0, as_count(body.get("best_of")) or 0)

@@ -51,9 +51,12 @@ class LastMinute:
             times.insert(step, at)
             self.requests.insert(step, 0)
             self.tokens.insert(step, 0)
-        times[step] = max(times[step], at)
-        self.requests[step] = min(self.requests[step] + requests, _LARGEST_COUNT)
-        self.tokens[step] = min(max(0, self.tokens[step] + tokens), _LARGEST_COUNT)
+        if at > times[step]:
+            times[step] = at
+        if requests:
+            self.requests[step] = min(self.requests[step] + requests, _LARGEST_COUNT)
+        if tokens:
+            self.tokens[step] = min(max(0, self.tokens[step] + tokens), _LARGEST_COUNT)
 
     def counts(self, unit: str) -> "array[int]":
         return self.requests if unit == "requests" else self.tokens

@@ -109,7 +109,7 @@ class Leases:
                 lease.asked += picos
                 if lease.left < picos:
                     fits = False
-                    if lease.calls == _BUSY_CALLS:
+                    if lease.calls >= _BUSY_CALLS and now >= self._hurry_until:
                         self._is_short.set()
                 leases.append(lease)
             if fits:

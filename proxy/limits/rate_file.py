@@ -29,7 +29,9 @@ _ROW_BYTES = _SLOTS_IN_ROW * _SLOT_BYTES
 _ACCOUNT_BYTES = 8
 _SLOT_HEAD = struct.Struct(f"<{_ACCOUNT_BYTES}sqB")
 _MOST_PLACES_REMEMBERED = 10_000
+_MOST_SLOTS_REMEMBERED = 256
 _LOCK_WAIT_SECONDS = 1
+_LOCK_IF_FREE = fcntl.LOCK_EX | fcntl.LOCK_NB
 _SECONDS_BETWEEN_TRIES = 0.0001
 
 
@@ -48,6 +50,7 @@ class RateFile:
         self._mutex = threading.Lock()
         self._holder_is_stuck = False
         self._last_places: dict[bytes, int] = {}
+        self._written: dict[bytes, tuple[bytes, LastMinute]] = {}
         # Several ledgers may share a folder.
         self.path = folder / f"rates-{hashlib.blake2b(ledger_id.encode(), digest_size=4).hexdigest()}.bin"
         try:
@@ -78,6 +81,12 @@ class RateFile:
         """Where in the file the account is, if anywhere, and what it has used."""
         if place := self._last_places.get(account):
             slot = os.pread(self._file, _SLOT_BYTES, place)
+            written = self._written.pop(account, None)
+            # A short cut: what this process wrote last need not be unpacked, if no other has changed it.
+            if written and slot.startswith(written[0]):
+                used = written[1]
+                used.move_to(now)
+                return place, used
             if slot.startswith(account):
                 return place, _unpack(slot, 0, now)
         start = self._start_of_row(account)
@@ -92,11 +101,16 @@ class RateFile:
 
     def write(self, account: bytes, place: int | None, used: LastMinute, now: int) -> None:
         """`place` is what `read` gave."""
-        if not used.times:
+        times = used.times
+        if not times:
             return
         if place is None:
             place = self._make_room(account, now)
-        os.pwrite(self._file, _SLOT_HEAD.pack(account, used.times[-1], len(used.times)) + used.packed(), place)
+        slot = _SLOT_HEAD.pack(account, times[-1], len(times)) + used.packed()
+        os.pwrite(self._file, slot, place)
+        if len(self._written) >= _MOST_SLOTS_REMEMBERED:
+            self._written.clear()
+        self._written[account] = slot, used
 
     def add(self, account: bytes, at: int, requests: int, tokens: int, now: int) -> None:
         if at > now - MINUTE:
@@ -136,7 +150,7 @@ class RateFile:
         deadline = None
         while True:
             try:
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(self._file, _LOCK_IF_FREE)
             except BlockingIOError:
                 deadline = deadline or time.monotonic() + _LOCK_WAIT_SECONDS
                 if self._holder_is_stuck or time.monotonic() > deadline:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
 from msgspec import Struct
@@ -81,17 +81,14 @@ class _Estimate(Struct, frozen=True, gc=False):
     """What the two come to even if the prompt's count is too high."""
 
 
-class Admission:
+class Admission(Struct, gc=False):
     """A request that was let in, and the tokens that are held for it until its real usage is known."""
 
-    def __init__(
-        self, counters: RateCounters, accounts: Collection[bytes], at: int, held: int, allowances: list[Allowance]
-    ) -> None:
-        self._counters = counters
-        self._accounts = accounts
-        self._at = at
-        self._held = held
-        self.allowances = allowances
+    _counters: RateCounters
+    _accounts: Collection[bytes]
+    _at: int
+    _held: int
+    allowances: list[Allowance]
 
     def settle(self, call: Call, is_last: bool) -> None:
         """Counts what one attempt has used. The estimate stays held until the last."""
@@ -164,27 +161,30 @@ class RateLimits:
 
     def _count(self, terms: _Terms, estimate: _Estimate, tokens: int) -> Admission:
         file, news = self._counters.file, self._counters.news
-        accounts, standings, allowances, fits = [], [], [], True
+        accounts: list[tuple[bytes, int | None, LastMinute]] = []
+        allowances, fits = [], True
         with file:
             now = now_ms()
             for account, rules in terms.rules.items():
                 place, used = file.read(account, now)
-                accounts.append((account, place, used))
+                # New accounts go last, or one could be given the idle slot that another is about to use again.
+                accounts.insert(0 if place else len(accounts), (account, place, used))
                 for rule in rules:
-                    room = rule.amount - sum(used.counts(rule.unit))
-                    needed = tokens if rule.unit == "tokens" else 1
-                    fits = fits and needed <= room
-                    standings.append(_Standing(rule, used, room, needed))
-                    allowances.append(Allowance(rule.unit, rule.amount, room - needed, MINUTE))
+                    if rule.unit == "tokens":
+                        remaining = rule.amount - sum(used.tokens) - tokens
+                    else:
+                        remaining = rule.amount - sum(used.requests) - 1
+                    if remaining < 0:
+                        fits = False
+                    allowances.append(Allowance(rule.unit, rule.amount, remaining, MINUTE))
             if not fits:
-                raise self._refusal(standings, estimate, now)
-            # New accounts go last, or one could be given the idle slot that another is about to use again.
-            accounts.sort(key=lambda found: found[1] is None)
+                used_by_account = {account: used for account, _, used in accounts}
+                raise self._refusal(_standings(terms, used_by_account, tokens), estimate, now)
             for account, place, used in accounts:
                 used.add(now, 1, tokens)
                 file.write(account, place, used, now)
                 news.tell(account, now, 1, tokens)
-        return Admission(self._counters, terms.rules.keys(), now, tokens, allowances)
+        return Admission(self._counters, terms.rules, now, tokens, allowances)
 
     def _refusal(self, standings: Sequence[_Standing], estimate: _Estimate, now: int) -> RateLimited:
         """It names the limit that keeps the request out for longest."""
@@ -206,6 +206,16 @@ class RateLimits:
             for each in standings
         ]
         return RateLimited(rule.unit, message, headers, allowances)
+
+
+def _standings(terms: _Terms, used_by_account: Mapping[bytes, LastMinute], tokens: int) -> list[_Standing]:
+    standings = []
+    for account, rules in terms.rules.items():
+        used = used_by_account[account]
+        for rule in rules:
+            needed = tokens if rule.unit == "tokens" else 1
+            standings.append(_Standing(rule, used, rule.amount - sum(used.counts(rule.unit)), needed))
+    return standings
 
 
 def _too_large(rule: _Rule, estimate: _Estimate) -> str:

@@ -1,7 +1,7 @@
 """Keeps each key from the providers that it is not meant for."""
 
 from functools import lru_cache
-from itertools import compress
+from itertools import compress, starmap
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -61,9 +61,9 @@ def check(request: Request, upstream: Upstream) -> None:
     if upstream.known_provider is None:
         return
     check_held_key(upstream)
-    if _has_no_telling_key(request, upstream):
+    if upstream.has_credentials or _has_no_telling_key(request, upstream, ours_tell=False):
         return
-    if not upstream.has_credentials and (stray := stray_key(keys_sent(request.incoming), upstream)):
+    if stray := stray_key(keys_sent(request.incoming), upstream):
         place = f"{stray.name[:40]!r} {'parameter' if stray.is_in_query else 'header'}"
         mend = (
             f"Send a key from {upstream.known_provider}, or reach an upstream for {stray.issuer}: "
@@ -88,13 +88,14 @@ def withhold(request: Request, upstream: Upstream, headers: CIMultiDict[str]) ->
         return query
 
     def is_withheld(name: str, value: str) -> bool:
-        issuer = issuer_of(key_in(value)) if _if_it_names_a_key(name) else None
+        issuer = _issuer_of_header(value) if _if_it_names_a_key(name) else None
         if issuer == TALLYGATE or WHOLE_OWN_KEY.search(value):
             # A proxy with no keys of its own may stand before another Tallygate, whose keys must reach it.
             return request.caller is not None or not is_loopback(upstream.base_url.host or "")
         return upstream.is_stranger_to(issuer)
 
-    for name, value in [header for header in headers.items() if is_withheld(*header)]:
+    suspects = [(name, value) for name, value in headers.items() if OWN_PREFIX in value or _if_it_names_a_key(name)]
+    for name, value in compress(suspects, starmap(is_withheld, suspects)):
         # A header can come twice, once with a key that may go on.
         headers.extend([(name, other) for other in headers.popall(name, []) if other != value])
     if not query:
@@ -112,15 +113,17 @@ def withhold_all(request: Request, headers: CIMultiDict[str]) -> str:
     return "&".join(part for part in parts if not _if_it_names_a_key(unquote(part.partition("=")[0])))
 
 
-def _has_no_telling_key(request: Request, upstream: Upstream) -> bool:
-    """A short cut: the request surely has no key of ours, and none of another provider."""
+def _has_no_telling_key(request: Request, upstream: Upstream, ours_tell: bool = True) -> bool:
+    """A short cut: the request surely has no key of another provider, and none of ours if those tell."""
+    if ours_tell and request.caller:
+        return False
     headers = request.incoming.headers
     names, values = tuple(headers), list(headers.values())
     has_a_name_twice = len(names) < len(values)
-    if request.incoming.query or has_a_name_twice or OWN_PREFIX in "".join(values):
+    if request.incoming.query or has_a_name_twice or (ours_tell and OWN_PREFIX in "".join(values)):
         return False
     keys = compress(values, _which_name_keys(names))
-    return {None, upstream.known_provider}.issuperset(map(_issuer_of_header, keys))
+    return {None, upstream.known_provider, None if ours_tell else TALLYGATE}.issuperset(map(_issuer_of_header, keys))
 
 
 @lru_cache(maxsize=16)

@@ -54,6 +54,19 @@ def test_a_busy_account_stays_in_its_slot_whatever_the_clock_does(tmp_path):
         assert 0 < requests == tokens == totals(file, ALICE, now)[0]
 
 
+def test_two_processes_that_take_turns_at_random_count_what_one_would_in_memory(tmp_path):
+    files, plain, dice, now = [RateFile(tmp_path, "ledger") for _ in range(2)], LastMinute(), random.Random(2), START
+    for _ in range(1000):
+        now += dice.choice([0, 1, 400, 7000])
+        file, tokens = dice.choice(files), dice.randint(-20, 50)
+        with file:
+            file.add(ALICE, now, 1, tokens, now)
+        plain.move_to(now)
+        plain.add(now, 1, tokens)
+        if dice.random() < 0.3:
+            assert totals(dice.choice(files), ALICE, now) == (sum(plain.requests), sum(plain.tokens))
+
+
 def test_any_number_of_users_takes_the_same_room_and_frees_no_heavy_one(tmp_path):
     file = RateFile(tmp_path, "ledger", rows=4)
     with file:
