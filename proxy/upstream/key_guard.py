@@ -115,8 +115,6 @@ def withhold_all(request: Request, headers: CIMultiDict[str]) -> str:
 
 def _has_no_telling_key(request: Request, upstream: Upstream, ours_tell: bool = True) -> bool:
     """A short cut: the request surely has no key of another provider, and none of ours if those tell."""
-    if ours_tell and request.caller:
-        return False
     headers = request.incoming.headers
     names, values = tuple(headers), list(headers.values())
     has_a_name_twice = len(names) < len(values)

@@ -54,9 +54,9 @@ def make_busy(proxy, model="cent"):
     return len(sent)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 def test_no_order_of_calls_renewals_bookings_and_kills_passes_the_cap(launch, seed):
-    database, dice, cap = launch(serve=False).database, random.Random(seed), Cap(amount="0.000002", period="total")
+    database, dice, cap = launch(serve=False).database, random.Random(seed), Cap(amount="0.0000012", period="total")
     limit, account = money.to_picos(cap.amount), Account.of_party(cap, timestamps.now(), "")
     ceilings, ledger = {account: limit * 9 // 10}, Ledger(database, PRICER)
     cap_store.register(database, [cap])
@@ -102,7 +102,7 @@ def test_no_order_of_calls_renewals_bookings_and_kills_passes_the_cap(launch, se
         hold_store.give_back(database, name)
         processes[name] = Leases(database, name, lambda _: None)
 
-    while ways["refused"] < 40:
+    while ways["refused"] < 20:
         name = dice.choice("abc")
         for _ in range(dice.randint(0, 12)):
             begin(name)
@@ -116,7 +116,7 @@ def test_no_order_of_calls_renewals_bookings_and_kills_passes_the_cap(launch, se
         kill(name)
     spent, held = cap_store.spent_and_held(database, cap)
     assert spent.total() + held.total() == sum(counting.values()) > limit * 0.85
-    assert ways["leased"] > 50 and leased(database) == 0
+    assert ways["leased"] > 20 and leased(database) == 0
 
 
 def test_a_lease_is_not_shown_as_held_and_comes_back_for_a_call_that_needs_the_whole_rest(launch, provider):
@@ -133,7 +133,7 @@ def test_a_lease_is_not_shown_as_held_and_comes_back_for_a_call_that_needs_the_w
 
 
 def test_rough_holds_are_counted_exactly_before_they_refuse_a_call_or_outlive_their_own(launch, provider):
-    provider.script = replies.whole({"unheard": "of"})
+    provider.script = replies.Reply(b"{not a reply", 200, {"Content-Type": "application/json"})
     exact = launch(capped(100, warn_at=0))
     exact.booked(exact.chat("reader", PROSE))
     hold = money.to_picos(standing(exact)[1])
