@@ -36,9 +36,16 @@ _encode_lines = msgspec.json.Encoder(order="deterministic").encode_lines
 
 
 def last_seq(database: Database) -> int:
-    """The `seq` of the call that was booked last, or 0. Every call booked later gets a higher one."""
-    [(last,)] = database.query("SELECT COALESCE(MAX(seq), 0) FROM calls")
-    return int(last)
+    """The highest `seq` so far, even if its call is archived. A booking that is under way may yet add lower ones."""
+    [highest] = database.query("SELECT (SELECT MAX(seq) FROM calls), (SELECT MAX(seq) FROM _seq_used)")
+    return max(int(seq or 0) for seq in highest)
+
+
+def settled_seq(database: Database) -> int:
+    """A `seq` up to which no more calls can come. Every call that was booked before now is within it."""
+    last = last_seq(database)
+    database.outwait_lanes()
+    return last
 
 
 def to_columns(calls: Sequence[Call]) -> Columns:

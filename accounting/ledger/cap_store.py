@@ -19,7 +19,7 @@ import msgspec
 from tallygate.accounting import money, timestamps
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Row
-from tallygate.accounting.journal.writer import Entry
+from tallygate.accounting.journal.writer import Entry, Hold
 from tallygate.accounting.ledger import rollups, task_accounts
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.forgotten import FLAG as FORGOTTEN
@@ -161,31 +161,28 @@ def release(database: Database, calls: Sequence[Call]) -> None:
 
 
 def keep_holding(database: Database, just_booked: Iterable[Entry]) -> None:
-    """After `release`. A hold that outlives its call is rough no longer, and gets a row if it was part of a lease."""
+    """Before `release`. A hold that outlives its call is rough no longer, and gets a row if it was part of a lease."""
     rows: list[Row] = []
     of_unknown_cost = []
     for entry in just_booked:
         if entry.hold:
-            rows += _rows_for(entry)
+            rows += _rows_for(entry.call, entry.hold)
         elif entry.call.cost is None:
             of_unknown_cost.append(entry.call.id)
-    replace = (
-        "ON CONFLICT (call_id, scope, currency) DO UPDATE SET amount = excluded.amount, reserved = excluded.reserved"
-    )
-    database.insert("_cap_holds", HOLD_COLUMNS, rows, replace)
-    if of_unknown_cost:
-        is_unknown, params = database.one_of("call_id", of_unknown_cost)
-        database.execute(f"UPDATE _cap_holds SET amount = reserved WHERE {is_unknown}", params)
+    if not rows and not of_unknown_cost:
+        return
+    lock_own_holds(database)
+    replace = "DO UPDATE SET amount = excluded.amount, reserved = excluded.reserved"
+    database.insert("_cap_holds", HOLD_COLUMNS, rows, f"ON CONFLICT (call_id, scope, currency) {replace}")
+    is_unknown, params = database.one_of("call_id", of_unknown_cost)
+    database.execute(f"UPDATE _cap_holds SET amount = reserved WHERE {is_unknown}", params)
 
 
-def _rows_for(entry: Entry) -> list[Row]:
-    call, hold = entry.call, entry.hold
-    if hold is None or is_wholly_known(call):
-        return []
-    rest = money.from_picos(max(0, money.to_picos(hold.amount) - money.to_picos(call.cost or "0")))
+def _rows_for(call: Call, hold: Hold) -> list[Row]:
+    # A forgotten call's user and tags are gone, and so are their accounts.
     scopes = [scope for scope in hold.scopes if FORGOTTEN not in call.flags or scope.endswith((" all", " key"))]
     accounts = [Account.of(scope, call.started_at, hold.currency, call.key, call.user, call.tags) for scope in scopes]
-    return [(call.id, *account, rest, hold.amount) for account in accounts]
+    return [(call.id, *account, hold.amount, hold.amount) for account in accounts]
 
 
 def is_wholly_known(call: Call) -> bool:

@@ -71,7 +71,7 @@ class RoughHolds:
         if json is None or dialect.prompt_field is None or attempt.least_hold or request.incoming.route.path.batch_step:
             return None
         # A picture can cost more tokens than it has bytes.
-        if (b"image" in raw or b"screenshot" in raw) and any(turn.images for turn in attempt.prompt.turns):
+        if b"image" in raw and any(turn.images for turn in attempt.prompt.turns):
             return None
         parties = [party_of(per, call.key, call.user, call.tags) for per in self._dimensions]
         terms = self._terms_of(call.started_at[:_DAY_LENGTH], *parties)
