@@ -106,7 +106,8 @@ def test_no_order_of_calls_renewals_bookings_and_kills_passes_the_cap(launch, se
         name = dice.choice("abc")
         for _ in range(dice.randint(0, 12)):
             begin(name)
-            assert sum(counting.values()) <= limit
+        [[seen]] = hold_store.reserve(database, [hold_store.Claim("a look", 0, [(cap, account)])], 5)
+        assert sum(counting.values()) <= min(limit, seen.taken)
         for _ in range(dice.randint(0, len(under_way[name]))):
             end(name)
         for step, chance in ((lambda name: processes[name].renew(), 0.7), (book_journal, 0.4), (kill, 0.04)):
