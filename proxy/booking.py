@@ -67,6 +67,8 @@ class Booker:
                 weight = self._chooser.weight_of(attempt)
         size = len(attempt.request.body.raw) + ending.reply.characters
         may_count_prompt = metered.needs_estimate or (attempt.end_hold and metered.is_billable and not metered.usage)
+        if may_count_prompt:
+            size = self._budget.effort(size, attempt.model or ending.reply.model)
         if may_count_prompt or attempt.sampling.keeps_text or (weight and size > _EXAMINED_INLINE_BYTES):
             await off_loop_to_the_end(size, lambda: on_booked(self._write(attempt, ending, metered, weight)))
         else:

@@ -1,11 +1,13 @@
 """All that is built from the config alone. Building it checks the config, and changes nothing."""
 
+from __future__ import annotations
+
 import os
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tallygate.accounting.errors import UserError
 from tallygate.config import Config
-from tallygate.evaluators.live.sampler import Sampler
 from tallygate.evaluators.redaction.redactor import Redactor, warn_of_near_names
 from tallygate.proxy.context.windows import Windows
 from tallygate.proxy.refusal import Refusal
@@ -14,6 +16,9 @@ from tallygate.proxy.upstream.credentials import read_key
 from tallygate.proxy.upstream.itinerary import check_fallbacks
 from tallygate.proxy.upstream.upstreams import Upstream, Upstreams
 from tallygate.service.prices import Prices
+
+if TYPE_CHECKING:
+    from tallygate.evaluators.live.sampler import Sampler
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Runtime:
     redactor: Redactor
 
     @classmethod
-    def of(cls, config: Config, *, require_keys: bool = True) -> "Runtime":
+    def of(cls, config: Config, *, require_keys: bool = True) -> Runtime:
         prices = Prices.of(config)
         upstreams = []
         for name, settings in config.upstreams.items():
@@ -37,7 +42,11 @@ class Runtime:
         check_fallbacks(upstreams)
         evaluation = config.evaluation
         warn_of_near_names(evaluation.redact)
-        sampler = Sampler(evaluation) if evaluation.judges_answers or evaluation.capture_rate else None
+        sampler = None
+        if evaluation.judges_answers or evaluation.capture_rate:
+            from tallygate.evaluators.live.sampler import Sampler  # it brings the checks, which are slow to import
+
+            sampler = Sampler(evaluation)
         return cls(
             config,
             prices,
@@ -51,7 +60,7 @@ class Runtime:
     def holds_provider_key(self) -> bool:
         return any(upstream.holds_credentials for upstream in self.config.upstreams.values())
 
-    def inherit(self, earlier: "Runtime") -> None:
+    def inherit(self, earlier: Runtime) -> None:
         """Keeps what traffic has taught about each upstream that is still the same server."""
         for name, upstream in self.upstreams.by_name.items():
             before = earlier.upstreams.by_name.get(name)
