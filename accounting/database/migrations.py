@@ -306,6 +306,13 @@ DROP TABLE _dearest;
 ALTER TABLE _dearest_by_lane RENAME TO _dearest
 """
 
+_CAP_LEASES = """
+CREATE TABLE _cap_leases (
+    scope {text}, period {text}, who {text}, currency {text}, owner {text}, amount {money}, ends_at {text} NOT NULL,
+    PRIMARY KEY (scope, period, who, currency, owner)
+) {clustered}
+"""
+
 MIGRATIONS = {
     "calls": _CALLS,
     "rollups": _ROLLUPS,
@@ -334,6 +341,7 @@ MIGRATIONS = {
     "job_setbacks": _JOB_SETBACKS,
     "archives": _ARCHIVES,
     "lanes": _LANES,
+    "cap_leases": _CAP_LEASES,
 }
 
 

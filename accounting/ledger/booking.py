@@ -88,6 +88,7 @@ class Ledger:
             self._store_text([(entry.call, entry.transcript) for entry in ended.values() if entry.transcript])
             HomeStore(self.database).add(ended.values())
             ToolsetStore(self.database).add(ended.values())
+            cap_store.keep_holding(self.database, ended.values())
             LateResults(self).follow(ended.values(), results)
             # Last, since other writers may need the same accounts, and must then wait for the commit.
             self._charge(spends, calls)
