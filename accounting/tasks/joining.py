@@ -173,7 +173,9 @@ class _Batch:
         level: Collection[str] = rehung - self._new
         affected = set(rehung)
         while level:
-            level = {node.request_id for node in self._remember(self._store.followers_of(level))} - affected
+            followers = self._remember(self._store.followers_of(level))
+            # Another writer may just have booked a copy of one of these calls, under a parent that ours does not have.
+            level = {node.request_id for node in followers if node.parent in level} - affected
             affected.update(level)
         moves = []
         # A parent's id is always the lower one.

@@ -82,6 +82,6 @@ COLUMNS = {
     "_forgotten": _columns(impersonal="given_at field salt digest tags"),
     "_archives": _columns(impersonal="name folder day first_started_at"),
     "_archived_ids": _columns(impersonal="stretch file ids"),
-    "_seq_used": _columns(impersonal="seq"),
+    "_seq_used": _columns(),
     "_migrations": _columns(impersonal="name applied_at"),
 }

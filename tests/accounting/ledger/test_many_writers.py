@@ -258,6 +258,22 @@ def test_two_writers_that_wait_for_each_other_both_commit_once(database, monkeyp
     assert database.query("SELECT count FROM counts") == [(2,), (2,)]
 
 
+def test_a_step_that_another_writer_books_and_joins_first_is_booked_once(database, monkeypatch):
+    first, second, third, fourth = conversation(0, 4)
+    book(database, [second])
+    assign = task_booking.assign
+
+    def after_the_other_writer(*arguments):
+        monkeypatch.setattr(task_booking, "assign", assign)
+        with in_thread(database, lambda: book(database, [third, fourth])):
+            pass
+        return assign(*arguments)
+
+    monkeypatch.setattr(task_booking, "assign", after_the_other_writer)
+    book(database, [first, fourth])
+    assert [call.task for call in checked_calls(database)] == [first.call.id] * 4
+
+
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 def test_a_race_of_four_writers_with_duplicates_leaves_sums_that_equal_a_scan(database, monkeypatch, seed):
     monkeypatch.setattr(side_by_side, "_SECONDS_FOR_A_ROW", 0.05)
