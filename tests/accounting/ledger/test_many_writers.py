@@ -259,19 +259,19 @@ def test_two_writers_that_wait_for_each_other_both_commit_once(database, monkeyp
 
 
 def test_a_step_that_another_writer_books_and_joins_first_is_booked_once(database, monkeypatch):
-    first, second, third, fourth = conversation(0, 4)
-    book(database, [second])
-    assign = task_booking.assign
+    steps = conversation(0, 5)
+    book(database, steps[1:3])
+    followers_of = link_store.LinkStore.followers_of
 
     def after_the_other_writer(*arguments):
-        monkeypatch.setattr(task_booking, "assign", assign)
-        with in_thread(database, lambda: book(database, [third, fourth])):
+        monkeypatch.undo()
+        with in_thread(database, lambda: book(database, steps[3:])):
             pass
-        return assign(*arguments)
+        return followers_of(*arguments)
 
-    monkeypatch.setattr(task_booking, "assign", after_the_other_writer)
-    book(database, [first, fourth])
-    assert [call.task for call in checked_calls(database)] == [first.call.id] * 4
+    monkeypatch.setattr(link_store.LinkStore, "followers_of", after_the_other_writer)
+    book(database, [steps[0], steps[4]])
+    assert [call.task for call in checked_calls(database)] == [steps[0].call.id] * 5
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
