@@ -152,6 +152,8 @@ def _ended(attempt: Attempt, ending: Ending) -> Call:
         call.ttft_ms = ending.first_token_after / 1000
     if ending.is_retried:
         call.flag("retried")
+    if ending.is_after_failure:
+        call.flag("after_failure")
     if ending.reply.unread_because:
         call.flag(ending.reply.unread_because)
     return call

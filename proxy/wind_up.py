@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from tallygate.accounting.storable import to_json
@@ -58,7 +59,7 @@ class WindUp:
             await self._refuse(ending, refusal)
             return
         self._begin_span()
-        await self._book(ending)
+        await self._book(replace(ending, is_after_failure=True))
         attempt, failure, relay, cost_header = self._last_failure
         if failure.refusal:
             await self._send_refusal(attempt, failure, failure.refusal)

@@ -12,6 +12,8 @@ from tallygate.accounting.ledger.selection import Selection, Sql
 CAP_CODES = ("insufficient_quota", "cost_unknown", "caps_unavailable")
 """The error codes with which a spend cap refuses a call."""
 _A_SCORE = "SELECT 1 FROM scores WHERE call_id = calls.id"
+# We refused a request's last attempt, so the app got the provider's failure of the one before.
+REFUSED_AFTER_FAILURE = """(outcome = 'rejected' AND CAST(flags AS TEXT) LIKE '%"after_failure"%')"""
 # The kinds of call to which a page can be narrowed, each with its condition.
 SORTS_OF_CALL = {
     "errors": "outcome IN ('upstream_error', 'timeout')",

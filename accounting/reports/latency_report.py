@@ -9,6 +9,7 @@ from dataclasses import replace
 from tallygate.accounting.call import FROM_CACHE
 from tallygate.accounting.database.interface import Database, Row
 from tallygate.accounting.ledger import rollups
+from tallygate.accounting.ledger.call_criteria import REFUSED_AFTER_FAILURE
 from tallygate.accounting.ledger.selection import Grouping, GroupKey, Selection, by_names
 from tallygate.accounting.record import Record, Report
 from tallygate.accounting.reports.archive_gaps import count_archived
@@ -33,6 +34,7 @@ FIELDS = (
 MOST_CALLS = 200_000
 _MEDIAN = 50
 _WENT_TO_A_MODEL = f"outcome <> 'rejected' AND model IS NOT NULL AND COALESCE(cost_source, '') <> '{FROM_CACHE}'"
+_COUNTS = f"({_WENT_TO_A_MODEL} OR {REFUSED_AFTER_FAILURE})"
 _IS_RETRIED = "outcome <> 'ok' AND CAST(flags AS TEXT) LIKE '%retried%'"
 # Conditions that keep one call in so many. Characters 24 to 26 of a start time are the last digits of its
 # microseconds, which are as good as random. The condition on the 26th has an index.
@@ -83,7 +85,9 @@ class _Timings:
         return self.outcomes.total() > self.outcomes["ok"]
 
     def record(self, one_in: int) -> Record:
-        calls = self.outcomes.total()
+        # A refusal is no attempt at the provider, but it is where a request that had failed there ended.
+        refused_after_failure = self.outcomes["rejected"]
+        calls = self.outcomes.total() - refused_after_failure
         errors = self.outcomes["upstream_error"] + self.outcomes["timeout"]
         record: Record = {"calls": calls, "errors": errors, "error_rate": errors / calls if calls else None}
         for name, times in (("ttft", self.ttft), ("duration", self.duration)):
@@ -94,8 +98,8 @@ class _Timings:
         record["tokens_per_second"] = percentile(sorted(self.speed), _MEDIAN)
         record["tokens_per_second_n"] = len(self.speed)
         record["one_call_in"] = one_in
-        requests = calls - self.retried.total()
-        failed = errors - self.retried["upstream_error"] - self.retried["timeout"]
+        requests = calls - self.retried.total() + refused_after_failure
+        failed = errors - self.retried["upstream_error"] - self.retried["timeout"] + refused_after_failure
         record |= {"requests": requests, "failed_requests": failed}
         record["request_error_rate"] = failed / requests if requests else None
         return record
@@ -130,7 +134,7 @@ def _read(database: Database, selection: Selection, grouping: Grouping, one_in: 
     """By the raw values of the grouping's columns, so that a group is named once and not for every call."""
     where, params = selection.where(database)
     columns = ", ".join([*grouping.columns, "outcome", "ttft_ms", "duration_ms", "completion_tokens", _IS_RETRIED])
-    sql = f"SELECT {columns} FROM calls WHERE {where}{SAMPLES[one_in]} AND {_WENT_TO_A_MODEL}"
+    sql = f"SELECT {columns} FROM calls WHERE {where}{SAMPLES[one_in]} AND {_COUNTS}"
     sql += f" AND NOT {rollups.IS_BATCH_LINE}"
     dimensions = len(grouping.columns)
     timings: dict[Row, _Timings] = defaultdict(_Timings)

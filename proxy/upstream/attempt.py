@@ -151,6 +151,8 @@ class Ending(Struct, frozen=True, gc=False):
     """The reply, where the call fetched the upstream's models."""
     is_retried: bool = False
     """Another attempt follows, and the client sees nothing of this one."""
+    is_after_failure: bool = False
+    """This last attempt was refused, and the client gets the provider's failure of an earlier one."""
     repeats: Call | None = None
     """For an answer from the cache: the call that paid for it."""
     said_before: Said | None = None

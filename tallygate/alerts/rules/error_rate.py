@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from tallygate.accounting import timestamps
-from tallygate.accounting.ledger.call_criteria import SORTS_OF_CALL
+from tallygate.accounting.ledger.call_criteria import REFUSED_AFTER_FAILURE, SORTS_OF_CALL
 from tallygate.accounting.ledger.rollups import IS_BATCH_LINE
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.reports import figures
@@ -18,11 +18,11 @@ FEWEST_FAILURES = 5
 # A lull in the traffic is no sign of recovery, so an alert outlasts a few empty windows.
 _QUIET_WINDOWS = 3
 _SUBJECT = "requests"
-_FAILED = SORTS_OF_CALL["errors"]
+_FAILED = f"({SORTS_OF_CALL['errors']} OR {REFUSED_AFTER_FAILURE})"
 # A request is its last attempt. It counts when it ends: one that times out may have begun before the window did.
 _IS_REQUEST = (
-    "kind = 'app' AND outcome <> 'rejected' AND CAST(flags AS TEXT) NOT LIKE '%\"retried\"%' AND completed_at >= ? "
-    f"AND NOT {IS_BATCH_LINE}"
+    f"kind = 'app' AND (outcome <> 'rejected' OR {REFUSED_AFTER_FAILURE}) AND NOT {SORTS_OF_CALL['retried']} "
+    f"AND completed_at >= ? AND NOT {IS_BATCH_LINE}"
 )
 
 

@@ -238,6 +238,8 @@ def test_the_app_hears_the_providers_failure_when_a_cap_refuses_the_last_fallbac
         assert (failed.id, failed.status) == (reply.headers["x-tallygate-call-id"], status)
         assert [(call.outcome, call.status) for call in refused] == [("rejected", 429)] * 2
     assert not second_provider.requests
+    [total] = proxy.json("report", "latency")["totals"]
+    assert (total["calls"], total["errors"], total["requests"], total["failed_requests"]) == (2, 2, 2, 2)
 
 
 def test_a_failing_upstream_rests_and_is_probed(start, provider):

@@ -99,6 +99,14 @@ def test_the_error_rate_is_by_request_and_needs_more_than_bad_luck(watch):
     assert not watch.look("error_rate")
 
 
+def test_a_request_whose_last_fallback_was_refused_has_failed(watch):
+    watch.add(10, flags=("retried",), outcome="upstream_error", status=503)
+    watch.add(10, flags=("fallback", "after_failure"), outcome="rejected")
+    watch.add(10)
+    [alert] = watch.look("error_rate")
+    assert "(10 of 20)" in alert.summary
+
+
 def test_quality_fires_on_the_interval_and_ends_on_the_rate(watch):
     rule = {"kind": "quality", "evaluator": "fact-check", "below": "80%"}
     watch.score(14, "pass")
