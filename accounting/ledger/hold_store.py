@@ -8,14 +8,17 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tallygate.accounting import money, timestamps
+from tallygate.accounting.call import start_of_id
 from tallygate.accounting.database.interface import Database, Row
 from tallygate.accounting.ledger import cap_store
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.cap_store import ACCOUNT_COLUMNS, HOLD_COLUMNS, IS_ACCOUNT, Account, Standing
 from tallygate.accounting.settings import Cap
 
-# A lease whose process has said nothing for this long is free again.
-_LEASE_SECONDS = 30
+# A lease or a rough hold of this age can be written off, once its process has failed to answer a recall. Age alone
+# is not enough: after an outage every lease is old, and covers calls that are not yet booked.
+SECONDS_TO_WRITE_OFF = 30
+_SECONDS_TO_KEEP_DEAD_LEASES = 24 * 3600
 _RECALL_SECONDS = 10
 # A row with this owner is no lease. It asks every process to go exact on its account.
 _RECALL = ""
@@ -36,6 +39,8 @@ class Claim(NamedTuple):
     """Of a rough claim, whose prompt was not counted: what to hold in place of `picos` if its process dies."""
     ceilings: Mapping[Account, int] = {}
     """How far a rough claim may fill each account."""
+    is_recall_overdue: bool = False
+    """It has waited long enough for every living process to answer its recall."""
 
     def is_too_near(self, standing: Standing, account: Account) -> bool:
         """Whether this account needs an exact claim."""
@@ -46,13 +51,16 @@ class Claim(NamedTuple):
             return all(standing.has_room_for(self.picos) for standing in standings)
         return not any(map(self.is_too_near, standings, (account for _, account in self.caps)))
 
+    def is_only_blocked_by_margins(self, standings: Sequence[Standing]) -> bool:
+        return not self.fits(standings) and self.fits([standing._replace(margin=0) for standing in standings])
+
     def is_only_blocked_by_unsettled(self, standings: Sequence[Standing]) -> bool:
         return not self.fits(standings) and all(
             standing.as_if_settled.has_room_for(self.picos) for standing in standings
         )
 
 
-class Request(NamedTuple):
+class LeaseRequest(NamedTuple):
     """What a process asks of one account when it renews its leases."""
 
     wanted: int
@@ -61,7 +69,7 @@ class Request(NamedTuple):
     """Of its last allowance. Calls go on taking from that while the database works."""
 
 
-class Taken(NamedTuple):
+class LeasedHold(NamedTuple):
     """A hold that a process took from its leases."""
 
     picos: int
@@ -81,6 +89,8 @@ def reserve(database: Database, claims: Sequence[Claim], wait: float) -> list[li
         _lock(database, caps)
         # A call that stopped waiting may be on the books by now, and then nothing would release its hold.
         booked = CallStore(database).already_booked([claim.call_id for claim in claims])
+        for account in {account for claim in claims if claim.is_recall_overdue for _, account in claim.caps}:
+            _write_off(database, account)
         present = {account: _standing(database, cap, account) for account, cap in caps.items()}
         standings_of_claims = []
         holds: list[Row] = []
@@ -101,7 +111,11 @@ def reserve(database: Database, claims: Sequence[Claim], wait: float) -> list[li
 
 
 def renew(
-    database: Database, owner: str, requests: Mapping[Account, Request], taken: Mapping[str, Taken], wait: float
+    database: Database,
+    owner: str,
+    requests: Mapping[Account, LeaseRequest],
+    taken: Mapping[str, LeasedHold],
+    wait: float,
 ) -> tuple[dict[Account, int], set[str]]:
     """Puts new leases in place of the owner's old ones. `taken` has the holds that those cover, by their calls' ids.
 
@@ -123,12 +137,16 @@ def renew(
                 covered[account] += picos
         # The last renewal may have been committed though its answer never came.
         database.insert("_cap_holds", HOLD_COLUMNS, holds, "ON CONFLICT DO NOTHING")
-        database.execute("DELETE FROM _cap_leases WHERE owner = ? OR ends_at < ?", [owner, timestamps.now()])
+        database.execute(
+            "DELETE FROM _cap_leases WHERE owner = ? OR (owner = ? AND ends_at < ?) OR ends_at < ?",
+            [owner, _RECALL, timestamps.now(), timestamps.now(-_SECONDS_TO_KEEP_DEAD_LEASES)],
+        )
         allowances = {
             account: _allowance(database, account, requests[account], covered[account]) for account in covered
         }
         amounts = {account: covered[account] + max(allowances[account], requests[account].left) for account in covered}
-        _write_leases(database, owner, {account: picos for account, picos in amounts.items() if picos}, _LEASE_SECONDS)
+        leases = {account: picos for account, picos in amounts.items() if picos}
+        _write_leases(database, owner, leases, SECONDS_TO_WRITE_OFF)
     return allowances, still_covered
 
 
@@ -160,6 +178,22 @@ def _lock(database: Database, accounts: Iterable[Account]) -> None:
     database.lock(f"cap {account}" for account in accounts)
 
 
+def _write_off(database: Database, account: Account) -> None:
+    """Frees the old leases that no process has given back, and lowers old rough holds to their estimates."""
+    database.execute(f"DELETE FROM _cap_leases WHERE {IS_ACCOUNT} AND ends_at < ?", [*account, timestamps.now()])
+    begun_before = timestamps.now(-SECONDS_TO_WRITE_OFF)
+    sql = f"SELECT call_id, amount, reserved FROM _cap_holds WHERE {IS_ACCOUNT} AND amount <> reserved"
+    abandoned = [
+        call_id
+        for call_id, amount, reserved in database.query(sql, account)
+        if money.to_picos(amount) > money.to_picos(reserved)
+        and timestamps.from_micros(start_of_id(call_id)) < begun_before
+    ]
+    is_abandoned, params = database.one_of("call_id", abandoned)
+    sql = f"UPDATE _cap_holds SET amount = reserved WHERE {IS_ACCOUNT} AND {is_abandoned}"
+    database.execute(sql, [*account, *params])
+
+
 def _hold(claim: Claim, present: dict[Account, Standing]) -> list[Row]:
     estimate = claim.picos if claim.estimate is None else claim.estimate
     # Two caps may share an account, which is held once.
@@ -182,7 +216,7 @@ def _standing(database: Database, cap: Cap, account: Account) -> Standing:
     return Standing(cap, account.who, spent, held, margin + leased, is_recalled)
 
 
-def _allowance(database: Database, account: Account, request: Request, covered: int) -> int:
+def _allowance(database: Database, account: Account, request: LeaseRequest, covered: int) -> int:
     if not request.wanted:
         return 0
     leased, is_recalled = _leased(database, account)
@@ -194,8 +228,8 @@ def _allowance(database: Database, account: Account, request: Request, covered: 
 
 def _leased(database: Database, account: Account) -> tuple[int, bool]:
     """How much, and whether it has been recalled."""
-    sql = f"SELECT owner, amount FROM _cap_leases WHERE {IS_ACCOUNT} AND ends_at >= ?"
-    amounts: dict[str, str] = dict(database.query(sql, [*account, timestamps.now()]))
+    sql = f"SELECT owner, amount FROM _cap_leases WHERE {IS_ACCOUNT} AND (owner <> ? OR ends_at >= ?)"
+    amounts: dict[str, str] = dict(database.query(sql, [*account, _RECALL, timestamps.now()]))
     return sum(map(money.to_picos, amounts.values())), _RECALL in amounts
 
 

@@ -18,7 +18,7 @@ from tallygate.accounting.database.interface import Database, DatabaseUnavailabl
 from tallygate.accounting.journal.writer import Hold
 from tallygate.accounting.ledger import cap_store, hold_store
 from tallygate.accounting.ledger.cap_store import Account
-from tallygate.accounting.ledger.hold_store import Request, Taken
+from tallygate.accounting.ledger.hold_store import LeasedHold, LeaseRequest
 
 _SECONDS_BETWEEN_RENEWALS = 0.25
 _SECONDS_BETWEEN_HURRIED_RENEWALS = 0.03
@@ -72,6 +72,7 @@ class _Lease(Struct, gc=False):
     calls: int = 0
     asked: int = 0
     wanted: int = 0
+    """The allowance to ask for."""
     busy_until: float = 0
 
 
@@ -90,7 +91,9 @@ class Leases:
         self._good_until = 0.0
         self._hurry_until = 0.0
         self._has_rows = False
+        """Whether the database may have leases of this process."""
         self._is_short = threading.Event()
+        """A busy account has used up its allowance, so the next renewal should not wait."""
 
     def take(self, ticket: Ticket) -> bool:
         """From the lease of each of its accounts, or from none."""
@@ -154,7 +157,9 @@ class Leases:
             self._has_rows = True
             overdue = asked_at - _SECONDS_TO_BE_BOOKED
             taken = {
-                call_id: Taken(each.picos, each.estimate, each.ceilings, bool(each.count) or each.taken_at < overdue)
+                call_id: LeasedHold(
+                    each.picos, each.estimate, each.ceilings, bool(each.count) or each.taken_at < overdue
+                )
                 for call_id, each in covered.items()
             }
             allowances, still_covered = hold_store.renew(
@@ -168,10 +173,10 @@ class Leases:
                 self._good_until = asked_at + _GOOD_FOR_SECONDS
         return self._answer_recalls(requests)
 
-    def _requests(self, now: float) -> dict[Account, Request]:
+    def _requests(self, now: float) -> dict[Account, LeaseRequest]:
         """Also forgets the accounts that need no lease."""
         in_use = {account for ticket in self._covered.values() for account in ticket.ceilings}
-        requests: dict[Account, Request] = {}
+        requests: dict[Account, LeaseRequest] = {}
         for account, lease in list(self._leases.items()):
             if now >= self._good_until:
                 lease.left = 0
@@ -183,19 +188,19 @@ class Leases:
                 lease.wanted = lease.left = 0
             lease.calls = lease.asked = 0
             if lease.wanted or account in in_use:
-                requests[account] = Request(lease.wanted, lease.ceiling, lease.left)
+                requests[account] = LeaseRequest(lease.wanted, lease.ceiling, lease.left)
             else:
                 del self._leases[account]
         return requests
 
-    def _allow(self, requests: Mapping[Account, Request], allowances: Mapping[Account, int]) -> None:
+    def _allow(self, requests: Mapping[Account, LeaseRequest], allowances: Mapping[Account, int]) -> None:
         for account, request in requests.items():
             lease = self._leases[account]
             if lease.ceiling == request.ceiling:
                 taken_meanwhile = request.left - lease.left
                 lease.left = max(0, allowances[account] - taken_meanwhile)
 
-    def _answer_recalls(self, requests: Mapping[Account, Request]) -> bool:
+    def _answer_recalls(self, requests: Mapping[Account, LeaseRequest]) -> bool:
         recalled = hold_store.recalled(self._database)
         if not recalled:
             return False

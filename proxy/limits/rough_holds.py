@@ -13,6 +13,7 @@ from tallygate.accounting.journal.writer import Hold
 from tallygate.accounting.ledger.cap_store import Account
 from tallygate.accounting.settings import Cap, party_of
 from tallygate.accounting.storable import label
+from tallygate.proxy.dialects.prompt import Prompt
 from tallygate.proxy.limits.leases import Leases, Ticket
 from tallygate.proxy.limits.upper_cost import UpperCost, is_free
 from tallygate.proxy.refusal import Refusal
@@ -24,6 +25,8 @@ _BYTES_PER_TOKEN = 4
 # Sizes are rounded up to so many binary digits, so that requests of about one size share a quote.
 _SIZE_DIGITS = 5
 _MOST_REMEMBERED = 4096
+# A request of this size may be mostly a file or sound, whose bytes say nothing of its cost.
+_LARGE_BYTES = 128 * 1024
 _NEAR_SECONDS = 5
 _DAY_LENGTH, _MINUTE_LENGTH = len("2026-06-01"), len("2026-06-01T12:00")
 
@@ -62,7 +65,7 @@ class RoughHolds:
         self._near_until: dict[Account, float] = {}
 
     def ticket_for(self, call: Call, attempt: Attempt) -> Ticket | None:
-        """Taken from the leases, if they have room. None for a call that needs an exact hold, or none."""
+        """Its rough hold, taken from the leases if they have room. None if it needs an exact hold, or no hold."""
         request = attempt.request
         body, dialect = request.body, request.dialect
         json, raw = body.json, body.raw
@@ -70,14 +73,14 @@ class RoughHolds:
             return None
         if json is None or dialect.prompt_field is None or attempt.least_hold or request.incoming.route.path.batch_step:
             return None
-        # A picture can cost more tokens than it has bytes.
-        if b"image" in raw and any(turn.images for turn in attempt.prompt.turns):
+        size = len(raw)
+        if (size > _LARGE_BYTES or b"image" in raw) and _bytes_mislead(attempt.prompt, size):
             return None
         parties = [party_of(per, call.key, call.user, call.tags) for per in self._dimensions]
         terms = self._terms_of(call.started_at[:_DAY_LENGTH], *parties)
         output = dialect.most_output(json, self._upper_cost.assumed_output)
         tier = label(json["service_tier"]) if "service_tier" in json else None
-        quote = self._quote(call, tier, _rounded_up(len(raw)), output, terms)
+        quote = self._quote(call, tier, _rounded_up(size), output, terms)
         if quote is None:
             return None
         picos, estimate, hold = quote
@@ -92,7 +95,7 @@ class RoughHolds:
         return all(self._near_until.get(account, 0) < now for account in ticket.ceilings)
 
     def note_claimed(self, ticket: Ticket, too_near: Iterable[Account]) -> None:
-        """The database has taken the rough hold, unless some of its accounts were too near their caps."""
+        """The database may have taken the rough hold, unless some of its accounts were too near their caps."""
         near_until = dict.fromkeys(too_near, time.monotonic() + _NEAR_SECONDS)
         if not near_until:
             self.leases.under_way[ticket.call_id] = ticket
@@ -129,7 +132,8 @@ class RoughHolds:
         return self._quotes[key]
 
     def _work_out(self, call: Call, size: int, output: int, terms: _Terms) -> _Quote | None:
-        if terms.currency is None or call.request_model is None or is_free(self._upper_cost.pricer.rates(call, 0)):
+        rates = self._upper_cost.pricer.rates(call, 0)
+        if terms.currency is None or call.request_model is None or rates is None or is_free(rates):
             return None
         try:
             most = self._upper_cost.bound(call, size, output, True, terms.caps)
@@ -142,6 +146,11 @@ class RoughHolds:
         cost = self._upper_cost
         tokens = call.counted_prompt_tokens or cost.budget.measure(attempt.prompt, call.request_model).total
         return cost.bound(msgspec.structs.replace(call, service_tier=tier), tokens, output, True, caps)
+
+
+def _bytes_mislead(prompt: Prompt, size: int) -> bool:
+    """A picture can cost more tokens than it has bytes, and a file or sound costs far fewer."""
+    return any(turn.images for turn in prompt.turns) or (size > _LARGE_BYTES and prompt.has_unseen_parts)
 
 
 def _rounded_up(size: int) -> int:

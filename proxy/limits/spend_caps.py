@@ -11,7 +11,7 @@ from tallygate.accounting import money
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import DatabaseUnavailable
 from tallygate.accounting.ledger.cap_store import Account, Standing
-from tallygate.accounting.ledger.hold_store import Claim
+from tallygate.accounting.ledger.hold_store import SECONDS_TO_WRITE_OFF, Claim
 from tallygate.accounting.ledger.task_accounts import applies_to
 from tallygate.accounting.reports import figures
 from tallygate.accounting.settings import Cap
@@ -28,7 +28,9 @@ from tallygate.proxy.upstream.attempt import Attempt
 _SECOND_LOOK_SECONDS = 0.12
 # Another process books less often until it has itself come near the cap.
 _LOOKS_AT_HOLDS = 2
-_LOOKS_AT_RECALLED = 16
+# A process may first have to load a vocabulary, or to book what an outage left in its journal.
+_SECONDS_TO_ANSWER_RECALL = 5
+_MOST_SECONDS_FOR_RECALL = SECONDS_TO_WRITE_OFF + _SECONDS_TO_ANSWER_RECALL
 _SECONDS_BETWEEN_OUTAGE_WARNINGS = 60
 _MOST_WARNINGS_REMEMBERED = 100_000
 log = logging.getLogger(__name__)
@@ -95,6 +97,8 @@ class SpendCaps:
         claim = Claim(ticket.call_id, ticket.picos, accounts, estimate=ticket.estimate, ceilings=ticket.ceilings)
         standings = await self.reserver.reserve(claim, self.settings.wait)
         if standings is None:
+            # The hold may be written all the same, and must then be made exact like any other.
+            self.rough_holds.note_claimed(ticket, too_near=())
             return None
         pairs = zip(standings, accounts, strict=True)
         too_near = [account for standing, (_, account) in pairs if claim.is_too_near(standing, account)]
@@ -102,21 +106,22 @@ class SpendCaps:
         return not too_near
 
     async def _reserve(self, claim: Claim) -> list[Standing] | None:
-        """Looks again for a short while, if only leases and the holds of other calls are in the way."""
+        """Looks again if only what is unsettled is in the way: briefly for holds, and until a recall has ended."""
         self.rough_holds.leases.hurry()
         standings = await self.reserver.reserve(claim, self.settings.wait)
-        looks_at_holds = looks_at_recalled = 0
+        looks_at_holds, first_look = 0, time.monotonic()
         while standings and claim.is_only_blocked_by_unsettled(standings):
-            if any(standing.may_gain_room_for(claim.picos) for standing in standings):
-                looks_at_recalled += 1
-            else:
+            waited = time.monotonic() - first_look
+            if not all(each.has_room_for(claim.picos) or each.may_gain_room_for(claim.picos) for each in standings):
                 looks_at_holds += 1
-            if looks_at_holds > _LOOKS_AT_HOLDS or looks_at_recalled > _LOOKS_AT_RECALLED:
+            if looks_at_holds > _LOOKS_AT_HOLDS or waited > _MOST_SECONDS_FOR_RECALL:
                 break
             await asyncio.sleep(_SECOND_LOOK_SECONDS)
+            claim = claim._replace(is_recall_overdue=waited > _SECONDS_TO_ANSWER_RECALL)
             later = await self.reserver.reserve(claim, self.settings.wait)
             if later is None:
-                break
+                # A lease is no ground for a refusal, so this is an outage like any other.
+                return None if claim.is_only_blocked_by_margins(standings) else standings
             standings = later
         return standings
 

@@ -1,10 +1,11 @@
 import json
 import random
 import signal
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -194,3 +195,101 @@ def test_workers_and_replicas_together_fill_a_cap_to_the_last_call(launch, provi
         assert statuses == {200: 600}
         assert set(pool.map(lambda n: replicas[n % 2].chat("cent").status_code, range(16))) == {429}
     eventually(lambda: standing(first) == ("6", "0"))
+
+
+def account_of(proxy):
+    cap = Cap(**proxy.config["caps"][0])
+    return cap, Account.of_party(cap, timestamps.now(), "")
+
+
+def lease_for_another_process(database, account, whole_units):
+    picos = money.to_picos(str(whole_units))
+    hold_store.renew(database, "another", {account: hold_store.LeaseRequest(picos, picos * 100, 0)}, {}, 5)
+
+
+def hold_roughly_for_another_process(database, cap, account, age):
+    """Of 8, with an estimate of 2."""
+    call = call_at(datetime.now(UTC) - timedelta(seconds=age))
+    picos, ceilings = money.to_picos("8"), {account: money.to_picos("1000")}
+    claim = hold_store.Claim(call.id, picos, [(cap, account)], estimate=picos // 4, ceilings=ceilings)
+    hold_store.reserve(database, [claim], 5)
+
+
+def test_old_leases_and_rough_holds_count_until_a_recall_goes_unanswered(launch):
+    project = launch(capped(100), serve=False)
+    database, (cap, account) = project.database, account_of(project)
+
+    def taken(**claim):
+        [[seen]] = hold_store.reserve(database, [hold_store.Claim("a look", 0, [(cap, account)], **claim)], 5)
+        return money.from_picos(seen.taken)
+
+    lease_for_another_process(database, account, 10)
+    hold_roughly_for_another_process(database, cap, account, age=0)
+    assert taken(is_recall_overdue=True) == "18"
+
+    hold_roughly_for_another_process(database, cap, account, age=60)
+    with database.transaction():
+        database.execute("UPDATE _cap_leases SET ends_at = ?", [timestamps.now(-60)])
+    hold_store.renew(database, "a third", {}, {}, 5)
+    assert taken() == "26"
+    assert taken(is_recall_overdue=True) == "10"
+
+
+@pytest.mark.slow
+def test_a_call_waits_for_a_lease_that_is_slow_to_come_back(launch, provider):
+    provider.script = replies.chat(model="dear")
+    proxy = launch(capped(1))
+    lease_for_another_process(proxy.database, account_of(proxy)[1], 1)
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(proxy.chat, "dear")
+        eventually(lambda: hold_store.recalled(proxy.database))
+        time.sleep(3)
+        assert not provider.requests
+        hold_store.give_back(proxy.database, "another")
+        assert reply.result().status_code == 200
+
+
+@pytest.mark.slow
+def test_the_rough_hold_of_a_lost_process_falls_to_its_estimate_for_a_call_that_needs_the_room(launch, provider):
+    provider.script = replies.chat(model="dear")
+    proxy = launch(capped(3))
+    hold_roughly_for_another_process(proxy.database, *account_of(proxy), age=60)
+    assert [proxy.chat("dear").status_code for _ in range(2)] == [200, 429]
+
+
+@pytest.mark.slow
+def test_an_outage_during_a_recall_is_an_outage_and_no_full_cap(launch):
+    proxy = launch(capped(1) | {"cap_check": {"on_outage": "refuse", "wait": 1}})
+    lease_for_another_process(proxy.database, account_of(proxy)[1], 1)
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(proxy.chat, "dear")
+        eventually(lambda: hold_store.recalled(proxy.database))
+        with proxy.database.transaction():
+            assert reply.result().json()["error"]["code"] == "caps_unavailable"
+
+
+@pytest.mark.slow
+def test_a_rough_hold_that_was_written_too_late_is_still_made_exact(launch, provider):
+    provider.script = replies.Reply(b"{not a reply", delay=2)
+    exact = launch(capped(100, warn_at=0))
+    exact.booked(exact.chat("reader", PROSE))
+    proxy = launch(capped(100, per="user") | {"cap_check": {"wait": 0.5}}, serve="later")
+    proxy.start(module="tests.support.faulty")
+    assert "cap_unchecked" in proxy.booked(proxy.chat("reader", PROSE, user="slow answer")).flags
+    assert proxy.database.query("SELECT amount FROM _cap_holds") == [(standing(exact)[1],)]
+
+
+@pytest.mark.slow
+def test_the_bytes_of_sound_are_not_held_as_tokens(launch, provider):
+    provider.script = replies.chat_stream("one", 60)
+    proxy = launch(capped(10_000))
+    sound = {"type": "input_audio", "input_audio": {"format": "wav", "data": "QUJD" * 100_000}}
+    with proxy.open_stream(model="reader", messages=[{"role": "user", "content": [sound]}]):
+        assert 0 < float(standing(proxy)[1]) < 0.1
+
+
+@pytest.mark.slow
+def test_a_prompt_too_short_for_any_price_is_refused_though_its_bytes_have_one(launch):
+    price = {"per": 1000, "input": 1, "output": 0, "above_prompt_tokens": 450}
+    proxy = launch(capped(100) | {"models": {"long-only": {"price": price}}})
+    assert proxy.chat("long-only", " " * 4000).json()["error"]["code"] == "cost_unknown"
