@@ -162,18 +162,23 @@ def release(database: Database, calls: Sequence[Call]) -> None:
 
 def keep_holding(database: Database, just_booked: Iterable[Entry]) -> None:
     """Before `release`. A hold that outlives its call is rough no longer, and gets a row if it was part of a lease."""
-    rows: list[Row] = []
+    exact: list[Row] = []
+    estimated: list[Row] = []
     of_unknown_cost = []
     for entry in just_booked:
+        call = entry.call
         if entry.hold:
-            rows += _rows_for(entry.call, entry.hold)
-        elif entry.call.cost is None:
-            of_unknown_cost.append(entry.call.id)
-    if not rows and not of_unknown_cost:
+            was_killed = call.outcome == "interrupted" and call.completed_at is None
+            (estimated if was_killed else exact).extend(_rows_for(call, entry.hold))
+        if call.cost is None:
+            of_unknown_cost.append(call.id)
+    if not (exact or estimated or of_unknown_cost):
         return
     lock_own_holds(database)
     replace = "DO UPDATE SET amount = excluded.amount, reserved = excluded.reserved"
-    database.insert("_cap_holds", HOLD_COLUMNS, rows, f"ON CONFLICT (call_id, scope, currency) {replace}")
+    database.insert("_cap_holds", HOLD_COLUMNS, exact, f"ON CONFLICT (call_id, scope, currency) {replace}")
+    # A row that is there already has the same estimate, or has since been made exact.
+    database.insert("_cap_holds", HOLD_COLUMNS, estimated, "ON CONFLICT DO NOTHING")
     is_unknown, params = database.one_of("call_id", of_unknown_cost)
     database.execute(f"UPDATE _cap_holds SET amount = reserved WHERE {is_unknown}", params)
 

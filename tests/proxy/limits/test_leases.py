@@ -276,7 +276,8 @@ def test_a_rough_hold_that_was_written_too_late_is_still_made_exact(launch, prov
     proxy = launch(capped(100, per="user") | {"cap_check": {"wait": 0.5}}, serve="later")
     proxy.start(module="tests.support.faulty")
     assert "cap_unchecked" in proxy.booked(proxy.chat("reader", PROSE, user="slow answer")).flags
-    assert proxy.database.query("SELECT amount FROM _cap_holds") == [(standing(exact)[1],)]
+    [(amount,)] = proxy.database.query("SELECT amount FROM _cap_holds")
+    assert money.to_picos(amount) == money.to_picos(standing(exact)[1])
 
 
 @pytest.mark.slow
@@ -293,3 +294,22 @@ def test_a_prompt_too_short_for_any_price_is_refused_though_its_bytes_have_one(l
     price = {"per": 1000, "input": 1, "output": 0, "above_prompt_tokens": 450}
     proxy = launch(capped(100) | {"models": {"long-only": {"price": price}}})
     assert proxy.chat("long-only", " " * 4000).json()["error"]["code"] == "cost_unknown"
+
+
+@pytest.mark.slow
+def test_a_leased_hold_that_was_made_exact_stays_so_when_its_process_is_killed(launch, provider):
+    provider.script = replies.chat(model="dear")
+    proxy = launch(capped(100_000))
+    calls = make_busy(proxy, "dear")
+    provider.script = replies.chat_stream("one", 60)
+    digits = [{"role": "user", "content": "1 2 " * 200}]
+    with proxy.open_stream(model="reader", messages=digits):
+        estimate = eventually(lambda: standing(proxy)[0] == str(calls) and float(standing(proxy)[1]))
+        cap, account = account_of(proxy)
+        all_the_rest = hold_store.Claim("a recall", money.to_picos(str(100_000 - calls)), [(cap, account)])
+        hold_store.reserve(proxy.database, [all_the_rest], 5)
+        eventually(lambda: proxy.database.query("SELECT 1 FROM _cap_holds WHERE amount = reserved"))
+        exact = standing(proxy)[1]
+        proxy.stop(signal.SIGKILL)
+    proxy.start().calls(calls + 1)
+    assert standing(proxy)[1] == exact and float(exact) > 2 * estimate
