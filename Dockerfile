@@ -1,6 +1,8 @@
 FROM python:3.12-slim AS build
+# Nothing can be installed in the running container, and `forget` needs `archive` to reach archived calls.
+ARG EXTRAS=postgres,aws,archive
 COPY . /src
-RUN python -m venv /opt/tallygate && /opt/tallygate/bin/pip install --no-cache-dir '/src[postgres,aws]'
+RUN python -m venv /opt/tallygate && /opt/tallygate/bin/pip install --no-cache-dir "/src[$EXTRAS]"
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 --user-group --home-dir /data tallygate && install -d -o tallygate -g tallygate /data

@@ -42,6 +42,12 @@ def test_the_builder_gets_the_whole_package():
     assert set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)) == needed
 
 
+def test_the_image_has_every_extra_that_a_ledger_may_need():
+    [extras] = re.findall(r"^ARG EXTRAS=(.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    offered = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert {"postgres", "archive"} <= set(extras.split(",")) <= offered.keys()
+
+
 def test_every_sub_package_is_installed():
     setup = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
     folders = {file.parent.resolve() for top in setup["package-dir"].values() for file in (ROOT / top).rglob("*.py")}
