@@ -23,6 +23,12 @@ class Telemetry:
         self.content_mode = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").strip().upper()
         self._providers: list[Any] = []
         self._span_queues: list[Any] = []
+        try:
+            self._start(collect_metrics)
+        except ValueError as error:
+            raise UserError(f"an OTEL_* variable is wrong: {error}") from error
+
+    def _start(self, collect_metrics: Callable[[], list[Metric]]) -> None:
         exporters = {signal: _exporters(signal) for signal in ("traces", "metrics", "logs")}
         if not any(exporters.values()):
             return
@@ -89,8 +95,5 @@ def _exporters(signal: str) -> list[Any]:
         if not installed:
             package = "opentelemetry-exporter-" + name.replace("_", "-")
             raise UserError(f"there is no OpenTelemetry exporter {name} for {signal}; install {package}, or unset it")
-        try:
-            exporters.append(installed[name].load()())
-        except ValueError as error:
-            raise UserError(f"an OTEL_* variable is wrong: {error}") from error
+        exporters.append(installed[name].load()())
     return exporters

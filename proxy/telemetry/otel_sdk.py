@@ -1,5 +1,6 @@
 """The OpenTelemetry SDK's providers, with a span queue that counts what it drops and a bridge for our metrics."""
 
+import logging
 import os
 import time
 import uuid
@@ -11,7 +12,7 @@ from opentelemetry.sdk.logs import LoggerProvider
 from opentelemetry.sdk.logs.export import BatchLogRecordProcessor, LogRecordExporter
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics import export as sdk
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
@@ -21,7 +22,7 @@ from tallygate.proxy.telemetry.metrics import Metric, merged
 
 @cache
 def resource() -> Resource:
-    is_named = os.environ.get("OTEL_SERVICE_NAME") or "service.name" in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
+    is_named = OTELResourceDetector().detect().attributes.get("service.name")
     # Workers count apart, so a collector must be able to tell their series apart.
     return Resource.create(
         {"service.instance.id": str(uuid.uuid4())} | ({} if is_named else {"service.name": "tallygate"})
@@ -100,6 +101,8 @@ class _Bridge(sdk.MetricProducer):
 
 
 def tracer_provider(queues: Sequence[SpanProcessor]) -> TracerProvider:
+    # A limit that the user set would be logged at every attribute that it cuts, in every call.
+    logging.getLogger("opentelemetry.attributes").setLevel(logging.ERROR)
     provider = TracerProvider(resource=resource(), shutdown_on_exit=False)
     for queue in queues:
         provider.add_span_processor(queue)

@@ -96,3 +96,28 @@ def test_the_standard_switch_puts_text_on_the_span(launch, collector):
         {"role": "user", "parts": [{"type": "text", "content": "Hello"}]}
     ]
     assert "Hello there" in found["gen_ai.output.messages"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("given", "name"), [("service.namespace=shop", "tallygate"), ("service.namespace=shop, service.name=gate", "gate")]
+)
+def test_the_service_has_our_name_unless_it_is_given_one(monkeypatch, given, name):
+    from tallygate.proxy.telemetry import otel_sdk
+
+    monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", given)
+    assert otel_sdk.resource.__wrapped__().attributes["service.name"] == name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("wrong", [{"OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "5000"}, {"OTEL_METRIC_EXPORT_INTERVAL": "0"}])
+def test_a_variable_that_the_sdk_refuses_is_named_in_one_line(launch, collector, wrong):
+    project = launch(env=collector.env | wrong, serve=False)
+    assert "an OTEL_* variable is wrong" in project.mistake("serve", "--port", "0")
+
+
+@pytest.mark.slow
+def test_a_limit_cuts_attributes_without_filling_the_log(launch, collector):
+    proxy = launch(env=collector.env | {"OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "3"})
+    assert attributes(span_of(proxy, collector, proxy.chat()))["gen_ai.request.model"] == "gpt"
+    assert "truncating" not in proxy.log
