@@ -4,6 +4,7 @@ The ledger decides where each call is, in the transaction that deletes it or tak
 was killed at, `finish` is all that the next one needs.
 """
 
+import errno
 import fcntl
 import os
 from collections.abc import Iterable, Iterator
@@ -11,24 +12,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tallygate.accounting.archive import parquet
+from tallygate.accounting.archive.locating import draft_of
 from tallygate.accounting.archive.rows import ID_AT
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Row
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.archive_store import ArchiveFile, ArchiveStore
-
-
-def draft_of(path: Path) -> Path:
-    """A reader of `*.parquet` does not see it."""
-    return path.with_suffix(".unfinished")
-
-
-def located(database: Database, usual_folder: Path) -> list[ArchiveFile]:
-    """The ledger's files. One that is not where it was written may have moved with the ledger, to the usual folder."""
-    files = []
-    for file in ArchiveStore(database).files():
-        moved = file._replace(folder=str(usual_folder))
-        files.append(moved if _exists(moved) and not _exists(file) else file)
-    return files
 
 
 @contextmanager
@@ -57,14 +45,15 @@ def finish(database: Database, file: ArchiveFile) -> None:
                     raise parquet.FileFault(f"{source} lacks some of its {calls:,} calls; restore it from a backup")
                 trimmed.replace(source)
             source.replace(path)
-        else:
-            for leftover in (path, draft, trimmed):
-                leftover.unlink(missing_ok=True)
-        if path.parent.exists():
             sync_folder(path.parent)
+        else:
+            # A folder that took no file refuses even to delete a missing one, and the ledger must still drop its name.
+            for leftover in filter(os.path.exists, (path, draft, trimmed)):
+                leftover.unlink()
+                sync_folder(path.parent)
     except OSError as error:
         raise parquet.FileFault(f"cannot finish {path}: {error.strerror}") from error
-    with database.transaction(wait=PATIENT_WAIT):
+    with database.shared_transaction(PATIENT_WAIT):
         if calls:
             store.mark_finished(file.name)
         else:
@@ -76,12 +65,12 @@ def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        # Some network file systems have no such step for a folder.
+        if error.errno != errno.EINVAL:
+            raise
     finally:
         os.close(descriptor)
-
-
-def _exists(file: ArchiveFile) -> bool:
-    return os.path.exists(file.path) or os.path.exists(draft_of(file.path))
 
 
 def _rows_that_belong(store: ArchiveStore, file: ArchiveFile, source: Path) -> Iterator[list[Row]]:

@@ -19,6 +19,7 @@ from tallygate.accounting.export.contents import Contents
 from tallygate.accounting.export.cost_views import add_cost_views
 from tallygate.accounting.export.whole_file import whole_file
 from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.reports import archive_gaps
 
 SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
@@ -52,7 +53,7 @@ def write_snapshot(database: Database, selection: Selection, path: Path, *, with
         with whole_file(path) as draft, closing(_new_export(draft)) as export:
             contents = Contents(database, selection, with_text)
             with database.snapshot():
-                _describe(export, selection, with_text)
+                _describe(export, selection, with_text, archive_gaps.of_rows(database, selection))
                 counts = {
                     table.name: _copy(contents, table, export, selection.zone)
                     for table in _referred_to_first(contents.tables())
@@ -92,7 +93,7 @@ def _new_export(path: Path) -> sqlite_utils.Database:
     return export
 
 
-def _describe(export: sqlite_utils.Database, selection: Selection, with_text: bool) -> None:
+def _describe(export: sqlite_utils.Database, selection: Selection, with_text: bool, archived: str | None) -> None:
     """Whoever is handed the file should be able to tell what it leaves out, and whose days it counts."""
     export.table("about").insert(
         {
@@ -103,7 +104,9 @@ def _describe(export: sqlite_utils.Database, selection: Selection, with_text: bo
             "time_zone": str(selection.zone),
             "with_text": with_text,
             "tallygate_version": version("tallygate"),
-        }
+            "archived": archived,
+        },
+        columns={"archived": str},
     )
 
 

@@ -20,7 +20,7 @@ from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.poll_store import PollStore
 from tallygate.accounting.storable import to_json
 
-_TURN = "late results"
+TURN = "late results"
 _SETTLEMENT_KEPT_SECONDS = 7 * 86400
 # What a pending call takes over from its result.
 _RESULT_FIELDS = (
@@ -53,7 +53,7 @@ class LateResults:
         late = [entry for entry in just_booked if entry.news or entry.call.outcome == "pending"]
         if not late and not results:
             return
-        self._database.lock([_TURN])
+        self._database.lock([TURN])
         pending = []
         for entry in late:
             if entry.call.outcome == "pending":
@@ -68,7 +68,7 @@ class LateResults:
 
     def take_news(self, entries: Sequence[Entry]) -> int:
         """Returns how many lines of batches were new."""
-        self._database.lock([_TURN])
+        self._database.lock([TURN])
         new_lines = 0
         all_news = [(entry.call, news) for entry in entries for news in entry.news]
         for file_id, run in groupby(all_news, lambda pair: pair[1].file_id if isinstance(pair[1], Line) else None):

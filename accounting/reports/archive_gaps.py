@@ -5,9 +5,11 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from tallygate.accounting.database.interface import Database
+from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.archive_store import ArchiveStore
 from tallygate.accounting.ledger.selection import Selection
+from tallygate.accounting.ledger.task_search import overlapping
 from tallygate.accounting.reports.figures import plural
 
 QUARTER = timedelta(minutes=15)
@@ -63,6 +65,28 @@ def of_tokens(database: Database, selection: Selection, by: Sequence[str]) -> st
     if archived is None or not rollups.can_answer(by, selection):
         return left_out
     return f"Archived, and so not examined: {archived}. {left_out or 'The totals include them.'}"
+
+
+def of_tasks(database: Database, selection: Selection) -> str | None:
+    """A task's figures are those of all its calls, so it may lack some from outside the period."""
+    days = ArchiveStore(database).days()
+    if days is None:
+        return None
+    if left_out := of_rows(database, selection):
+        return left_out
+    last_day = days[1]
+    overlaps, params = overlapping(selection)
+    # A task is called after its first call, unless the app named it. A named one may go on after any pause.
+    may_be_cut = "(task <> first_call OR substr(started_at, 1, 10) <= ?)"
+    if not database.query(f"SELECT 1 FROM _tasks WHERE {overlaps} AND {may_be_cut} LIMIT 1", [*params, last_day]):
+        return None
+    return f"Archived: calls up to {last_day}. A task that began by then counts only its calls that are in the ledger."
+
+
+def refuse_if_archived(database: Database, call_id: str) -> None:
+    """For an id, or the start of one, that the ledger's calls do not have."""
+    if ArchiveStore(database).starting_with(call_id.strip().lower()):
+        raise UserError(f"the call {call_id} has been archived; `tallygate archive --list` names the files")
 
 
 def of_page(database: Database, selection: Selection) -> str | None:

@@ -10,7 +10,7 @@ from tallygate.accounting.database.interface import Database
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.task_search import TaskSearch
 from tallygate.accounting.record import Record
-from tallygate.accounting.reports import figures
+from tallygate.accounting.reports import archive_gaps, figures
 from tallygate.accounting.tasks.names import is_named
 
 FIELDS = (
@@ -52,6 +52,7 @@ def task_with_steps(database: Database, text: str, tags: Mapping[str, str] | Non
         raise UserError(f"{text} could be any of several tasks, such as {' and '.join(tasks[:2])}; give more of its id")
     calls = search.calls_of(tasks)[tasks[0]] if tasks else []
     if not calls:
+        archive_gaps.refuse_if_archived(database, text)
         raise UserError(f"there is no task {text}; give an id from `tallygate tasks`, a session, or a call's id")
     return _record(tasks[0], calls) | {"steps": list(_steps(calls))}
 

@@ -12,7 +12,6 @@ from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger import call_rows
-from tallygate.accounting.ledger.archive_store import ArchiveStore
 from tallygate.accounting.ledger.call_store import CallStore, Only
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.prices.cost_basis import cost_basis
@@ -80,9 +79,8 @@ def command(
 def _show_one(database: Database, call_id: str, form: str, zone: tzinfo) -> None:
     prefix = call_id.strip().lower()
     call = CallStore(database).starting_with(prefix)
-    if call is None and ArchiveStore(database).starting_with(prefix):
-        raise UserError(f"the call {call_id} has been archived; `tallygate archive --list` names the files")
     if call is None:
+        archive_gaps.refuse_if_archived(database, call_id)
         raise UserError(f"{call_id} is not the start of exactly one call's id; copy one from `tallygate calls`")
     if form == "table":
         _explain(call)

@@ -47,10 +47,12 @@ def command(
     tallygate tasks run-42
     """
     database = existing_ledger(config)
-    output.note_if_any(archive_gaps.of_rows(database, selection))
     if task is None:
+        output.note_if_any(archive_gaps.of_tasks(database, selection))
         show_list(database, selection, sort, looped, limit, form)
     else:
+        # One task is shown whole, whatever the period and the filters.
+        output.note_if_any(archive_gaps.of_rows(database, Selection()))
         show_one(database, clean(task.strip()), form, selection.zone)
 
 

@@ -1,12 +1,16 @@
 """Archived calls are in exactly one file, whole, and every figure either counts them or says that it does not."""
 
+import errno
 import json
 import os
 import random
 import re
+import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -172,7 +176,30 @@ def test_a_cost_report_is_whole_unless_it_says_otherwise(shared):
 def test_what_needs_the_rows_says_how_many_it_lacks(shared, command):
     project = shared[0]
     assert re.search(r"Archived.*: 24 calls of this period", project.run(*command.split()).stderr)
-    assert "Archived" not in project.run(*command.split(), "--since", CUT).stderr
+    assert "of this period" not in project.run(*command.split(), "--since", CUT).stderr
+
+
+@pytest.mark.slow
+def test_a_task_that_began_before_the_cut_does_not_pass_for_whole(launch):
+    project = launch(serve=False)
+    named = [call_at(JUNE + timedelta(days=day), Usage(9, 9), task="long-run") for day in (1, 2, 3)]
+    book(project.database, [*named, call_at(JUNE + timedelta(days=9), Usage(9, 9))])
+    list(mover(project).files())
+    for command in (["tasks"], ["report", "tasks"]):
+        assert "Archived: calls up to 2026-06-02" in project.run(*command, "--since", "2026-06-04").stderr
+        assert "Archived" not in project.run(*command, "--since", "2026-06-05").stderr
+    assert "Archived" in project.run("tasks", "long-run", "--since", "2026-06-05").stderr
+
+
+@pytest.mark.slow
+def test_a_snapshot_itself_says_what_it_lacks(shared, tmp_path):
+    def archived_in(*period):
+        shared[0].run("export", str(tmp_path / "out.db"), *period)
+        with closing(sqlite3.connect(tmp_path / "out.db")) as export:
+            return export.execute("SELECT archived FROM about").fetchone()[0]
+
+    assert "24 calls" in archived_in()
+    assert archived_in("--since", CUT) is None
 
 
 def test_a_page_says_so_and_counts_only_what_its_viewer_may_see(shared):
@@ -201,6 +228,8 @@ def test_reconcile_leaves_out_archived_days_and_a_call_says_where_it_went(shared
     assert "The days up to 2026-06-02 are left out" in done.stdout + done.stderr
     assert "are archived" in project.mistake("reconcile", "bill.csv", "--until", CUT)
     assert "has been archived" in project.mistake("calls", calls[0].id[:16])
+    assert "has been archived" in project.mistake("eval", "explain", calls[0].id[:16])
+    assert "has been archived" in project.run("tasks", calls[0].id[:16], status=2).stderr
 
 
 def test_sums_and_total_caps_survive_a_rebuild_and_a_journal_read_again(launch):
@@ -378,3 +407,70 @@ def test_mistakes_are_named_and_move_nothing(launch, monkeypatch):
     with pytest.raises(UserError, match=r"pip install '\.\[archive\]'"):
         tallygate.main(["archive", "--before", CUT], standalone_mode=False)
     assert len(in_ledger(project)) == 36
+
+
+@pytest.mark.slow
+@pytest.mark.no_sql
+def test_a_slip_that_would_take_every_call_or_misplace_them_is_refused(launch):
+    project, _ = filled(launch)
+    assert "minutes or months" in project.mistake("archive", "--before", "3m")
+    assert "in the future" in project.mistake("archive", "--before", "2999-06-01")
+    assert "a folder on this machine" in project.mistake("archive", "--before", CUT, "--to", "s3://bucket/calls")
+    assert len(in_ledger(project)) == 36
+
+
+@pytest.mark.no_sql
+def test_a_read_only_folder_is_named_as_the_cause_and_leaves_nothing_unfinished(launch, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    project, _ = filled(launch)
+    moving = mover(project)
+    with monkeypatch.context() as read_only:
+        read_only.setattr("pathlib.Path.open", refuse)
+        read_only.setattr("pathlib.Path.unlink", refuse)
+        with pytest.raises(UserError, match=r"cannot write .*: Read-only"):
+            list(moving.files())
+    assert ArchiveStore(project.database).files() == [] and len(in_ledger(project)) == 36
+
+
+@pytest.mark.slow
+@pytest.mark.no_sql
+def test_verify_finds_a_file_that_is_damaged_swapped_stale_or_gone(launch):
+    def states(status):
+        done = project.run("archive", "--verify", "--format", "json", status=status)
+        return [file["state"] for file in json.loads(done.stdout)]
+
+    project, _ = archived(launch)
+    first, second = sorted(folder_of(project).iterdir())
+    whole = first.read_bytes()
+    assert states(0) == ["verified", "verified"]
+    for wrong in (whole[:-9], whole[:40] + b"rot" + whole[43:], second.read_bytes()):
+        first.write_bytes(wrong)
+        assert states(1) == ["damaged", "verified"]
+    first.write_bytes(whole)
+    project.run("forget", "--user", "bob")
+    first.write_bytes(whole)
+    second.unlink()
+    assert states(1) == ["damaged", "moved away"]
+
+
+@pytest.mark.slow
+@pytest.mark.no_sql
+def test_a_copy_of_the_whole_folder_leaves_the_originals_files_alone(launch, tmp_path_factory):
+    project, _ = archived(launch, {"database": "tallygate.db"})
+    before = in_files(project)
+    copy = shutil.copytree(project.folder, tmp_path_factory.mktemp("staging") / "copy")
+    of_the_copy = ("--config", str(copy / "config.yaml"))
+    project.run("forget", "--user", "bob", *of_the_copy)
+    assert in_files(project) == before
+    listed = project.json("archive", "--verify", *of_the_copy)
+    assert [(os.path.dirname(file["file"]), file["calls"]) for file in listed] == [(f"{copy}/tallygate.archive", 8)] * 2
+
+
+@pytest.mark.slow
+def test_on_postgres_it_neither_waits_for_a_writer_nor_holds_one_up(launch, postgres):
+    project, _ = filled(launch, {"database": postgres.new_database()})
+    moving = mover(project)
+    with ThreadPoolExecutor(1) as elsewhere, project.database.shared_transaction():
+        assert elsewhere.submit(lambda: sum(file.calls for file in moving.files())).result(timeout=20) == 24

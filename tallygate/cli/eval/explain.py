@@ -5,6 +5,7 @@ import click
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.record import Record
+from tallygate.accounting.reports import archive_gaps
 from tallygate.cli import output
 from tallygate.cli.options import existing_ledger, with_config, with_formats
 from tallygate.config import Config
@@ -21,6 +22,7 @@ def command(config: Config, call_id: str, form: str) -> None:
     database = existing_ledger(config)
     call = CallStore(database).starting_with(call_id.strip().lower())
     if call is None:
+        archive_gaps.refuse_if_archived(database, call_id)
         raise UserError(f"{call_id} is not the start of exactly one call's id; copy one from `tallygate scores`")
     explained = explain(database, call, config.evaluation.context_patterns)
     if form == "json":

@@ -67,6 +67,8 @@ def command(
         output.note_if_any(archive_gaps.of_sums(database, selection, dimensions))
     elif kind == "tokens":
         output.note_if_any(archive_gaps.of_tokens(database, selection, dimensions))
+    elif kind == "tasks":
+        output.note_if_any(archive_gaps.of_tasks(database, selection))
     else:
         output.note_if_any(archive_gaps.of_rows(database, selection))
     if kind == "quality":

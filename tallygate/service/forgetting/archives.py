@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+from tallygate.accounting.archive.locating import located
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger import archived_sums
@@ -35,7 +36,7 @@ class Archives:
             return
         from tallygate.accounting.archive import finishing
 
-        files = finishing.located(self._database, self._usual_folder)
+        files = located(self._database, self._usual_folder)
         with finishing.alone_in(file.path.parent for file in files):
             yield
 
@@ -45,7 +46,7 @@ class Archives:
             return
         from tallygate.accounting.archive import finishing, recalling
 
-        for file in finishing.located(self._database, self._usual_folder):
+        for file in located(self._database, self._usual_folder):
             try:
                 if self._dry_run:
                     self.found |= recalling.ids_in(file, wanted)

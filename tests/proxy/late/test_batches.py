@@ -88,13 +88,22 @@ def test_openais_sdk_runs_a_batch(proxy, batches):
 @pytest.mark.slow
 @EITHER_API
 def test_results_that_are_read_again_after_their_lines_were_archived_book_nothing(launch, upstreams, batches, requests):
+    from tallygate.accounting.archive import staying
+    from tallygate.accounting.archive.moving import Mover
+
     proxy = launch({"upstreams": upstreams()})
     batch_id = submit(proxy, requests(*MIXED), ANN).json()["id"]
     batches.finish(batch_id)
     read_results(proxy, batch_id)
     eventually(lambda: len(lines_of(proxy, batch_id)) == len(MIXED))
     cost = proxy.json("report")["totals"][0]["cost"]
-    eventually(lambda: proxy.run("archive", "--before", "2999-01-01") and not lines_of(proxy, batch_id))
+
+    def is_archived():
+        # The command itself stops at the last quarter hour.
+        list(Mover(proxy.database, proxy.folder, "2999", staying.may_go(staying.reasons(proxy.database, []))).files())
+        return not lines_of(proxy, batch_id)
+
+    eventually(is_archived)
     read_results(proxy, batch_id)
     assert lines_of(proxy, batch_id) == [] and proxy.json("report")["totals"][0]["cost"] == cost != "0"
 
