@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tallygate.accounting import timestamps
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger import cap_store
+from tallygate.accounting.ledger.batch_booking import SUBMITTER_UNKNOWN
 from tallygate.accounting.settings import Cap
 
 
@@ -24,12 +25,17 @@ def _has_row_in(table: str) -> str:
 _IS_POLLED = "EXISTS (SELECT 1 FROM _polls WHERE _polls.upstream = calls.upstream AND _polls.id = calls.{})"
 # Any other task is called after its first call's id, which is all hexadecimal digits.
 _HAS_A_NAMED_TASK = "task IS NOT NULL AND (length(task) <> length(id) OR ltrim(task, '0123456789abcdef') <> '')"
+_MAY_FIND_ITS_BATCH = (
+    f"CAST(flags AS TEXT) LIKE '%{SUBMITTER_UNKNOWN}%' AND EXISTS (SELECT 1 FROM _batches "
+    "JOIN calls submitter ON submitter.id = _batches.call_id WHERE submitter.outcome = 'pending')"
+)
 _ALWAYS = (
     Reason(
         "pending",
         "pending, or of a batch whose results are still awaited",
         f"outcome = 'pending' OR {_IS_POLLED.format('response_id')} OR {_IS_POLLED.format('batch_id')}",
     ),
+    Reason("unclaimed", "of a batch whose submitter is unknown, while a batch is pending", _MAY_FIND_ITS_BATCH),
     Reason(
         "held", "with a hold under a cap; until `tallygate caps --release-holds` frees it", _has_row_in("_cap_holds")
     ),

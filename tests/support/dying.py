@@ -23,7 +23,7 @@ def _counted(function):
 
 
 if __name__ == "__main__":
-    for owner, name in ((os, "fsync"), (Path, "replace"), (SQLite, "transaction"), (Postgres, "transaction")):
+    for owner, name in ((os, "fsync"), (Path, "replace"), (SQLite, "transaction"), (Postgres, "_transaction")):
         setattr(owner, name, _counted(getattr(owner, name)))
     moving._CALLS_PER_TRANSACTION = 3
     main()

@@ -108,6 +108,23 @@ def test_results_that_are_read_again_after_their_lines_were_archived_book_nothin
     assert lines_of(proxy, batch_id) == [] and proxy.json("report")["totals"][0]["cost"] == cost != "0"
 
 
+@pytest.mark.slow
+def test_lines_that_wait_for_their_submitter_are_not_archived_away_from_it(launch, upstreams, batches):
+    from tallygate.accounting.archive import staying
+    from tallygate.accounting.archive.moving import Mover
+
+    proxy = launch({"upstreams": upstreams()})
+    made = submit(proxy, openai_requests("a", "b"), ANN)
+    batch_id, submitter = made.json()["id"], proxy.booked(made).id
+    file_id = batches.finish(batch_id)["output_file_id"]
+    proxy.http.get(f"/v1/files/{file_id}/content")
+    assert [line.user for line in proxy.calls(2, api="chat")] == [None, None]
+    list(Mover(proxy.database, proxy.folder, "2999", staying.may_go(staying.reasons(proxy.database, []))).files())
+    proxy.http.get(f"/v1/batches/{batch_id}")
+    assert [line.user for line in lines_of(proxy, batch_id)] == ["ann", "ann"]
+    assert proxy.booked(submitter).outcome == "ok"
+
+
 def test_anthropics_sdk_is_led_to_the_results_through_the_proxy(proxy, batches, provider, anthropic):
     client = anthropic.Anthropic(base_url=f"{proxy.origin}/to/anthropic", api_key="k", max_retries=0)
     batch_id = client.messages.batches.create(requests=anthropic_requests(*MIXED), extra_headers=ANN).id
