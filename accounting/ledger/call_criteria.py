@@ -19,14 +19,18 @@ SORTS_OF_CALL = {
     "unpriced": "cost IS NULL",
     "incomplete": PRICE_IS_INCOMPLETE,
     "sampled": f"(EXISTS (SELECT 1 FROM transcripts WHERE call_id = calls.id) OR EXISTS ({_A_SCORE}))",
-    "unchecked": f"NOT {WENT_WRONG} AND NOT EXISTS ({_A_SCORE}) AND id NOT IN (SELECT call_id FROM _jobs)",
+    "unchecked": f"NOT {WENT_WRONG} AND id NOT IN (SELECT call_id FROM _jobs)",
+    "waiting": "id IN (SELECT call_id FROM _jobs)",
     "refused": "outcome = 'rejected'",
     "capped": f"outcome = 'rejected' AND error_code IN {CAP_CODES}",
     "retried": """CAST(flags AS TEXT) LIKE '%"retried"%'""",
     "cached": f"cost_source = '{FROM_CACHE}'",
+    "discounted": "(savings_micros <> 0 OR savings_picos <> 0)",
     "looped": f"""CAST(flags AS TEXT) LIKE '%"{LOOP}"%'""",
     "wasted": f"(finish_reason IN {CUT_OFF} OR outcome IN {ABANDONED})",
 }
+# These also have no score: from the evaluator that is named, or else from any.
+WITHOUT_A_SCORE = ("unchecked", "waiting")
 # Conditions on a score.
 VERDICTS = {
     "pass": "verdict = 'pass'",
@@ -76,15 +80,17 @@ class Criteria:
         return parts
 
     def _of_scores(self) -> list[Sql]:
-        if not (self.evaluator or self.verdict):
-            return []
         sql, params = _A_SCORE, []
         if self.evaluator:
             sql += " AND evaluator = ?"
             params.append(self.evaluator)
+        lacks_one = self.only in WITHOUT_A_SCORE
+        parts: list[Sql] = [(f"NOT EXISTS ({sql})", params)] if lacks_one else []
         if self.verdict:
-            sql += f" AND {VERDICTS[self.verdict]}"
-        return [(f"EXISTS ({sql})", params)]
+            parts.append((f"EXISTS ({sql} AND {VERDICTS[self.verdict]})", params))
+        elif self.evaluator and not lacks_one:
+            parts.append((f"EXISTS ({sql})", params))
+        return parts
 
 
 def _compared(name: str, operator: str, value: Decimal) -> Sql:

@@ -17,6 +17,7 @@ from tallygate.accounting.storable import clean
 COLUMN_OF = {
     "model": "model",
     "request_model": "request_model",
+    "booked_model": "model",
     "upstream": "upstream",
     "provider": "provider",
     "user": "user",
@@ -81,7 +82,8 @@ def expression(database: Database, dimension: str) -> Sql:
 class Selection:
     """Calls that started in [since, until) and match every filter. Values for one dimension are alternatives.
 
-    A filter on `model` matches the name that answered or the one that was asked for.
+    A filter on `model` matches the name that answered or the one that was asked for. One on `booked_model`
+    matches just the calls in that model's row of a report.
     """
 
     since: datetime | None = None

@@ -18,6 +18,8 @@ _ALLOWED_VALUES = {"outcome": get_args(Outcome), "kind": get_args(Kind), "usage_
 _DATE = re.compile(r"(\d{4})[-/.年](\d\d?)(?:[-/.月](\d\d?)日?|月?$)")
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?)(?::?(00|15|30|45))?", re.IGNORECASE)
 _LARGEST_OFFSET_HOURS = 14
+# Quotes keep the spaces at a value's ends, which are otherwise taken for a slip. Other quotes are part of the value.
+_QUOTED = re.compile(r'"("*\s.*|.*\s"*)"', re.DOTALL)
 
 
 def parse_selection(
@@ -34,6 +36,13 @@ def parse_selection(
     if start and end and start >= end:
         raise UserError(f"no time is both since {since} and before {until}; the end of a period is not part of it")
     return Selection(start, end, filters, zone)
+
+
+def spell_filter(dimension: str, value: str | None) -> str:
+    """The text that selects this very value. None stands for the calls that have none."""
+    value = value or ""
+    needs_quotes = value != value.strip() or _QUOTED.fullmatch(value)
+    return f'{dimension}="{value}"' if needs_quotes else f"{dimension}={value}"
 
 
 def _parse_filter(condition: str) -> tuple[str, str]:
@@ -53,6 +62,8 @@ def _parse_filter(condition: str) -> tuple[str, str]:
             f"a filter cannot choose the {dimension}; choose a period, or fill in Since and Before",
         )
     value = value.strip()
+    if quoted := _QUOTED.fullmatch(value):
+        value = quoted[1]
     if dimension == "currency":
         value = value.upper()
     elif dimension in _ALLOWED_VALUES:

@@ -48,10 +48,18 @@ class TaskSearch:
         is_selected = f"task IN (SELECT task || '' FROM calls WHERE {where})"
         return summaries.of_calls(f"{is_selected} AND {is_visible}"), [*params, *visible_params]
 
-    def first(self, selection: Selection, order: Order, limit: int | None, only_looped: bool = False) -> list[str]:
-        """The dearest by amount alone, the longest, or the latest."""
+    def first(
+        self,
+        selection: Selection,
+        order: Order,
+        limit: int | None,
+        only_looped: bool = False,
+        by_first_call: bool = False,
+    ) -> list[str]:
+        """The dearest by amount alone, the longest, or the latest. `by_first_call` selects them as reports do."""
         selection = of_apps(selection)
-        ranked = self._shared(selection, order, limit, only_looped)
+        find_shared = self._begun_by if by_first_call else self._shared
+        ranked = find_shared(selection, order, limit, only_looped)
         is_full = bool(limit) and len(ranked) == limit
         if only_looped:  # even a single call that loops has a summary
             return [task for _, task in ranked]
@@ -111,6 +119,22 @@ class TaskSearch:
             if len(found) == limit or len(few) < limit * 100:
                 return found
         return list(islice(self._selected(iter(self._database.query(sql, params)), selection), limit or None))
+
+    def _begun_by(self, selection: Selection, order: Order, limit: int | None, only_looped: bool) -> _Ranked:
+        """The tasks that have a summary, by their first call. A currency is the task's, as that call may be free."""
+        filters = dict(selection.filters)
+        paid_in = Selection(filters={"currency": filters.pop("currency")} if "currency" in filters else {})
+        of_first_call = replace(selection, filters=filters)
+        table, table_params = self.summaries_for(of_first_call)
+        overlaps, period_params = overlapping(selection)
+        is_paid_in, currencies = paid_in.where(self._database)
+        where, params = of_first_call.where(self._database)
+        sql = (
+            f"SELECT {_ORDERED_BY[order]}, task FROM {table} WHERE {overlaps} AND {is_paid_in} "
+            f"AND loop_calls >= {only_looped:d} AND EXISTS (SELECT 1 FROM calls WHERE id = first_call AND {where}) "
+            f"ORDER BY 1 DESC, 2 DESC {at_most(limit)}"
+        )
+        return self._database.query(sql, [*table_params, *period_params, *currencies, *params])
 
     def _selected(self, ranked: Iterator[Row], selection: Selection) -> Iterator[Row]:
         where, params = selection.where(self._database)

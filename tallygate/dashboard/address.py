@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, quote, urlencode
 
+from tallygate.accounting.ledger.selection_text import spell_filter
+
 # These follow the reader from page to page.
 _SHARED = ("period", "since", "until", "tz", "where")
 # A plus that is typed into a link arrives as a space. These find such a space, before an offset from UTC.
@@ -57,8 +59,7 @@ class Address:
 
     def narrowed(self, dimension: str, value: str | None, path: str | None = None, **changes: str | None) -> str:
         """With one more filter, in place of any other on that dimension."""
-        kept = [(name, text) for name, text in self.pairs if name != "where" or not text.startswith(f"{dimension}=")]
-        address = Address(self.path, (*kept, ("where", f"{dimension}={value or ''}")))
+        address = self.with_filters([spell_filter(dimension, value)])
         return address.to(path, **changes) if path else address.link(**changes)
 
     def with_filters(self, conditions: Sequence[str]) -> "Address":

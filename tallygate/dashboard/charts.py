@@ -75,7 +75,16 @@ class Point(NamedTuple):
     low: float
     high: float
     title: str
+    link: str
     mark: str = ""
+
+
+class Rated(NamedTuple):
+    """The pass rate of `n` answers, to which `link` leads."""
+
+    rate: Estimate
+    n: int
+    link: str
 
 
 class RatedModel(NamedTuple):
@@ -84,8 +93,7 @@ class RatedModel(NamedTuple):
     mark: str
     name: str
     cost: Decimal
-    rate: Estimate
-    n: int
+    answers: Rated
 
 
 @dataclass
@@ -125,14 +133,14 @@ def stacked(slots: Slots, names: Sequence[str], stacks: Sequence[Stack], unit: s
     return chart
 
 
-def rates_over_time(slots: Slots, rates: Mapping[str, tuple[Estimate, int]]) -> Chart:
-    """`rates` has the pass rate and its n for each slot that has scores."""
-    floor, ticks = _rate_scale([rate for rate, _ in rates.values()])
+def rates_over_time(slots: Slots, rates: Mapping[str, Rated]) -> Chart:
+    """`rates` has the slots that have scores."""
+    floor, ticks = _rate_scale([answers.rate for answers in rates.values()])
     chart = _over_time(slots, "Pass rate, with its 95% band", ticks)
     middles = _middles(slots)
     for has_rates, neighbours in groupby(slots.labels, key=lambda slot: slot in rates):
         if has_rates:
-            stretch = [_point(middles[slot], floor, slot, *rates[slot]) for slot in neighbours]
+            stretch = [_point(middles[slot], floor, slots.labels[slot], rates[slot]) for slot in neighbours]
             chart.stretches.append(stretch)
             chart.points += stretch
     return chart
@@ -140,10 +148,10 @@ def rates_over_time(slots: Slots, rates: Mapping[str, tuple[Estimate, int]]) -> 
 
 def cost_against_rate(models: Sequence[RatedModel], currency: str) -> Chart:
     top, x_ticks = _scale(float(max(model.cost for model in models)) * _HEADROOM)
-    floor, y_ticks = _rate_scale([model.rate for model in models])
+    floor, y_ticks = _rate_scale([model.answers.rate for model in models])
     chart = Chart(f"{currency} per 1,000 answers", "Pass rate, with its 95% interval", x_ticks, y_ticks)
     for model in models:
-        point = _point(float(model.cost) / top * 100, floor, model.name, model.rate, model.n)
+        point = _point(float(model.cost) / top * 100, floor, model.name, model.answers)
         chart.points.append(point._replace(mark=model.mark))
     return chart
 
@@ -162,11 +170,13 @@ def _over_time(slots: Slots, y_title: str, y_ticks: list[Tick]) -> Chart:
     return Chart(f"{slots.unit.capitalize()} ({slots.zone})", y_title, ticks[first::every], y_ticks)
 
 
-def _point(x: float, floor: float, name: str, rate: Estimate, n: int) -> Point:
+def _point(x: float, floor: float, name: str, answers: Rated) -> Point:
     def y_of(value: float) -> float:
         return (1 - value) / (1 - floor) * 100
 
-    return Point(x, y_of(rate.value), y_of(rate.low), y_of(rate.high), f"{name}: {figures.rate(*rate)}, n = {n:,}")
+    rate = answers.rate
+    title = f"{name}: {figures.rate(*rate)}, of {figures.plural(answers.n, 'answer')}"
+    return Point(x, y_of(rate.value), y_of(rate.low), y_of(rate.high), title, answers.link)
 
 
 def _rate_scale(rates: Sequence[Estimate]) -> tuple[float, list[Tick]]:

@@ -1,6 +1,5 @@
 """Turns a request into a page, a CSV file or a stored label."""
 
-import io
 import logging
 from collections.abc import Callable
 from http import HTTPStatus
@@ -19,9 +18,8 @@ from tallygate.accounting.database.interface import (
 )
 from tallygate.accounting.errors import FlagAdvice, UserError
 from tallygate.accounting.reports import figures
-from tallygate.accounting.reports.spreadsheet import write_csv
 from tallygate.config import Config
-from tallygate.dashboard import legend, prose, zone_memory
+from tallygate.dashboard import csv_file, legend, prose, zone_memory
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.messages import Ask, Reply
 from tallygate.dashboard.pages import (
@@ -129,7 +127,7 @@ class Site:
 
     def _view(self, visit: Visit) -> Reply:
         if table_name := visit.address.get("csv"):
-            return _csv(_table(visit, table_name))
+            return csv_file.reply(visit, _table(visit, table_name))
         page = _page(visit)
         reply = self._html(HTTPStatus.OK, page.template, page.values | {"address": visit.address, "visit": visit})
         return reply._replace(headers=reply.headers | zone_memory.first_zone(visit))
@@ -198,14 +196,3 @@ def _table(visit: Visit, name: str) -> Table:
     if name not in tables:
         raise NotFound(f"this page has no table {name!r}")
     return tables[name]
-
-
-def _csv(table: Table) -> Reply:
-    text = io.StringIO()
-    write_csv(text, table.fields, table.records)
-    headers = {
-        "Content-Type": "text/csv; charset=utf-8",
-        "Content-Disposition": f'attachment; filename="tallygate-{table.name}.csv"',
-    }
-    # Without the byte-order mark, Excel garbles Chinese.
-    return Reply(HTTPStatus.OK, headers, text.getvalue().encode("utf-8-sig", errors="replace"))

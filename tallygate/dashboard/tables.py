@@ -43,6 +43,8 @@ class Table:
     records: Sequence[Record]
     columns: Sequence[Column] = ()
     most_shown: int | None = None
+    summed_by: Sequence[str] | None = None
+    """Its dimensions, if it is read from the running sums, which keep archived calls."""
 
     @cached_property
     def rows(self) -> list[list[tuple[Column, Cell]]]:

@@ -13,7 +13,7 @@ from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger import named_periods
 from tallygate.accounting.ledger.call_search import CallSearch
 from tallygate.accounting.ledger.selection import Selection
-from tallygate.accounting.ledger.selection_text import parse_selection
+from tallygate.accounting.ledger.selection_text import parse_selection, spell_filter
 from tallygate.accounting.ledger.tag_search import Tags, tags_in
 from tallygate.accounting.reports import archive_gaps
 from tallygate.config import Config
@@ -149,7 +149,7 @@ class Visit:
         for dimension in self.tag_dimensions:
             values = self._tags.values[dimension.removeprefix("tag:")]
             if len(values) <= _MOST_VALUES_OFFERED:
-                offered += [f"{dimension}={value}" for value in sorted(values)]
+                offered += [spell_filter(dimension, value) for value in sorted(values)]
         return offered
 
     def clock(self, moment: datetime | str, form: str = "%Y-%m-%d %H:%M") -> str:

@@ -27,7 +27,7 @@ from tallygate.evaluators.scores.reasons import in_words
 from tallygate.evaluators.scores.score_search import ScoreSearch
 from tallygate.evaluators.scores.score_store import Score, ScoreStore
 
-_DIMENSION_OF = {column: dimension for dimension, column in COLUMN_OF.items() if dimension != "tool"}
+_DIMENSION_OF = {column: name for name, column in COLUMN_OF.items() if name not in ("tool", "booked_model")}
 
 
 def page(visit: Visit, call_id: str) -> Page:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tallygate.accounting.call import Call
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger import call_rows
-from tallygate.accounting.ledger.call_criteria import VERDICTS, Criteria
+from tallygate.accounting.ledger.call_criteria import VERDICTS, WITHOUT_A_SCORE, Criteria
 from tallygate.accounting.ledger.call_ranking import CallRanking, Rank
 from tallygate.accounting.ledger.call_search import CallSearch, Place
 from tallygate.accounting.record import Record
@@ -45,7 +45,11 @@ _MEANINGS = {
     "incomplete": "Something billable in these has no rate. Each call's page names it.",
     "sampled": "These were chosen for judging or capture.",
     "unchecked": "These neither failed nor were refused, and were not sampled for judging.",
+    "waiting": "These were sampled, and wait for the judge.",
+    "discounted": "A cache changed what these cost.",
 }
+# A figure on another page leads to these. They have a tab only while they are shown, as the row is long already.
+_WITHOUT_A_TAB = ("waiting", "discounted")
 
 
 class _Listing(NamedTuple):
@@ -72,6 +76,7 @@ def page(visit: Visit) -> Page:
         "currencies": {call.currency for call in listing.calls if call.currency},
         "only": criteria.only,
         "meanings": _MEANINGS,
+        "tabs": [sort for sort in _MEANINGS if sort == criteria.only or sort not in _WITHOUT_A_TAB],
         "order": order,
         "orders": call_choices.ORDERS,
         "order_of_column": _ORDER_OF_COLUMN,
@@ -150,6 +155,8 @@ def _place(visit: Visit, needs_value: bool = False) -> Rank | None:
 
 def _verdicts(visit: Visit, criteria: Criteria, calls: list[Call]) -> dict[str, str | None]:
     """Each call's worst, among those that the reader has asked about."""
+    if criteria.only in WITHOUT_A_SCORE:
+        return {}
     if criteria.verdict:
         return {call.id: criteria.verdict for call in calls}
     if criteria.evaluator:

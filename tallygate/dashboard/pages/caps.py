@@ -127,8 +127,10 @@ def _links(visit: Visit, account: _Account) -> Record:
     calls = Selection(cap_store.period_start(cap, visit.now), filters=filters)
     over_a_cap = filters | {"outcome": [REFUSED], "error_code": [OVER_A_CAP]}
     refused = Selection(account.counted_since or calls.since, filters=over_a_cap)
+    # Other caps may have refused this account's calls too. What follows the name tells it from a longer one.
+    naming = f"cap of {cap.words}{' for' if account.standing.who else ':'}"
     return {
         "link": drill_down.link(visit, calls, sort="cost"),
-        "refused_link": drill_down.link(visit, refused),
+        "refused_link": drill_down.link(visit, refused, error=naming),
         "counted_since": account.counted_since,
     }

@@ -33,13 +33,16 @@ def shares(visit: Visit, shown: Scope, traffic: Sequence[Record], totals: Sequen
             link = judged_answers.link(address, total, None, picked=None)
             parts.append(_part(f"Left to its version {total['evaluator_version']}", calls, link))
 
+    def unscored(only: str) -> str:
+        return of_apps.to("/ui/calls", only=only, evaluator=of["evaluator"])
+
     waiting = JobStore(visit.database).waiting_for(of["evaluator"], shown.selection)
-    parts.append(_part("Waiting for the judge", waiting, of_apps.to("/ui/calls", only="sampled")))
+    parts.append(_part("Waiting for the judge", waiting, unscored("waiting")))
     for words, field, only in (("Failed", "failed_calls", "errors"), ("Refused", "rejected_calls", "refused")):
         calls = sum(row[field] for row in traffic)
         parts.append(_part(f"{words}, so there was no answer to check", calls, of_apps.to("/ui/calls", only=only)))
     rest = sum(row["calls"] for row in traffic) - sum(part["calls"] for part in parts)
-    parts.append(_part("Not sampled", max(rest, 0), of_apps.to("/ui/calls", only="unchecked")))
+    parts.append(_part("Not sampled", max(rest, 0), unscored("unchecked")))
 
     whole = sum(part["calls"] for part in parts)
     present = [parts[0], *(part for part in parts[1:] if part["calls"])]

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
-from tallygate.dashboard import scope
+from tallygate.dashboard import drill_down, scope
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.missing_text import why_no_text
 from tallygate.dashboard.tables import Cell, Column, Table, badge
@@ -42,6 +42,12 @@ def link(
     """To the answers that one figure in a row of a quality report counts."""
     evaluator = {"evaluator": total["evaluator"], "version": total["evaluator_version"]}
     return address.to(_PATH, **evaluator, verdict=verdict, picked=picked, reason=reason)
+
+
+def link_to_scored(visit: Visit, calls: Selection, row: Record, verdict: str = "scored") -> str:
+    """For a row that is about only some of the page's calls, such as a day's or a model's."""
+    evaluator = {"evaluator": row["evaluator"], "version": row["evaluator_version"]}
+    return drill_down.link(visit, calls, _PATH, **evaluator, verdict=verdict, picked="chance")
 
 
 def page(visit: Visit) -> Page:

@@ -7,7 +7,6 @@ from functools import partial
 
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger import rollups
-from tallygate.accounting.ledger.failure_search import FAILED, REFUSED
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection, check_dimension
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import cost_report as costs
@@ -54,8 +53,6 @@ def page(visit: Visit) -> Page:
         "alerts": alerts.panel(visit),
         "bills": bills.last(visit),
     }
-    if any(Decimal(total["cache_savings"] or 0) for total in totals):
-        values["cache_link"] = _cache_link(visit, shown.selection)
     if counts["incomplete_calls"]:
         values |= incomplete_prices.panel(visit, shown.selection)
     return Page("overview.html", values | health.panels(visit, shown.selection))
@@ -73,7 +70,7 @@ def whole_spenders(visit: Visit) -> Table:
 
 
 def _spend(by: Sequence[str], rows: Sequence[Record]) -> Table:
-    return Table("spend", (*by, *costs.FIELDS), rows)
+    return Table("spend", (*by, *costs.FIELDS), rows, summed_by=by)
 
 
 def _busiest_first(totals: Sequence[Record]) -> Sequence[Record]:
@@ -98,16 +95,11 @@ def _with_links(visit: Visit, selection: Selection, total: Record, totals: Seque
     if len(totals) > 1:
         selection = drill_down.narrowed(selection, "currency", total["currency"])
     by_kind = {kind: drill_down.link(visit, drill_down.narrowed(selection, "kind", kind)) for kind in ("judge", "eval")}
-    return total | {"link": drill_down.link(visit, selection, sort="cost"), "links_by_kind": by_kind}
-
-
-def _cache_link(visit: Visit, selection: Selection) -> str:
-    """To the calls of the models on which a cache saved anything."""
-    by_model = rollups.sums(visit.database, selection, ["model"])
-    models = [model for (model,), sums in by_model.items() if sums["savings_micros"] or sums["savings_picos"]]
-    if len(models) <= drill_down.MOST_VALUES:
-        selection = drill_down.narrowed(selection, "model", *models)
-    return drill_down.link(visit, selection)
+    return total | {
+        "link": drill_down.link(visit, selection, sort="cost"),
+        "links_by_kind": by_kind,
+        "savings_link": drill_down.link(visit, selection, only="discounted"),
+    }
 
 
 def _has_no_answer(row: Record) -> bool:
@@ -115,13 +107,8 @@ def _has_no_answer(row: Record) -> bool:
 
 
 def _calls_of(selection: Selection, row: Record, by: str, is_split_by_currency: bool) -> Selection:
-    calls = drill_down.narrowed(selection, by, row[by])
-    if is_split_by_currency:
-        calls = drill_down.narrowed(calls, "currency", row["currency"])
-    # A filter on `model` would also find the answers to this name, which are in the row of the name that answered.
-    if by == "model" and _has_no_answer(row) and "outcome" not in calls.filters:
-        calls = drill_down.narrowed(calls, "outcome", *FAILED, REFUSED)
-    return calls
+    calls = drill_down.narrowed(selection, drill_down.exactly(by), row[by])
+    return drill_down.narrowed(calls, "currency", row["currency"]) if is_split_by_currency else calls
 
 
 def _spenders(visit: Visit, selection: Selection, rows: Sequence[Record], by: str, totals: Sequence[Record]) -> Table:
@@ -163,4 +150,4 @@ def _spenders(visit: Visit, selection: Selection, rows: Sequence[Record], by: st
         Column("Cost", lambda row: Cell(figures.cost_of(row), link(row, "cost"))),
         Column("Share", share, is_minor=True),
     ]
-    return Table("spenders", (by, *costs.FIELDS), [*leading, *others], columns, len(leading))
+    return Table("spenders", (by, *costs.FIELDS), [*leading, *others], columns, len(leading), summed_by=[by])

@@ -11,7 +11,7 @@ from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.accounting.reports.cost_report import cost_report
-from tallygate.dashboard import charts, scope
+from tallygate.dashboard import charts, drill_down, scope
 from tallygate.dashboard.pages import coverage, judged_answers
 from tallygate.dashboard.slots import Slots, slots_of
 from tallygate.dashboard.tables import Cell, Column, Table, rate_cell
@@ -38,7 +38,11 @@ def page(visit: Visit) -> Page:
         "troubles": troubles(visit.database, visit.now, visit.config.evaluation.daily_limit),
         "scope": shown,
         "cards": [
-            total | {"name": _name(total, report.totals), "chart": _chart(slots, report.rows, total)}
+            total
+            | {
+                "name": _name(total, report.totals),
+                "chart": _chart(visit, shown.selection, slots, _rows_of(total, report.rows)),
+            }
             for total in report.totals
         ],
         "behind": partial(judged_answers.link, visit.address),
@@ -83,9 +87,9 @@ def _of_one_evaluator(visit: Visit, shown: scope.Scope, totals: Sequence[Record]
     return {
         "costs_scope": summed,
         "coverage": coverage.table(shares),
-        "models": _model_table(visit, models),
+        "models": _model_table(visit, shown.selection, of_apps, models),
         "has_incomplete": any(row["incomplete_calls"] for row in models),
-        "scatters": _scatters(models[:_MOST_MODELS]),
+        "scatters": _scatters(visit, shown.selection, models[:_MOST_MODELS]),
     }
 
 
@@ -102,14 +106,23 @@ def _rows_of(total: Record, rows: Sequence[Record]) -> list[Record]:
     return [row for row in rows if row["n"] and (row["evaluator"], row["evaluator_version"]) == evaluator]
 
 
-def _rate(row: Record) -> tuple[Estimate, int]:
+def _rated(visit: Visit, calls: Selection, row: Record) -> charts.Rated:
     """Of the scored answers: a judge's failure says nothing about a model or a day."""
-    return Estimate(row["scored_pass_rate"], row["scored_ci_low"], row["scored_ci_high"]), row["scored"]
+    rate = Estimate(row["scored_pass_rate"], row["scored_ci_low"], row["scored_ci_high"])
+    return charts.Rated(rate, row["scored"], judged_answers.link_to_scored(visit, calls, row))
 
 
-def _chart(slots: Slots, rows: Sequence[Record], total: Record) -> charts.Chart | None:
-    rates = {row[slots.unit]: _rate(row) for row in _rows_of(total, rows) if not row["too_many_unscored"]}
+def _chart(visit: Visit, judged: Selection, slots: Slots, rows: Sequence[Record]) -> charts.Chart | None:
+    rates = {
+        row[slots.unit]: _rated(visit, drill_down.during(judged, slots.unit, row[slots.unit]), row)
+        for row in rows
+        if not row["too_many_unscored"]
+    }
     return charts.rates_over_time(slots, rates) if rates else None
+
+
+def _of_model(calls: Selection, row: Record) -> Selection:
+    return drill_down.narrowed(calls, "booked_model", row["model"])
 
 
 def _models(visit: Visit, judged: Selection, traffic: Sequence[Record], total: Record) -> list[Record]:
@@ -136,35 +149,35 @@ def _costs_per_1000(traffic: Sequence[Record]) -> dict[str | None, list[Record]]
     return costs
 
 
-def _scatters(models: Sequence[Record]) -> list[charts.Chart]:
+def _scatters(visit: Visit, judged: Selection, models: Sequence[Record]) -> list[charts.Chart]:
     """One for each currency. A free model is free in all of them."""
     priced = [row for row in models if row["cost_per_1000"] is not None and not row["too_many_unscored"]]
     scatters = []
     for currency in sorted({row["currency"] for row in priced if row["currency"]}):
-        shown = [_rated_model(row) for row in priced if row["currency"] in (currency, None)]
+        shown = [_rated_model(visit, judged, row) for row in priced if row["currency"] in (currency, None)]
         scatters.append(charts.cost_against_rate(shown, currency))
     return scatters
 
 
-def _rated_model(row: Record) -> charts.RatedModel:
-    rate, n = _rate(row)
-    return charts.RatedModel(row["mark"], row["model"] or "(none)", Decimal(row["cost_per_1000"]), rate, n)
+def _rated_model(visit: Visit, judged: Selection, row: Record) -> charts.RatedModel:
+    answers = _rated(visit, _of_model(judged, row), row)
+    return charts.RatedModel(row["mark"], row["model"] or "(none)", Decimal(row["cost_per_1000"]), answers)
 
 
-def _model_table(visit: Visit, models: Sequence[Record]) -> Table:
+def _model_table(visit: Visit, judged: Selection, traffic: Selection, models: Sequence[Record]) -> Table:
     def name(row: Record) -> Cell:
         return Cell(row["model"] or "(none)", visit.address.narrowed("model", row["model"]))
 
     def cost(row: Record) -> Cell:
-        calls = visit.address.with_filters(["kind=app"]).narrowed("model", row["model"], "/ui/calls")
+        calls = drill_down.link(visit, _of_model(traffic, row))
         return Cell(figures.cost_of(row | {"cost": row["cost_per_1000"]}), calls)
 
     def labels(row: Record) -> Cell:
-        of_model = visit.address.narrowed("model", row["model"], "/ui/review/labels", evaluator=row["evaluator"])
+        of_model = drill_down.link(visit, _of_model(judged, row), "/ui/review/labels", evaluator=row["evaluator"])
         return Cell(f"{row['labels']:,}", of_model if row["labels"] else None)
 
     def answers(row: Record, verdict: str) -> str:
-        return judged_answers.link(visit.address.with_filters([f"model={row['model'] or ''}"]), row, verdict)
+        return judged_answers.link_to_scored(visit, _of_model(judged, row), row, verdict)
 
     columns = [
         Column("#", lambda row: row["mark"], "word"),

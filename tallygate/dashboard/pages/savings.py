@@ -3,6 +3,7 @@
 from functools import partial
 
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, check_dimension
+from tallygate.accounting.ledger.selection_text import spell_filter
 from tallygate.accounting.prices.catalog import Catalog
 from tallygate.accounting.prices.price_table import PriceTable
 from tallygate.accounting.prices.pricing import Pricer
@@ -11,7 +12,7 @@ from tallygate.accounting.reports import figures, token_report
 from tallygate.accounting.reports.savings.report import FIELDS, savings_report
 from tallygate.accounting.shape import PARTS
 from tallygate.config import Config
-from tallygate.dashboard import scope
+from tallygate.dashboard import drill_down, scope
 from tallygate.dashboard.tables import Cell, Column, Table
 from tallygate.dashboard.visit import Page, Visit
 from tallygate.evaluators.runs.swaps import proven_swaps
@@ -59,12 +60,21 @@ def _pricer(config: Config) -> Pricer:
 
 
 def _calls_link(visit: Visit, row: Record) -> str:
-    return visit.address.with_filters(row["filters"]).to("/ui/calls", only=_SORT_OF_CALL.get(row["kind"]), sort="cost")
+    conditions = []
+    for condition in row["filters"]:
+        dimension, _, value = condition.partition("=")
+        # A swap is of the model that is asked for, whichever of its snapshots answers.
+        is_a_swap = row["kind"] == "cheaper_model"
+        conditions.append(spell_filter(dimension if is_a_swap else drill_down.exactly(dimension), value))
+    return visit.address.with_filters(conditions).to("/ui/calls", only=_SORT_OF_CALL.get(row["kind"]), sort="cost")
 
 
 def _tokens(visit: Visit, shown: scope.Scope, by: str) -> Table:
     def link(row: Record) -> str | None:
-        return None if by in PERIOD_FORMATS else visit.address.narrowed(by, row[by], "/ui/calls", sort="cost")
+        if by in PERIOD_FORMATS:
+            return None
+        calls = drill_down.narrowed(shown.selection, drill_down.exactly(by), row[by])
+        return drill_down.link(visit, calls, sort="cost")
 
     def share(part: str, row: Record) -> str:
         return figures.rough_share(row[part], row["prompt_tokens"])

@@ -1,13 +1,16 @@
 """The dearest tasks, what a task costs, and one task's steps."""
 
+from collections import Counter
+
 from tallygate.accounting.call import LOOP
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.call_store import CallStore
-from tallygate.accounting.ledger.selection import PERIOD_FORMATS, check_dimension
+from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection, check_dimension
+from tallygate.accounting.ledger.selection_text import spell_filter
 from tallygate.accounting.ledger.task_search import Order, TaskSearch
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures, task_list, task_report
-from tallygate.dashboard import scope
+from tallygate.dashboard import drill_down, scope
 from tallygate.dashboard.scope import Scope
 from tallygate.dashboard.tables import Cell, Column, Table, badge, tokens_cell, who_cell
 from tallygate.dashboard.trouble import Trouble, record_for, trouble_of
@@ -29,10 +32,9 @@ def listing(visit: Visit) -> Page:
     only = _only(visit)
 
     # A rare filter would read the whole period.
-    shown = scope.for_calls(visit, visit.selection) if visit.selection.filters else Scope(visit.selection)
-    tasks = TaskSearch(visit.database, visit.viewer.tags).first(
-        shown.selection, _ORDERS[only], _SHOWN, only == "looped"
-    )
+    is_narrowed = visit.selection.filters or visit.address.get("match")
+    shown = scope.for_calls(visit, visit.selection) if is_narrowed else Scope(visit.selection)
+    tasks = _found(visit, shown.selection, _SHOWN)
     records = list(task_list.task_records(visit.database, tasks, visit.viewer.tags))
     dimensions = [*visit.tag_dimensions, "model", "user", "key", "prompt"]
     by = check_dimension(visit.address.get("by") or dimensions[0])
@@ -49,10 +51,7 @@ def listing(visit: Visit) -> Page:
 
 
 def every_task(visit: Visit) -> Table:
-    only = _only(visit)
-    tasks = TaskSearch(visit.database, visit.viewer.tags).first(
-        visit.selection, _ORDERS[only], _MOST_EXPORTED + 1, only == "looped"
-    )
+    tasks = _found(visit, visit.selection, _MOST_EXPORTED + 1)
     if len(tasks) > _MOST_EXPORTED:
         raise UserError(
             f"more than {_MOST_EXPORTED:,} tasks match, which is too many to download here; choose a shorter period, "
@@ -82,13 +81,22 @@ def one(visit: Visit) -> Page:
 
 def _link_to_calls(visit: Visit, task: Record, **more: str) -> str:
     """All of them, whatever the page's period and filters, as the task's figures are of all."""
-    return visit.address.to("/ui/calls", where=f"task={task['task']}", period="all", since=None, until=None, **more)
+    of_task = spell_filter("task", task["task"])
+    return visit.address.to("/ui/calls", where=of_task, period="all", since=None, until=None, **more)
 
 
 def _trouble(visit: Visit, task: Record) -> Trouble | None:
     """That of its last step."""
     last = CallStore(visit.database).get(task["steps"][-1]["id"])
     return trouble_of(record_for(visit.viewer, last)) if last else None
+
+
+def _found(visit: Visit, selection: Selection, most: int) -> list[str]:
+    only, match = _only(visit), visit.address.get("match")
+    if match not in (None, "first"):
+        raise UserError(f"`match` cannot be {match!r}; use first, or leave it out")
+    search = TaskSearch(visit.database, visit.viewer.tags)
+    return search.first(selection, _ORDERS[only], most, only == "looped", by_first_call=bool(match))
 
 
 def _only(visit: Visit) -> str:
@@ -99,8 +107,20 @@ def _only(visit: Visit) -> str:
 
 
 def _per_task(visit: Visit, shown: Scope, by: str) -> Table:
+    most_calls = None if visit.reads_all else _SAMPLED_CALLS
+    rows = task_report.task_report(visit.database, shown.selection, [by], most_calls, visit.viewer.tags).rows
+    rows_of_name = Counter(row[by] for row in rows)
+
     def link(row: Record, path: str, only: str | None = None) -> str | None:
-        return None if by in PERIOD_FORMATS else visit.address.narrowed(by, row[by], path, only=only)
+        if by in PERIOD_FORMATS:
+            return None
+        calls = drill_down.narrowed(shown.selection, drill_down.exactly(by), row[by])
+        if rows_of_name[row[by]] > 1:
+            calls = drill_down.narrowed(calls, "currency", row["currency"])
+        return drill_down.link(visit, calls, path, only=only, match="first" if path == "/ui/tasks" else None)
+
+    def name(row: Record) -> Cell:
+        return Cell(row[by] or "(none)", link(row, "/ui/calls"), None if row["currency"] else "free or unpriced")
 
     def tasks(row: Record, field: str, only: str) -> Cell:
         return Cell(f"{row[field]:,}", link(row, "/ui/tasks", only) if row[field] else None)
@@ -112,10 +132,8 @@ def _per_task(visit: Visit, shown: Scope, by: str) -> Table:
         heading = {"cost_p50": "Median", "cost_p95": "p95", "cost_mean": "Mean"}[field]
         return Column(heading, show, is_minor=heading == "Mean")
 
-    most_calls = None if visit.reads_all else _SAMPLED_CALLS
-    rows = task_report.task_report(visit.database, shown.selection, [by], most_calls, visit.viewer.tags).rows
     columns = [
-        Column(by, lambda row: Cell(row[by] or "(none)", link(row, "/ui/calls")), "name"),
+        Column(by, name, "name"),
         Column("Tasks", lambda row: tasks(row, "tasks", "latest")),
         Column("Looped", lambda row: tasks(row, "looped_tasks", "looped"), is_minor=True),
         Column("Median calls", lambda row: tasks(row, "calls_p50", "longest"), is_minor=True),

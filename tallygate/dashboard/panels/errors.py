@@ -101,4 +101,4 @@ def _table(visit: Visit, calls: Selection, by_model: _ByModel) -> Table:
         Column("Refused", refused),
     ]
     records.sort(key=lambda row: (-row["failed_calls"] - row["rejected_calls"], row["model"] or ""))
-    return Table("errors", _FIELDS, records, columns, _MOST_MODELS)
+    return Table("errors", _FIELDS, records, columns, _MOST_MODELS, summed_by=["model"])

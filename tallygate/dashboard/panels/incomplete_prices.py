@@ -34,7 +34,7 @@ def panel(visit: Visit, selection: Selection) -> dict[str, Any]:
     records.sort(key=lambda row: (-row["calls"], row["model"] or ""))
 
     def calls(row: Record) -> Cell:
-        of_model = drill_down.narrowed(selection, "model", row["model"])
+        of_model = drill_down.narrowed(selection, "booked_model", row["model"])
         return Cell(f"{row['calls']:,}", drill_down.link(visit, of_model, only="incomplete"))
 
     def without_a_rate(row: Record) -> str:

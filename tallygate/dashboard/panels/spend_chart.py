@@ -2,11 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
-from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection
+from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.dashboard import charts, drill_down
@@ -14,7 +12,6 @@ from tallygate.dashboard.slots import Slots
 from tallygate.dashboard.visit import Visit
 
 _MOST_SERIES = 6
-_LENGTHS = {"minute": timedelta(minutes=1), "hour": timedelta(hours=1), "day": timedelta(1), "month": timedelta(31)}
 
 
 def draw(
@@ -32,7 +29,7 @@ def draw(
     series_of = {name: min(rank, last_series) for rank, name in enumerate(ranked)}
 
     def column(slot: str, by_series: dict[int, list[Record]], currency: str | None) -> charts.Stack:
-        calls = _during(selection, slots.unit, slot)
+        calls = drill_down.during(selection, slots.unit, slot)
         if len(currencies) > 1:
             calls = drill_down.narrowed(calls, "currency", currency)
         pieces = [
@@ -68,17 +65,8 @@ def _in_words(rows: Sequence[Record], measure: str) -> str:
 def _link(visit: Visit, of_bar: Selection, stack: str, rows: Sequence[Record]) -> str:
     if len(rows) > drill_down.MOST_VALUES:
         return drill_down.link(visit, of_bar, "/ui", by=stack) + "#choose-by"
-    return drill_down.link(visit, drill_down.narrowed(of_bar, stack, *(row[stack] for row in rows)), sort="cost")
-
-
-def _during(selection: Selection, unit: str, slot: str) -> Selection:
-    """The part of the selection that is in a slot. Sums on a local time go by the clock on the wall, as slots do."""
-    start = datetime.strptime(slot, PERIOD_FORMATS[unit]).replace(tzinfo=selection.zone)
-    end = start + _LENGTHS[unit]
-    if unit == "month":
-        end = end.replace(day=1)
-    since, until = start.astimezone(UTC), end.astimezone(UTC)
-    return replace(selection, since=max(since, selection.since or since), until=min(until, selection.until or until))
+    of_piece = drill_down.narrowed(of_bar, drill_down.exactly(stack), *(row[stack] for row in rows))
+    return drill_down.link(visit, of_piece, sort="cost")
 
 
 def _ranked(rows: Sequence[Record], stack: str, measure: str, totals: Sequence[Record]) -> list[str | None]:

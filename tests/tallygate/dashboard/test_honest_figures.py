@@ -2,18 +2,20 @@
 
 import html
 import re
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from tallygate.accounting.call import Usage
-from tallygate.config import Config
+from tallygate.config import Config, load_config
 from tallygate.dashboard import scope
 from tallygate.dashboard.messages import Ask
 from tallygate.dashboard.pages import calls, health, runs
 from tallygate.dashboard.site import Site
 from tallygate.dashboard.visit import Visit
 from tallygate.evaluators.scores.score_store import ScoreStore
+from tests.accounting.test_archive import CUT, archived
 from tests.support.books import book, call_at
 from tests.tallygate.dashboard import ledgers
 from tests.tallygate.dashboard.test_pages import NOW, judged, rows, words
@@ -103,3 +105,29 @@ def test_today_is_set_against_yesterday_when_the_clocks_change(books, monkeypatc
     page = words(books.get("/ui?period=today&tz=Europe/Berlin"))
     today, yesterday = {25: (49, 47), 26: (47, 49), 30: (47, 45)}[now.day]
     assert f"Spend {today}.00 USD" in page and f"on {yesterday}.00 USD in the period before" in page
+
+
+@pytest.mark.slow
+def test_a_file_that_lacks_archived_calls_says_so(launch):
+    pytest.importorskip("pyarrow")
+    project, _ = archived(launch)
+    site = Site(load_config(project.folder / "config.yaml", {}), None)
+
+    def note(url, period="period=all"):
+        path, _, query = url.partition("?")
+        reply = site.answer(Ask(path, f"{query}&{period}&tz=UTC"))
+        said = reply.headers.get("X-Tallygate-Archived", "")
+        assert reply.status == 200 and ("without-archived" in reply.headers["Content-Disposition"]) == bool(said)
+        return said
+
+    with closing(site._opened()):
+        for url in ("/ui/calls?csv=calls", "/ui/tasks?csv=tasks", "/ui?csv=latency", "/ui?csv=spenders&by=session"):
+            assert "24 calls" in note(url) and not note(url, f"since={CUT}")
+        for url in ("/ui?csv=spend", "/ui?csv=spenders", "/ui?csv=errors", "/ui?csv=caps", "/ui/runs?csv=runs"):
+            assert not note(url)
+
+
+def test_a_tasks_cost_explains_its_mark_and_advice_shows_no_backticks(books):
+    [unpriced, _] = book(books.database, [call_at(NOW, model=model, task="run-1") for model in ("homemade", "o3")])
+    assert "leaves out calls that have no price" in books.get("/ui/tasks/steps?id=run-1")
+    assert "<code>tallygate reprice</code>" in books.get(f"/ui/calls/{unpriced.id}")
