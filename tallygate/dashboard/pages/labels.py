@@ -1,5 +1,6 @@
 """The labels that were given: how far reviewers agree, and a list in which to mend one's own."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from tallygate.accounting.errors import UserError
@@ -112,6 +113,9 @@ def _agreement(visit: Visit, name: str, records: list[Record]) -> Table:
         return visit.address.to(visit.address.path, only=only, **narrowing) + "#labels"
 
     first_rows = {(row["evaluator"], row["question"]): row for row in reversed(records)}
+    versions = defaultdict(set)
+    for record in records:
+        versions[record["evaluator"]].add(record["other"])
 
     def question(row: Record) -> Cell:
         if row is not first_rows[row["evaluator"], row["question"]]:
@@ -120,7 +124,8 @@ def _agreement(visit: Visit, name: str, records: list[Record]) -> Table:
 
     def who(row: Record) -> Cell:
         if is_of_judge:
-            return Cell(_name(row["reviewer"]), note=f"and version {row['other'][:6]}")
+            has_versions = len(versions[row["evaluator"]]) > 1
+            return Cell(_name(row["reviewer"]), note=f"and judge version {row['other'][:6]}" if has_versions else None)
         return Cell(f"{_name(row['reviewer'])} and {_name(row['other'])}")
 
     def differing(row: Record) -> Cell:

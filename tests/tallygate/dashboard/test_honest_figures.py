@@ -5,6 +5,7 @@ import re
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
+import msgspec
 import pytest
 
 from tallygate.accounting.call import Usage
@@ -14,6 +15,7 @@ from tallygate.dashboard.messages import Ask
 from tallygate.dashboard.pages import calls, health, runs
 from tallygate.dashboard.site import Site
 from tallygate.dashboard.visit import Visit
+from tallygate.evaluators.scores.label_store import LabelStore, Task
 from tallygate.evaluators.scores.score_store import ScoreStore
 from tests.accounting.test_archive import CUT, archived
 from tests.support.books import book, call_at
@@ -131,3 +133,14 @@ def test_a_tasks_cost_explains_its_mark_and_advice_shows_no_backticks(books):
     [unpriced, _] = book(books.database, [call_at(NOW, model=model, task="run-1") for model in ("homemade", "o3")])
     assert "leaves out calls that have no price" in books.get("/ui/tasks/steps?id=run-1")
     assert "<code>tallygate reprice</code>" in books.get(f"/ui/calls/{unpriced.id}")
+
+
+def test_agreement_names_the_judges_version_only_where_there_are_several(books):
+    [call] = judged(books.database, [True])
+    LabelStore(books.database).add(Task(call.id, "fact_check"), "pass")
+    assert "1 of 1" in books.get("/ui/review/labels") and "version v1" not in books.get("/ui/review/labels")
+    [other] = book(books.database, [call_at(NOW, sample_probability=1.0)], ledgers.TRANSCRIPT)
+    later = ledgers.score(other.id, other.started_at, "fact_check", False)
+    ScoreStore(books.database).add([msgspec.structs.replace(later, evaluator_version="v2")])
+    LabelStore(books.database).add(Task(other.id, "fact_check"), "pass")
+    assert "and judge version v1" in books.get("/ui/review/labels")
