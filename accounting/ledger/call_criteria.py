@@ -55,6 +55,7 @@ class Criteria:
     """A part of the error's code or message."""
     evaluator: str | None = None
     verdict: str | None = None
+    without_refusals: bool = False
 
     def wants_only_failures(self, selection: Selection) -> bool:
         """Calls that failed or were refused have an index of their own."""
@@ -75,6 +76,8 @@ class Criteria:
         parts: list[Sql] = []
         if self.statuses:
             parts.append(("status BETWEEN ? AND ?", [self.statuses[0], self.statuses[-1]]))
+        if self.without_refusals:
+            parts.append((f"outcome <> '{REFUSED}'", []))
         if self.error:
             # LIKE would take `_` for any character.
             words = "lower(error_code || ' ' || COALESCE(error_message, ''))"

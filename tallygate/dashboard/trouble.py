@@ -1,5 +1,6 @@
 """Says what went wrong with a call: who ended it, with what status, and in what words."""
 
+import re
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -20,6 +21,9 @@ _ENDINGS = {
     "interrupted": "The proxy stopped before the call ended",
 }
 
+# In a refusal's words, the amounts come after the limit's name and a colon.
+_WITHOUT_AMOUNTS = re.compile(r"\D*|cap of [^:]*:?", re.IGNORECASE)
+
 
 class Trouble(NamedTuple):
     headline: str
@@ -36,6 +40,11 @@ def record_for(viewer: Viewer, call: Call) -> Record:
     if limit and viewer.tags:
         record["error_message"] = f"Tallygate's {limit}."
     return record
+
+
+def may_search_refusals(viewer: Viewer, words: str | None) -> bool:
+    """Or a team lead could find out, digit by digit, the amounts that `record_for` hides."""
+    return not (viewer.tags and words) or bool(_WITHOUT_AMOUNTS.fullmatch(words))
 
 
 def trouble_of(call: Record) -> Trouble | None:

@@ -189,6 +189,11 @@ def test_a_task_that_began_before_the_cut_does_not_pass_for_whole(launch):
         assert "Archived: calls up to 2026-06-02" in project.run(*command, "--since", "2026-06-04").stderr
         assert "Archived" not in project.run(*command, "--since", "2026-06-05").stderr
     assert "Archived" in project.run("tasks", "long-run", "--since", "2026-06-05").stderr
+    site = Site(load_config(project.folder / "config.yaml", {}), None)
+    with closing(site._opened()):
+        assert b"Archived: calls up to" in site.answer(Ask("/ui/tasks", "since=2026-06-04&tz=UTC")).body
+        assert b"Archived: calls up to" in site.answer(Ask("/ui/tasks/steps", "id=long-run&tz=UTC")).body
+        assert b"Archived" not in site.answer(Ask("/ui/tasks", "since=2026-06-05&tz=UTC")).body
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
 from tallygate.dashboard import call_choices
 from tallygate.dashboard.tables import Cell, Column, Table, badge, tokens_cell, who_cell
-from tallygate.dashboard.trouble import record_for, trouble_of
+from tallygate.dashboard.trouble import may_search_refusals, record_for, trouble_of
 from tallygate.dashboard.visit import Page, Visit
 from tallygate.evaluators.interface import NOT_APPLICABLE, worst
 from tallygate.evaluators.scores.score_search import ScoreSearch
@@ -65,7 +65,7 @@ class _Listing(NamedTuple):
 
 
 def page(visit: Visit) -> Page:
-    criteria, order = call_choices.criteria_in(visit.address), call_choices.order_in(visit.address)
+    criteria, order = _criteria(visit), call_choices.order_in(visit.address)
     listing = _newest(visit, criteria) if order == "time" else _ranked(visit, criteria, order)
     records = [record_for(visit.viewer, call) for call in listing.calls]
     columns = _columns(visit, _verdicts(visit, criteria, listing.calls))
@@ -87,9 +87,14 @@ def page(visit: Visit) -> Page:
     return Page("calls.html", values)
 
 
+def _criteria(visit: Visit) -> Criteria:
+    criteria = call_choices.criteria_in(visit.address)
+    return replace(criteria, without_refusals=not may_search_refusals(visit.viewer, criteria.error))
+
+
 def every_call(visit: Visit) -> Table:
     """All that match, in the page's order, whichever page of them the reader is on."""
-    criteria, order = call_choices.criteria_in(visit.address), call_choices.order_in(visit.address)
+    criteria, order = _criteria(visit), call_choices.order_in(visit.address)
     calls = CallSearch(visit.database).every(visit.selection, criteria, order, MOST_EXPORTED)
     if calls is None:
         raise UserError(

@@ -1,6 +1,7 @@
 """The dearest tasks, what a task costs, and one task's steps."""
 
 from collections import Counter
+from datetime import datetime, timedelta
 
 from tallygate.accounting.call import LOOP
 from tallygate.accounting.errors import UserError
@@ -9,7 +10,7 @@ from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection, che
 from tallygate.accounting.ledger.selection_text import spell_filter
 from tallygate.accounting.ledger.task_search import Order, TaskSearch
 from tallygate.accounting.record import Record
-from tallygate.accounting.reports import figures, task_list, task_report
+from tallygate.accounting.reports import archive_gaps, figures, task_list, task_report
 from tallygate.dashboard import drill_down, scope
 from tallygate.dashboard.scope import Scope
 from tallygate.dashboard.tables import Cell, Column, Table, badge, tokens_cell, who_cell
@@ -46,6 +47,7 @@ def listing(visit: Visit) -> Page:
         "only": only,
         "sorts": list(_ORDERS),
         "scope": shown,
+        "cut_by_archive": archive_gaps.of_tasks(visit.database, visit.selection),
     }
     return Page("tasks.html", values)
 
@@ -73,10 +75,16 @@ def one(visit: Visit) -> Page:
         "looped_link": _link_to_calls(visit, task, only="looped"),
         "dearest_link": _link_to_calls(visit, task, sort="cost"),
         "trouble": _trouble(visit, task),
+        "cut_by_archive": _cut_by_archive(visit, task),
         "tools": task_list.tools_in_words(task),
         "steps": Table("steps", task_list.STEP_FIELDS, task["steps"], _step_columns(visit, task), _MOST_STEPS_SHOWN),
     }
     return Page("task.html", values)
+
+
+def _cut_by_archive(visit: Visit, task: Record) -> str | None:
+    began = datetime.fromisoformat(task["started_at"])
+    return archive_gaps.of_tasks(visit.database, visit.within_limits(Selection(began, began + timedelta(seconds=1))))
 
 
 def _link_to_calls(visit: Visit, task: Record, **more: str) -> str:

@@ -195,6 +195,23 @@ def test_a_link_from_the_other_team_shows_nothing_of_it(teams):
     assert not leaks, "\n".join(leaks)
 
 
+def test_a_search_tells_a_lead_nothing_of_a_shared_caps_amounts(launch):
+    server = launch(serve="later")
+    words = "This call would pass Tallygate's cap of 9 USD a day: 8.75 USD is spent."
+    refused = {"outcome": "rejected", "error_code": "insufficient_quota", "error_message": words}
+    call = call_at(datetime.now(UTC), tags={"team": "search"}, **refused)
+    book(server.database, [call])
+    lead = KeyStore(server.database).create("mei", [], {}, False, None, {"team": "search"})
+    admin = KeyStore(server.database).create("root", [], {}, True, None)
+    server.start("ui", "--port", "0")
+
+    def finds(key, error):
+        return call.id in server.http.get("/ui/calls", params={"error": error, "tz": "UTC"}, auth=("", key)).text
+
+    assert finds(lead, "cap of 9 USD a day:") and finds(lead, "quota") and finds(admin, ": 8.7")
+    assert not finds(lead, ": 8.7") and not finds(lead, "cap of 9 USD a day: 8")
+
+
 def test_the_other_teams_answers_cannot_be_labelled(teams):
     call = teams.theirs[3]
     assert label(teams.server, teams.lead, call).status_code == 404
