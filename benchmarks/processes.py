@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 import yaml
 
+from tests.support.ports import free_port
 from tests.support.vocabulary import unpacked
 
 TALLYGATE = str(Path(sys.executable).with_name("tallygate"))
@@ -76,17 +77,17 @@ class Target:
 class Servers(ExitStack):
     def __init__(self, upstream_port: int = 0) -> None:
         super().__init__()
-        port = upstream_port or _free_port()
+        port = upstream_port or free_port()
         self.origin = f"http://127.0.0.1:{port}"
         self.upstream = self._start("direct", port, [sys.executable, "-m", "benchmarks.upstream", str(port)])
 
     def bare(self) -> Target:
-        port = _free_port()
+        port = free_port()
         return self._start("bare", port, [sys.executable, "-m", "benchmarks.bare", str(port), self.origin])
 
     def yardsticks(self) -> list[Target]:
         """Bare comes first, as ratios are to it. nginx is the floor, where it is installed."""
-        port = _free_port()
+        port = free_port()
         command = [sys.executable, "-m", "benchmarks.relay_alone", str(port), self.origin]
         return [self.bare(), *self._nginx(), self._start("our relay, with no books", port, command)]
 
@@ -94,7 +95,7 @@ class Servers(ExitStack):
         program = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
         if program is None:
             return []
-        port, folder = _free_port(), self.folder()
+        port, folder = free_port(), self.folder()
         (folder / "nginx.conf").write_text(_NGINX % (self.origin.removeprefix("http://"), port))
         return [self._start("nginx", port, [program, "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"])]
 
@@ -109,7 +110,7 @@ class Servers(ExitStack):
         return folder
 
     def tallygate(self, name: str = "tallygate", folder: Path | None = None, **env: str) -> Target:
-        port, folder = _free_port(), folder or self.folder()
+        port, folder = free_port(), folder or self.folder()
         target = self._start(name, port, [TALLYGATE, "serve", "--port", str(port)], folder, env)
         target.folder = folder
         return target
@@ -124,11 +125,6 @@ class Servers(ExitStack):
         self.callback(process.kill)
         _wait_for(port, process)
         return Target(name, f"http://127.0.0.1:{port}/v1", process.pid)
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
 
 
 def _wait_for(port: int, process: subprocess.Popen) -> None:

@@ -1,11 +1,11 @@
 """Puts an ended attempt on the books: meters it, closes it, prices it, and writes it to the journal."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol
 
 from tallygate.accounting.call import LOOP, Call
 from tallygate.accounting.clues import Clues
-from tallygate.accounting.journal.writer import Hold, Journal
+from tallygate.accounting.journal.writer import VERSION, Entry, Hold, Journal
 from tallygate.accounting.prices.pricing import Pricer
 from tallygate.accounting.shape import pack
 from tallygate.accounting.transcript import Sampling, Transcript
@@ -16,6 +16,7 @@ from tallygate.proxy.error_words import kept_message
 from tallygate.proxy.exchange import Request
 from tallygate.proxy.faults import Guard
 from tallygate.proxy.heavy_work import off_loop_to_the_end
+from tallygate.proxy.journal_turn import JournalTurn
 from tallygate.proxy.late_news import news_of
 from tallygate.proxy.metering import Metered
 from tallygate.proxy.shapes.choosing import Chooser
@@ -48,13 +49,15 @@ class Booker:
         self._chooser = chooser
         self._redact = redact
         self._journal = journal
+        self._turn = JournalTurn(journal)
         self._pricer = pricer
         self._budget = budget
         self._sampler = sampler
 
-    def begin(self, call: Call, hold: Hold | None) -> None:
+    def begin(self, call: Call, hold: Hold | None) -> Awaitable[None]:
         """`hold` is one that the ledger does not know of yet."""
-        self._journal.began(call, hold)
+        self._turn.add(Entry(VERSION, "began", call, hold=hold))
+        return self._turn.written()
 
     async def book(self, attempt: Attempt, ending: Ending, on_booked: Callable[[Finished], None]) -> None:
         """Once this has begun, the attempt is booked and `on_booked` is called, even if the task is cancelled."""
@@ -70,11 +73,17 @@ class Booker:
         if may_count_prompt:
             size = self._budget.effort(size, attempt.model or ending.reply.model)
         if may_count_prompt or attempt.sampling.keeps_text or (weight and size > _EXAMINED_INLINE_BYTES):
-            await off_loop_to_the_end(size, lambda: on_booked(self._write(attempt, ending, metered, weight)))
+            append = self._journal.append
+            await off_loop_to_the_end(size, lambda: on_booked(self._write(attempt, ending, metered, weight, append)))
         else:
-            on_booked(self._write(attempt, ending, metered, weight))
+            try:
+                on_booked(self._write(attempt, ending, metered, weight, self._turn.add))
+            finally:
+                await self._turn.written()
 
-    def _write(self, attempt: Attempt, ending: Ending, metered: Metered, weight: int) -> Finished:
+    def _write(
+        self, attempt: Attempt, ending: Ending, metered: Metered, weight: int, append: Callable[[Entry], None]
+    ) -> Finished:
         faults = attempt.faults
         if metered.needs_estimate:
             with Guard(faults, "metering"):
@@ -109,9 +118,9 @@ class Booker:
             with Guard(faults, "journal"):
                 if result := closing.late_result(attempt, ending, metered):
                     result.error_message = kept_message(attempt, ending, self._redact)
-                    self._journal.settled(result)
-                news = news_of(attempt, ending, call)
-                self._journal.ended(call, transcript, ids_shown(attempt, ending), clues, toolset, news, hold)
+                    append(Entry(VERSION, "settled", result))
+                held_ids, news = ids_shown(attempt, ending), news_of(attempt, ending, call)
+                append(Entry(VERSION, "ended", call, transcript, held_ids, clues, toolset, news, hold))
         return Finished(attempt, ending, call)
 
 

@@ -239,7 +239,7 @@ class Journey(WindUp):
             attempt.end_hold = ticket.end
             leased = ticket.hold if ticket.is_leased else None
         # Before a hold is written, so that a crash leaves none without a call.
-        stages.booker.begin(call, leased)
+        await stages.booker.begin(call, leased)
         if stages.rates and not self._admission:
             await self._count_rates(stages.rates, call)
         if caps and not leased:

@@ -59,6 +59,17 @@ class Entry(Struct, omit_defaults=True, gc=False):
     hold: Hold | None = None
 
 
+class Line(Struct, gc=False):
+    """An entry as it is written."""
+
+    data: bytes
+    has_ended: bool
+
+
+def line_of(entry: Entry) -> Line:
+    return Line(to_json(entry) + b"\n", entry.event != "began")
+
+
 def segments_of(lock_path: Path) -> list[Path]:
     """A journal is a lock file, and numbered files of entries beside it. These are the latter, oldest first."""
     return sorted(lock_path.parent.glob(f"{lock_path.stem}.*.jsonl"))
@@ -110,29 +121,23 @@ class Journal:
         except OSError as error:
             raise UserError(f"cannot write the journal in {directory}: {error.strerror}; set `journal_dir`") from error
 
-    def began(self, call: Call, hold: Hold | None = None) -> None:
-        self._append(Entry(VERSION, "began", call, hold=hold))
-
-    def ended(
-        self,
-        call: Call,
-        transcript: Transcript | None = None,
-        held_ids: tuple[str, ...] = (),
-        clues: Clues | None = None,
-        toolset: Toolset | None = None,
-        news: tuple[News, ...] = (),
-        hold: Hold | None = None,
-    ) -> None:
-        self._append(Entry(VERSION, "ended", call, transcript, held_ids, clues, toolset, news, hold))
-
     def settled(self, result: Call) -> None:
-        self._append(Entry(VERSION, "settled", result))
+        self.append(Entry(VERSION, "settled", result))
 
     def seen(self, entries: Sequence[Entry]) -> None:
-        """In one write, if the disk takes it."""
-        if entries and not self._write(b"".join(to_json(entry) + b"\n" for entry in entries), len(entries)):
-            for entry in entries:
-                self._append(entry)
+        if entries:
+            self.append_lines([line_of(entry) for entry in entries])
+
+    def append(self, entry: Entry) -> None:
+        self.append_lines([line_of(entry)])
+
+    def append_lines(self, lines: Sequence[Line]) -> None:
+        """In one write. If that fails half-way, a call may be told of twice, and is still booked once."""
+        # A call's beginning is of use only after a crash, which memory would not survive.
+        endings = [line.data for line in lines if line.has_ended]
+        if not self._write(b"".join([line.data for line in lines]), calls=len(endings)):
+            for ending in endings:
+                self._keep_in_memory(ending)
 
     @property
     def unwritten(self) -> int:
@@ -224,13 +229,7 @@ class Journal:
             self.lock_path.unlink(missing_ok=True)
         os.close(self._lock)
 
-    def _append(self, entry: Entry) -> None:
-        line = to_json(entry) + b"\n"
-        if self._write(line, calls=entry.event != "began"):
-            return
-        if entry.event == "began":
-            # It is of use only after a crash, which memory would not survive.
-            return
+    def _keep_in_memory(self, line: bytes) -> None:
         with self._mutex:
             if self._unwritten_bytes + len(line) > _MOST_UNWRITTEN_BYTES:
                 self.lost_calls += 1

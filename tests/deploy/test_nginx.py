@@ -10,8 +10,8 @@ import pytest
 import trustme
 
 from tests.support import replies
+from tests.support.ports import free_port
 from tests.support.process import HELLO, eventually
-from tests.support.traffic import free_port
 from tests.tallygate.test_docs import blocks
 
 NGINX = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from itertools import count
@@ -10,6 +9,8 @@ from pathlib import Path
 
 import psycopg
 import pytest
+
+from tests.support.ports import free_port
 
 
 def find_programs():
@@ -27,8 +28,7 @@ class PostgresServer:
         self._user = "nobody" if os.geteuid() == 0 else None
         if self._user:
             shutil.chown(self._folder, self._user)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         self._options = f"-h 127.0.0.1 -p {self.port} -k {self._folder} -N 300" + ("" if durable else " -F")
         self._run("initdb", "-U", "tallygate", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
         self.start()

@@ -1,6 +1,5 @@
 """Steady calls from several threads, for tests in which none may fail."""
 
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -8,11 +7,6 @@ from contextlib import contextmanager
 import httpx2
 
 from tests.support.process import HELLO
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @contextmanager

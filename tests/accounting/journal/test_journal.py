@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tallygate.accounting.call import Call, new_id
 from tallygate.accounting.database.connect import open_database
 from tallygate.accounting.errors import UserError
-from tallygate.accounting.journal.writer import Journal
+from tallygate.accounting.journal.writer import VERSION, Entry, Journal
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.bookkeeper import Bookkeeper
 from tallygate.accounting.ledger.call_store import CallStore
@@ -23,7 +23,12 @@ MOMENT = "2026-06-01T00:00:00.000000Z"
 
 
 def ended(name, **fields):
-    return Call(name, MOMENT, **{"outcome": "ok", "cost": "1", "currency": "USD", "user": "用户"} | fields)
+    call = Call(name, MOMENT, **{"outcome": "ok", "cost": "1", "currency": "USD", "user": "用户"} | fields)
+    return Entry(VERSION, "ended", call)
+
+
+def began(name):
+    return Entry(VERSION, "began", Call(name, MOMENT))
 
 
 def left_behind(folder, write, ledger_id="ours"):
@@ -48,7 +53,7 @@ def recover(folder):
 def test_a_journal_cut_anywhere_gives_its_whole_lines_however_often_it_is_replayed(tmp_path_factory, order, share):
     def write(journal):
         for at, name in enumerate(order):
-            journal.ended(ended(name)) if name in order[:at] else journal.began(Call(name, MOMENT))
+            journal.append(ended(name) if name in order[:at] else began(name))
 
     folder = tmp_path_factory.mktemp("cut")
     segment = left_behind(folder, write)
@@ -64,13 +69,13 @@ def test_a_journal_cut_anywhere_gives_its_whole_lines_however_often_it_is_replay
 
 def test_a_row_that_the_database_refuses_is_set_aside(tmp_path):
     calls = [ended("a"), ended("b", prompt_tokens=2**63), ended("c")]
-    left_behind(tmp_path, lambda journal: [journal.ended(call) for call in calls])
+    left_behind(tmp_path, lambda journal: [journal.append(call) for call in calls])
     assert recover(tmp_path) == {"a": "ok", "c": "ok"}
     assert json.loads((tmp_path / "journal" / "refused.jsonl").read_text())["call"]["id"] == "b"
 
 
 def test_what_a_newer_version_wrote_is_left_alone(tmp_path):
-    segment = left_behind(tmp_path, lambda journal: journal.ended(ended("a")))
+    segment = left_behind(tmp_path, lambda journal: journal.append(ended("a")))
     segment.write_text('{"version": 99, "shape": "unknown"}\n')
     assert recover(tmp_path) == {} and segment.exists()
     with closing(open_database(str(tmp_path / "books.db"))) as database:
@@ -80,7 +85,7 @@ def test_what_a_newer_version_wrote_is_left_alone(tmp_path):
 
 
 def test_another_ledgers_journal_is_left_alone_until_its_lock_is_emptied(tmp_path, caplog):
-    segment = left_behind(tmp_path, lambda journal: journal.ended(ended("a")), "theirs")
+    segment = left_behind(tmp_path, lambda journal: journal.append(ended("a")), "theirs")
     assert recover(tmp_path) == {} and "another ledger" in caplog.text
     next(segment.parent.glob("*.lock")).write_text("")
     assert recover(tmp_path) == {"a": "ok"}

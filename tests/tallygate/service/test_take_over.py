@@ -5,8 +5,9 @@ from contextlib import closing
 import pytest
 
 from tests.support import replies
+from tests.support.ports import free_port
 from tests.support.process import HELLO, Proxy, eventually
-from tests.support.traffic import free_port, steady_calls
+from tests.support.traffic import steady_calls
 
 pytestmark = pytest.mark.no_sql
 
