@@ -13,7 +13,7 @@ _INLINE_BYTES = 8 << 10
 PIECE_BYTES = 256 << 10
 """Parsing, inflating or copying this much takes about as long. The event loop does no more of it at a time."""
 HUGE_BYTES = 1 << 20
-_SECONDS_AFTER_INFLATING = 0.002
+_SECONDS_AFTER_INFLATING = 0.005
 # Huge work has a thread of its own, so that nothing smaller queues behind it. A second would only fight for the GIL.
 _HUGE_LANE = ThreadPoolExecutor(1, "huge-calls")
 _USUAL_LANE = ThreadPoolExecutor(4, "large-calls")

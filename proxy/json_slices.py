@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from tallygate.proxy import wire_json
+from tallygate.proxy import freed_memory, wire_json
 
 _SLICE_BYTES = 12 << 10
 _LEVELS_MATCHED = 12
@@ -34,6 +34,7 @@ _SPACE = re.compile(rb"[ \t\r\n]*")
 
 def parse(data: bytes, slice_bytes: int = _SLICE_BYTES) -> wire_json.Json | None:
     """Gives what `wire_json.parse` does, and leaves to it whatever is not a strictly valid object."""
+    freed_memory.keep_for_reuse()
     try:
         return _Reader(data, slice_bytes).whole_object()
     except (ValueError, RecursionError):
