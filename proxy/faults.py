@@ -39,3 +39,11 @@ def log_once(stage: str, error: Exception) -> None:
         _already_logged.add((stage, type(error)))
         frames = "".join(traceback.format_tb(error.__traceback__))
         log.error("%s failed with %s\n%s", stage, type(error).__name__, frames)
+
+
+def drop_frames(error: BaseException) -> None:
+    """For a caught error that a call's own objects keep.
+
+    Its frames lead back to them. That cycle would hold the call's body until the garbage collector's next visit.
+    """
+    error.__traceback__ = error.__context__ = error.__cause__ = None

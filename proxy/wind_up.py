@@ -10,7 +10,7 @@ from tallygate.accounting.storable import to_json
 from tallygate.proxy.booking import Booker
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.exchange import Client, Request
-from tallygate.proxy.faults import Guard, log_once
+from tallygate.proxy.faults import Guard, drop_frames, log_once
 from tallygate.proxy.limits.rate_limits import Admission
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.telemetry.spans import Spans
@@ -84,6 +84,8 @@ class WindUp:
             self._client.break_off()
 
     def _ending(self, how: How, refusal: Refusal | None = None) -> Ending:
+        if refusal:
+            drop_frames(refusal)
         if self._relay:
             return self._relay.ending(how, refusal)
         ended_after = self._attempt.stopwatch.micros()

@@ -13,7 +13,7 @@ from tallygate.proxy import wire_json
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.dialects.sockets.base import Channel, Head, Notice
 from tallygate.proxy.exchange import Client, Incoming
-from tallygate.proxy.faults import Guard
+from tallygate.proxy.faults import Guard, drop_frames
 from tallygate.proxy.pipeline import Journey, Pipeline, Step
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.upstream import headers, routing
@@ -109,6 +109,7 @@ class Turn(Journey):
                 if self.head is not None:
                     await self._refuse(self._ending("rejected", refusal), refusal)
                     return
+                drop_frames(refusal)
                 self.refusal = self.refusal or refusal
         if self.refusal:
             self._attempt.faults.append("not_allowed")

@@ -30,7 +30,7 @@ How = Literal[
 ]
 
 
-class Fit(Struct, frozen=True, gc=False):
+class Fit(Struct, frozen=True):
     """What the context check found."""
 
     window: int | None = None
@@ -128,7 +128,7 @@ class Attempt:
         return headers
 
 
-class Ending(Struct, frozen=True, gc=False):
+class Ending(Struct, frozen=True):
     """How an attempt ended. Times are microseconds from its start."""
 
     how: How

@@ -42,7 +42,7 @@ class Outgoing(NamedTuple):
     body: bytes
 
 
-class Response(Struct, gc=False):
+class Response(Struct):
     status: int
     headers: CIMultiDictProxy[str]
     content: aiohttp.StreamReader

@@ -14,7 +14,7 @@ from multidict import CIMultiDict
 
 from tallygate.proxy.dialects.reply import Reply
 from tallygate.proxy.exchange import Client, ClientGone
-from tallygate.proxy.faults import Guard
+from tallygate.proxy.faults import Guard, drop_frames
 from tallygate.proxy.heavy_work import HUGE_BYTES, PIECE_BYTES, joined, let_others_run, off_loop_to_the_end
 from tallygate.proxy.refusal import Refusal
 from tallygate.proxy.settings import Limits
@@ -62,6 +62,7 @@ class Relay:
             with self._watchdog:
                 response = await self._exchange()
         except UPSTREAM_FAILURES as error:
+            drop_frames(error)
             return self._failed(explain(error, self._upstream))
         return self.ending("answered" if response.status < 400 else "refused")
 
