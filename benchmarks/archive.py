@@ -10,6 +10,7 @@ import psutil
 from benchmarks.big_ledger import PRICER, traffic
 from benchmarks.processes import TALLYGATE, Servers, Target
 from benchmarks.slices import show
+from tallygate.accounting import timestamps
 from tallygate.accounting.database.connect import open_database
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.selection import Selection
@@ -29,9 +30,9 @@ def archive(servers: Servers, peers: list[Target]) -> None:
     database.rewrite_files()
     ledger_bytes = database.size_in_bytes()
 
-    command = [TALLYGATE, "archive", "--before", "2999-01-01", "--format", "json"]
+    command = [TALLYGATE, "archive", "--before", timestamps.now(), "--format", "json"]
     started, most_bytes, cpu_seconds = time.perf_counter(), 0, 0.0
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
         watched = psutil.Process(process.pid)
         while process.poll() is None:
             most_bytes = max(most_bytes, watched.memory_info().rss)

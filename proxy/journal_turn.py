@@ -12,17 +12,18 @@ class JournalTurn:
         self._journal = journal
         self._lines: list[Line] = []
         self._has_had_a_call = False
+        self._last_write_was_shared = False
 
     def add(self, entry: Entry) -> None:
         self._lines.append(line_of(entry))
 
     async def written(self) -> None:
-        """A turn's first call may be its only one, so it writes at once. The others wait for the next turn.
+        """Calls wait for the next turn, and the first to wake writes for all, even if it was cancelled.
 
-        The first of them to wake writes for all, even if it was cancelled.
+        On a quiet proxy a turn's first call is likely its only one, so it writes at once.
         """
         try:
-            if self._has_had_a_call:
+            if self._has_had_a_call or self._last_write_was_shared:
                 await asyncio.sleep(0)
             else:
                 self._has_had_a_call = True
@@ -30,6 +31,7 @@ class JournalTurn:
         finally:
             if self._lines:
                 lines, self._lines = self._lines, []
+                self._last_write_was_shared = len(lines) > 1
                 self._journal.append_lines(lines)
 
     def _begin_turn(self) -> None:
