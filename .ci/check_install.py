@@ -38,7 +38,7 @@ def suppress_missing_extras() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if error.name not in ("psycopg", "pytest", "torch", "transformers", "huggingface_hub"):
+        if error.name not in ("psycopg", "pyarrow", "pytest", "torch", "transformers", "huggingface_hub"):
             raise
 
 
