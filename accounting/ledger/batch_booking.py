@@ -14,7 +14,7 @@ from tallygate.accounting import money, timestamps
 from tallygate.accounting.call import Call, new_id
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.late_news import BatchEnded, FileRead, Line, News, Submitted, Uploaded
-from tallygate.accounting.ledger import cap_store, forgotten, task_booking
+from tallygate.accounting.ledger import forgotten, hold_release, task_booking
 from tallygate.accounting.ledger.batch_store import Batch, BatchStore, BookedLine, is_stand_in, stand_in
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.poll_store import PollStore
@@ -161,7 +161,7 @@ class BatchBooking:
             return
         has_every_line = batch.manifest is not None and batch.lines >= batch.manifest.lines > 0
         if not (has_every_line or self._has_every_answer(batch)):
-            cap_store.hold_the_rest(self._books.database, submitter.id, batch.cost)
+            hold_release.hold_the_rest(self._books.database, submitter.id, batch.cost)
             return
         self._settle(submitter, batch.end)
         if has_every_line or self._is_all_read(batch):

@@ -9,7 +9,7 @@ from tallygate.accounting.call import Call
 from tallygate.accounting.database import side_by_side
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database
 from tallygate.accounting.journal.writer import Entry
-from tallygate.accounting.ledger import call_rows, cap_store, forgotten, peaks, rollups, task_booking
+from tallygate.accounting.ledger import call_rows, cap_store, forgotten, hold_release, peaks, rollups, task_booking
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.home_store import HomeStore
 from tallygate.accounting.ledger.late_results import LateResults
@@ -88,7 +88,7 @@ class Ledger:
             self._store_text([(entry.call, entry.transcript) for entry in ended.values() if entry.transcript])
             HomeStore(self.database).add(ended.values())
             ToolsetStore(self.database).add(ended.values())
-            cap_store.keep_holding(self.database, ended.values())
+            hold_release.keep_holding(self.database, ended.values())
             LateResults(self).follow(ended.values(), results)
             # Last, since other writers may need the same accounts, and must then wait for the commit.
             self._charge(spends, calls)
@@ -119,7 +119,7 @@ class Ledger:
         return spends
 
     def _charge(self, spends: Sequence[rollups.Spend], calls: Sequence[Call]) -> None:
-        cap_store.release(self.database, calls)
+        hold_release.release(self.database, calls)
         cap_store.charge(self.database, spends)
 
     def _write(self, columns: call_rows.Columns, on_conflict: str = "") -> None:

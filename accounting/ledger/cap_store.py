@@ -1,28 +1,22 @@
-"""Spend caps: what each has used in its period, and the holds of calls that are not yet booked.
+"""Spend caps: the accounts, and what each has spent and holds in its period.
 
 Before a call is sent, `hold_store` holds the most that it could cost. The transaction that books the call then
-`charge`s its real cost and `release`s the hold. Amounts are in picos, as `money` explains.
+`charge`s its real cost, and `hold_release` lets the hold go. Amounts are in picos, as `money` explains.
 
 A hold's `amount` is what it keeps others from using. That is more than `reserved` while the hold is rough, and less
 once a part of the call's cost is charged.
 """
 
-import os
-import socket
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
 
 from tallygate.accounting import money, timestamps
-from tallygate.accounting.call import Call
-from tallygate.accounting.database.interface import PATIENT_WAIT, Database, Row
-from tallygate.accounting.journal.writer import Entry, Hold
+from tallygate.accounting.database.interface import PATIENT_WAIT, Database
 from tallygate.accounting.ledger import rollups, task_accounts
-from tallygate.accounting.ledger.call_store import CallStore
-from tallygate.accounting.ledger.forgotten import FLAG as FORGOTTEN
 from tallygate.accounting.ledger.forgotten import NOBODY
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
@@ -36,7 +30,6 @@ _PERIOD_LENGTH = {"day": len("2026-06-01"), "month": len("2026-06"), "total": 0}
 ACCOUNT_COLUMNS = ("scope", "period", "who", "currency")
 IS_ACCOUNT = " AND ".join(f"{name} = ?" for name in ACCOUNT_COLUMNS)
 HOLD_COLUMNS = ("call_id", *ACCOUNT_COLUMNS, "amount", "reserved")
-_RELEASE_WAIT = 30
 
 
 class Account(NamedTuple):
@@ -143,74 +136,6 @@ def charge(database: Database, spends: Sequence[rollups.Spend]) -> None:
     _add(database, amounts)
 
 
-def release(database: Database, calls: Sequence[Call]) -> None:
-    """In the transaction that books them. A call whose cost is not wholly known goes on counting at its hold."""
-    if not calls:
-        return
-    lock_own_holds(database)
-    if not database.query("SELECT 1 FROM _cap_holds LIMIT 1"):
-        return
-    wholly_known = []
-    for call in calls:
-        if is_wholly_known(call):
-            wholly_known.append(call.id)
-        elif call.cost is not None:
-            hold_the_rest(database, call.id, call.cost)
-    is_known, params = database.one_of("call_id", wholly_known)
-    database.execute(f"DELETE FROM _cap_holds WHERE {is_known}", params)
-
-
-def keep_holding(database: Database, just_booked: Iterable[Entry]) -> None:
-    """Before `release`. A hold that outlives its call is rough no longer, and gets a row if it was part of a lease."""
-    exact: list[Row] = []
-    estimated: list[Row] = []
-    of_unknown_cost = []
-    for entry in just_booked:
-        call = entry.call
-        if entry.hold:
-            was_killed = call.outcome == "interrupted" and call.completed_at is None
-            (estimated if was_killed else exact).extend(_rows_for(call, entry.hold))
-        if call.cost is None:
-            of_unknown_cost.append(call.id)
-    if not (exact or estimated or of_unknown_cost):
-        return
-    lock_own_holds(database)
-    replace = "DO UPDATE SET amount = excluded.amount, reserved = excluded.reserved"
-    database.insert("_cap_holds", HOLD_COLUMNS, exact, f"ON CONFLICT (call_id, scope, currency) {replace}")
-    # A row that is there already has the same estimate, or has since been made exact.
-    database.insert("_cap_holds", HOLD_COLUMNS, estimated, "ON CONFLICT DO NOTHING")
-    is_unknown, params = database.one_of("call_id", of_unknown_cost)
-    database.execute(f"UPDATE _cap_holds SET amount = reserved WHERE {is_unknown}", params)
-
-
-def _rows_for(call: Call, hold: Hold) -> list[Row]:
-    # A forgotten call's user and tags are gone, and so are their accounts.
-    scopes = [scope for scope in hold.scopes if FORGOTTEN not in call.flags or scope.endswith((" all", " key"))]
-    accounts = [Account.of(scope, call.started_at, hold.currency, call.key, call.user, call.tags) for scope in scopes]
-    return [(call.id, *account, hold.amount, hold.amount) for account in accounts]
-
-
-def is_wholly_known(call: Call) -> bool:
-    return call.cost is not None and not (call.outcome == "interrupted" and call.billable)
-
-
-def lock_own_holds(database: Database) -> None:
-    """A process books its own calls. With this it cannot write a call's hold just as it books that call."""
-    database.lock([f"holds of {socket.gethostname()} {os.getpid()}"])
-
-
-def release_booked(database: Database) -> None:
-    """Applies `release` to holds that came in after their calls, as copied ones do. Call it inside a transaction."""
-    release(database, CallStore(database).matching("id IN (SELECT call_id FROM _cap_holds)"))
-
-
-def release_older(database: Database, before: str) -> int:
-    """Frees the holds of booked calls, whatever is known of their cost. Those of calls still under way stay."""
-    with database.transaction(wait=_RELEASE_WAIT):
-        booked = "SELECT 1 FROM calls WHERE calls.id = _cap_holds.call_id AND started_at < ?"
-        return database.execute(f"DELETE FROM _cap_holds WHERE EXISTS ({booked})", [before])
-
-
 def drop_accounts(database: Database, users: Sequence[str], call_ids: Sequence[str]) -> None:
     """Those of these users, and those whose name went with these calls. Call it inside a transaction."""
     # Any other call that is under way has a hold, and is not in the sums yet.
@@ -290,13 +215,6 @@ def _under(cap: Cap, amounts: Mapping[str, int]) -> Counter[str]:
     return Counter(
         {who: picos for who, picos in amounts.items() if who != NOBODY and task_accounts.applies_to(cap, who)}
     )
-
-
-def hold_the_rest(database: Database, call_id: str, cost: str) -> None:
-    """The known part of the cost of an interrupted call or a batch is charged, so its hold shrinks by as much."""
-    for (reserved,) in database.query("SELECT reserved FROM _cap_holds WHERE call_id = ? LIMIT 1", [call_id]):
-        rest = max(0, money.to_picos(reserved) - money.to_picos(cost))
-        database.execute("UPDATE _cap_holds SET amount = ? WHERE call_id = ?", [money.from_picos(rest), call_id])
 
 
 def _counted_scopes(database: Database) -> list[str]:

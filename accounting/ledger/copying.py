@@ -11,7 +11,7 @@ from tallygate.accounting.database.interface import PATIENT_WAIT, Database, quot
 from tallygate.accounting.database.sqlite import SQLite
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal.writer import VERSION, Entry
-from tallygate.accounting.ledger import archived_sums, cap_store
+from tallygate.accounting.ledger import archived_sums, hold_release
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.selection import Selection
@@ -81,7 +81,7 @@ def _catch_up(source: SQLite, target: Database) -> None:
     with target.transaction(wait=PATIENT_WAIT):
         for revoked_at, name in source.query("SELECT revoked_at, name FROM keys WHERE revoked_at IS NOT NULL"):
             target.execute("UPDATE keys SET revoked_at = COALESCE(revoked_at, ?) WHERE name = ?", [revoked_at, name])
-        cap_store.release_booked(target)
+        hold_release.release_booked(target)
 
 
 def _copy_table(source: SQLite, target: Database, table: str) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tallygate.accounting import money, timestamps
 from tallygate.accounting.call import start_of_id
 from tallygate.accounting.database.interface import Database, Row
-from tallygate.accounting.ledger import cap_store
+from tallygate.accounting.ledger import cap_store, hold_release
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.ledger.cap_store import ACCOUNT_COLUMNS, HOLD_COLUMNS, IS_ACCOUNT, Account, Standing
 from tallygate.accounting.settings import Cap
@@ -158,7 +158,7 @@ def recalled(database: Database) -> set[Account]:
 def make_exact(database: Database, picos_by_call: Mapping[str, int], wait: float) -> None:
     """For the rough holds of this process's calls, once their prompts are counted."""
     with database.shared_transaction(wait):
-        cap_store.lock_own_holds(database)
+        hold_release.lock_own_holds(database)
         for call_id in picos_by_call.keys() - CallStore(database).already_booked(list(picos_by_call)):
             amount = money.from_picos(picos_by_call[call_id])
             sql = "UPDATE _cap_holds SET amount = ?, reserved = ? WHERE call_id = ?"
@@ -174,7 +174,7 @@ def give_back(database: Database, owner: str) -> None:
 
 def _lock(database: Database, accounts: Iterable[Account]) -> None:
     # In two steps, so that whoever has an account's lock never waits for a bookkeeper.
-    cap_store.lock_own_holds(database)
+    hold_release.lock_own_holds(database)
     database.lock(f"cap {account}" for account in accounts)
 
 

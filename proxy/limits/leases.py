@@ -16,7 +16,7 @@ from tallygate.accounting import money
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import Database, DatabaseUnavailable, RowRefused
 from tallygate.accounting.journal.writer import Hold
-from tallygate.accounting.ledger import cap_store, hold_store
+from tallygate.accounting.ledger import hold_release, hold_store
 from tallygate.accounting.ledger.cap_store import Account
 from tallygate.accounting.ledger.hold_store import LeasedHold, LeaseRequest
 
@@ -59,7 +59,7 @@ class Ticket(Struct):
             return None
         if call.cost is not None and float(call.cost) * _PICOS_IN_ONE > self.picos:
             self.leases.note_overshoot(self, money.to_picos(call.cost))
-        if cap_store.is_wholly_known(call):
+        if hold_release.is_wholly_known(call):
             return None
         return Hold(money.from_picos(count()), self.hold.currency, self.hold.scopes)
 

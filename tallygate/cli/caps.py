@@ -5,7 +5,7 @@ from collections import Counter
 import click
 
 from tallygate.accounting import timestamps
-from tallygate.accounting.ledger import cap_store
+from tallygate.accounting.ledger import cap_store, hold_release
 from tallygate.accounting.ledger.selection_text import parse_time
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
@@ -30,7 +30,7 @@ def command(config: Config, release_holds: str | None, form: str) -> None:
     """
     database = existing_ledger(config)
     if release_holds is not None:
-        freed = cap_store.release_older(database, timestamps.from_datetime(parse_time(release_holds)))
+        freed = hold_release.release_older(database, timestamps.from_datetime(parse_time(release_holds)))
         output.note(f"Freed {figures.plural(freed, 'hold')}.")
     if form != "table":
         output.print_records(form, cap_store.FIELDS, cap_store.cap_fills(database, config.caps, most=None))
