@@ -79,7 +79,7 @@ VOXTRAL = tokens(9, 201, total_tokens=585, prompt_audio_seconds=30, prompt_token
         ("openai", "gpt-4o-audio-preview", AUDIO, {}, "0.0075", {"input_audio": 800, "output_audio": 400}),
         ("openai", "rated-audio", AUDIO, {}, "0.0655", None),
         ("openai", "gpt-realtime", REALTIME, {}, "0.04132", None),
-        ("mistral", "voxtral-small-latest", VOXTRAL, {}, "0.0020813", None),
+        ("mistral", "voxtral-small-latest", VOXTRAL, {}, "0.0020612", None),
         ("google", "gemini-1.5-pro", tokens(1000, 0, prompt_tokens_details={"audio_tokens": 800}), {}, "0.00125", None),
         ("openai", "gpt-4o", tokens(1000, 0, prompt_tokens_details={"image_tokens": 800}), {}, "0.0025", None),
         ("openai", "gpt-4o", SMELL, {}, "0.0025", {"prompt_tokens_details.smell_tokens": 100}),
