@@ -76,6 +76,9 @@ class NoticeStore:
         rows = self._database.query(sql, [moment])
         return [Notice(at, field, salt, digest, msgspec.json.decode(tags)) for at, field, salt, digest, tags in rows]
 
+    def last_given_at(self) -> str:
+        return str(self._database.query("SELECT COALESCE(MAX(given_at), '') FROM _forgotten")[0][0])
+
     def expire(self) -> None:
         is_old, params = "FROM _forgotten WHERE given_at < ?", [timestamps.now(-NOTICE_DAYS * 86400)]
         if self._database.query(f"SELECT 1 {is_old}", params):

@@ -155,6 +155,11 @@ def recalled(database: Database) -> set[Account]:
     return {Account(*row) for row in database.query(sql, [_RECALL, timestamps.now()])}
 
 
+def has_lease(database: Database, parties: Sequence[str]) -> bool:
+    is_theirs, params = database.one_of("who", parties)
+    return bool(database.query(f"SELECT 1 FROM _cap_leases WHERE owner <> ? AND {is_theirs}", [_RECALL, *params]))
+
+
 def make_exact(database: Database, picos_by_call: Mapping[str, int], wait: float) -> None:
     """For the rough holds of this process's calls, once their prompts are counted."""
     with database.shared_transaction(wait):

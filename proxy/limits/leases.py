@@ -18,6 +18,7 @@ from tallygate.accounting.database.interface import Database, DatabaseUnavailabl
 from tallygate.accounting.journal.writer import Hold
 from tallygate.accounting.ledger import hold_release, hold_store
 from tallygate.accounting.ledger.cap_store import Account
+from tallygate.accounting.ledger.forgotten import NoticeStore
 from tallygate.accounting.ledger.hold_store import LeasedHold, LeaseRequest
 
 _SECONDS_BETWEEN_RENEWALS = 0.25
@@ -92,6 +93,7 @@ class Leases:
         self._hurry_until = 0.0
         self._has_rows = False
         """Whether the database may have leases of this process."""
+        self._last_notice = ""
         self._is_short = threading.Event()
         """A busy account has used up its allowance, so the next renewal should not wait."""
 
@@ -149,6 +151,7 @@ class Leases:
         """Returns whether anything of this process's has been recalled."""
         if not (self._leases or self.under_way or self._has_rows):
             return False
+        self._end_if_anyone_is_forgotten()
         asked_at = time.monotonic()
         with self._mutex:
             requests = self._requests(asked_at)
@@ -172,6 +175,15 @@ class Leases:
                 self._allow(requests, allowances)
                 self._good_until = asked_at + _GOOD_FOR_SECONDS
         return self._answer_recalls(requests)
+
+    def _end_if_anyone_is_forgotten(self) -> None:
+        """Renewing a lease would write its user's name again. Accounts that are still busy soon get new ones."""
+        last_notice = NoticeStore(self._database).last_given_at()
+        if last_notice > self._last_notice:
+            self._last_notice = last_notice
+            with self._mutex:
+                for lease in self._leases.values():
+                    lease.calls = lease.busy_until = 0
 
     def _requests(self, now: float) -> dict[Account, LeaseRequest]:
         """Also forgets the accounts that need no lease."""

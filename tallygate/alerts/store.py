@@ -86,6 +86,8 @@ class AlertStore:
     def forget(self, names: Sequence[str]) -> None:
         """Takes the words, causes and filters out of each alert that names one of these users, sessions or tags."""
         with self._database.transaction_on(ALERTS, PATIENT_WAIT):
+            # A look that is under way may have read the names. It now stores nothing, and the next one starts afresh.
+            self._database.execute("UPDATE _alert_turns SET changed_at = taken_at")
             for alert in self._matching("1 = 1", []):
                 if any(alert.mentions(name) for name in names):
                     left = alert.without_names()

@@ -97,6 +97,7 @@ def _remove(
     tables.strip_calls(ledger, call_ids | replays, subject.tags)
     tables.strip_judges_calls(ledger, tables.judges_of_forgotten(database))
     archives.drop_names(subject)
+    tables.outwait_leases(database, names)
     tables.drop_unused_names(database, subject, call_ids)
     AlertStore(database).forget(names)  # again, for any that fired meanwhile
     if lines_left:

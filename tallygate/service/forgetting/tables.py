@@ -1,12 +1,13 @@
 """Takes forgotten calls' text and identifiers out of the ledger's tables."""
 
+import time
 from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
 
 from tallygate.accounting.call import Call
 from tallygate.accounting.database.interface import PATIENT_WAIT, Database
-from tallygate.accounting.ledger import cap_store, forgotten, rollups
+from tallygate.accounting.ledger import cap_store, forgotten, hold_store, rollups
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.storable import to_json
@@ -17,6 +18,8 @@ from tallygate.service.forgetting.subject import Subject
 
 # Few enough that the ledger's other writers, and the checks of caps, are not kept waiting.
 _CALLS_PER_TRANSACTION = 200
+_SECONDS_TO_GIVE_LEASES_BACK = 3
+_SECONDS_BETWEEN_LOOKS = 0.05
 
 
 def ids_where(database: Database, condition: str, params: Sequence[str]) -> set[str]:
@@ -80,6 +83,13 @@ def strip_settlements(database: Database, call_ids: Collection[str], tags: Colle
                 left = to_json(forgotten.stripped(result, tags)).decode()
                 sql = "UPDATE _settlements SET result = ? WHERE upstream = ? AND response_id = ?"
                 database.execute(sql, [left, upstream, response_id])
+
+
+def outwait_leases(database: Database, names: Sequence[str]) -> None:
+    """A process that sees the notice gives its leases back, and writes the holds that they covered. Those go too."""
+    deadline = time.monotonic() + _SECONDS_TO_GIVE_LEASES_BACK
+    while hold_store.has_lease(database, names) and time.monotonic() < deadline:
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
 def drop_unused_names(database: Database, subject: Subject, call_ids: Collection[str]) -> None:

@@ -172,6 +172,20 @@ def test_an_alert_outlives_a_process_without_its_rule_and_ends_when_none_has_it(
     assert "rule" in watch.history[0].end_summary
 
 
+def test_a_look_that_read_a_user_before_they_were_forgotten_stores_nothing(watch, monkeypatch):
+    watch.add(2, user="bob@example.com", flags=("loop",))
+    record_look = AlertStore.record_look
+
+    def forget_meanwhile(store, *found):
+        store.forget(["bob@example.com"])
+        return record_look(store, *found)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(AlertStore, "record_look", forget_meanwhile)
+        assert watch.look("loop") == []
+    assert watch.look("loop")
+
+
 def test_a_forgotten_user_leaves_the_alerts_and_they_do_not_fire_again(watch):
     watch.add(2, user="bob@example.com", flags=("loop",))
     watch.add(1, user="ann", model="unknown")

@@ -167,6 +167,23 @@ def test_a_call_under_way_is_booked_without_its_user_and_no_other_call_is_lost(l
     assert files_with(proxy, ANN) == []
 
 
+@pytest.mark.slow
+@pytest.mark.no_sql
+def test_a_busy_user_s_leases_are_not_written_again(launch, ledger):
+    proxy = launch({"database": ledger, "caps": [cap | {"amount": 5000} for cap in CAPS]})
+
+    def lease_holders_after_a_burst(mark):
+        with ThreadPoolExecutor(8) as pool:
+            assert set(pool.map(lambda _: proxy.chat(headers=as_user(mark)).status_code, range(16))) == {200}
+        return {who for (who,) in proxy.database.query("SELECT who FROM _cap_leases")}
+
+    eventually(lambda: {f"{ANN}-user", f"crm:{ANN}-user"} <= lease_holders_after_a_burst(ANN))
+    proxy.json("forget", "--user", f"{ANN}-user", "--tag", "ticket")
+    # Bob gets his from a renewal, which would have written Ann's too.
+    eventually(lambda: f"{BOB}-user" in lease_holders_after_a_burst(BOB))
+    assert files_with(proxy, ANN) == []
+
+
 def streaming(steps):
     reply = replies.stream()
     reply.body = steps
