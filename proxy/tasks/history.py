@@ -1,4 +1,4 @@
-"""The opening and the latest turns of a request's conversation. The middle of a long one is never read."""
+"""The opening and the latest turns of a request's conversation. The middle of a long one is seldom read."""
 
 from typing import NamedTuple
 
@@ -52,6 +52,10 @@ class History:
             self.prompt = request.prompt
             self.opening = _opening(self.prompt)
         self.exchanges = _exchanges(self.prompt)
+        if items == MANY_ITEMS and not self.reaches_far_enough:
+            # One reply's tool calls and their results fill even these, and hide where that reply began.
+            self.is_whole, self.prompt = True, request.prompt
+            self.exchanges = _exchanges(self.prompt)
 
     @property
     def reaches_far_enough(self) -> bool:

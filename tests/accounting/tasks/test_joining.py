@@ -204,3 +204,14 @@ def test_a_real_frameworks_runs_are_told_apart_across_workers(launch, provider):
     )
     proxy.stop()
     assert model.share_right(proxy.calls(len(model.run_of))) == 1
+
+
+def test_a_reply_with_very_many_tool_calls_is_carried_on_from(chat):
+    run = chat()
+    for _ in range(2):
+        function = {"name": "look", "arguments": "{}"}
+        calls = [{"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function} for _ in range(170)]
+        message = {"role": "assistant", "content": None, "tool_calls": calls}
+        run.send(replies.chat(choices=[{"index": 0, "message": message, "finish_reason": "tool_calls"}]))
+        run.messages += [message, *({"role": "tool", "tool_call_id": call["id"], "content": "ok"} for call in calls)]
+    assert run.answer().task == run.calls[0].id
