@@ -25,6 +25,8 @@ def show(
     if list(by) == ["task"] and ordering.limit and ordering.sort in (None, "cost"):
         # One more than is shown, to learn whether any are left out.
         report = dearest_tasks_report(database, selection, ordering.limit + 1)
+        # The report's own order goes by currency first, and could put that one at the top.
+        ordering = ordering._replace(sort="cost")
     else:
         report = cost_report(database, selection, by)
     columns: Columns = {

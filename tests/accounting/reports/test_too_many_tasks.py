@@ -7,6 +7,7 @@ from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.booking import Ledger
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.reports import cost_report
+from tests.support.books import book, call_at
 
 
 def test_a_report_of_more_tasks_than_fit_is_refused_and_the_dearest_are_still_listed(tmp_path, monkeypatch):
@@ -22,3 +23,11 @@ def test_a_report_of_more_tasks_than_fit_is_refused_and_the_dearest_are_still_li
     with pytest.raises(UserError, match="more than 3 tasks"):
         cost_report.cost_report(database, Selection(), ["model", "task"])
     assert [row["cost"] for row in cost_report.dearest_tasks_report(database, Selection(), 2).rows] == ["4", "3"]
+
+
+def test_the_dearest_are_listed_whatever_their_currency(launch):
+    project, calls = launch(serve=False), [call_at("2026-06-01T08:00:00+00:00") for _ in range(3)]
+    for call, cost, currency in zip(calls, "321", ("USD", "USD", "CNY"), strict=True):
+        call.cost, call.currency = cost, currency
+    book(project.database, calls)
+    assert [row["cost"] for row in project.json("report", "--by", "task", "--limit", 2)["rows"]] == ["3", "2"]
