@@ -13,7 +13,10 @@ BYTES_PER_TOKEN = 4
 
 
 class Shape(Struct, array_like=True, omit_defaults=True, gc=False):
-    """Sizes are bytes of UTF-8. It is stored by position, so a new field goes at the end, with a default."""
+    """Sizes are bytes of UTF-8, of which a message's digits and punctuation count extra.
+
+    It is stored by position, so a new field goes at the end, with a default.
+    """
 
     weight: int
     """How many calls it stands for."""

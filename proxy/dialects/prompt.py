@@ -19,6 +19,8 @@ class Image(NamedTuple):
     source: str
     """Base64, a data URL, or empty where the picture lives elsewhere."""
     detail: str
+    address: str = ""
+    """The URL or the file's id of one that lives elsewhere."""
 
 
 class Tool(NamedTuple):
@@ -149,7 +151,8 @@ def _image(part: Json, source: Json) -> Image:
     nested = as_object(part.get("image_url"))
     url = as_text(nested.get("url") or part.get("image_url"))
     data = url if url.startswith("data:") else as_text(source.get("data"))
-    return Image(data, as_text(nested.get("detail") or part.get("detail")))
+    address = "" if data else url or as_text(source.get("url") or source.get("file_id") or part.get("file_id"))
+    return Image(data, as_text(nested.get("detail") or part.get("detail")), address)
 
 
 def tool_call(name: Any, arguments: Any, call_id: Any) -> ToolCall:

@@ -17,7 +17,14 @@ _MOST_TOOLS_NAMED = 512
 def examine(attempt: Attempt, call: Call, weight: int) -> tuple[Shape, Toolset | None]:
     request, prompt, model = attempt.request, attempt.prompt, call.model or ""
     contents = [parts.content_of(turn, model) for turn in prompt.turns]
-    shape = Shape(weight, parts.sizes_of(prompt, list(map(len, contents)), request.annotations.documents()))
+    rules = cache_rules(model)
+    can_be_cached = (call.prompt_tokens or 0) >= rules.fewest_tokens
+    roles = _roles_of_prefix(prompt) if can_be_cached else []
+    opening = [pieces.pieces_of(content) for content in contents[: pieces.opening_length(roles)]]
+    # Sizing a text reads all of it, so the opening's sizes come from its pieces.
+    sizes = [sum(size for size, _ in message) for message in opening]
+    sizes += map(pieces.size_of, contents[len(opening) :])
+    shape = Shape(weight, parts.sizes_of(prompt, sizes, request.annotations.documents()))
     if prompt.has_held_history:
         shape.unseen = parts.HISTORY
     elif prompt.has_unseen_parts:
@@ -32,25 +39,21 @@ def examine(attempt: Attempt, call: Call, weight: int) -> tuple[Shape, Toolset |
         shape.toolset = toolset.id
         shape.sizes[parts.TOOLS] = sum(map(len, tools))
 
-    rules = cache_rules(model)
-    if (call.prompt_tokens or 0) >= rules.fewest_tokens:
-        _add_pieces(shape, prompt, b"".join(tools), contents)
+    if can_be_cached:
+        all_tools, rest = b"".join(tools), slice(len(opening), len(roles))
+        shape.opening = [[(len(all_tools), crc32(all_tools))], *opening] if tools else opening
+        shape.marks = pieces.marks_of(roles[rest], contents[rest], sizes[rest])
         was_cached = bool(call.cache_read_tokens or call.cache_write_tokens)
         shape.asks_for_cache = was_cached or (rules.must_ask and request.dialect.asks_for_cache(request.body.raw))
     return shape, toolset
 
 
-def _add_pieces(shape: Shape, prompt: Prompt, tools: bytes, contents: list[bytes]) -> None:
+def _roles_of_prefix(prompt: Prompt) -> list[str]:
     roles = [turn.message.role for turn in prompt.turns]
     if prompt.has_held_history:
         # The provider puts what it holds after the instructions, so the other messages are no part of a prefix.
-        roles = roles[:1] if roles[:1] == ["system"] else []
-        contents = contents[: len(roles)]
-    length = pieces.opening_length(roles)
-    shape.opening = [pieces.pieces_of(content) for content in contents[:length]]
-    if tools:
-        shape.opening.insert(0, [(len(tools), crc32(tools))])
-    shape.marks = pieces.marks_of(roles[length:], contents[length:])
+        return roles[:1] if roles[:1] == ["system"] else []
+    return roles
 
 
 def _toolset(prompt: Prompt, definitions: list[bytes]) -> Toolset | None:

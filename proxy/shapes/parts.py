@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from zlib import crc32
 
 from tallygate.accounting.shape import BYTES_PER_TOKEN, PARTS
 from tallygate.accounting.transcript import Document, Message
 from tallygate.proxy.context.image_tokens import image_tokens
-from tallygate.proxy.dialects.prompt import Prompt, Turn
+from tallygate.proxy.dialects.prompt import Image, Prompt, Turn
+from tallygate.proxy.shapes.pieces import size_of
 
 SYSTEM, TOOLS, HISTORY, TOOL_RESULTS, CONTEXT, NEW_TURN, UNKNOWN = range(len(PARTS))
 _PART_OF_ROLE = {"system": SYSTEM, "developer": SYSTEM, "tool": TOOL_RESULTS}
@@ -25,13 +27,15 @@ _SEARCHED_CHARACTERS = 12_000
 _LONGEST_QUESTION = 2000
 _ENOUGH_TO_RECOGNISE = 80
 _MOST_DOCUMENTS_SOUGHT = 50
+_SAMPLED_OF_A_PICTURE = 4096
+_DIGITS_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 
 
 def sizes_of(prompt: Prompt, turn_sizes: Sequence[int], documents: Sequence[Document] | None) -> list[int]:
     """In the order of `PARTS`, with 0 for the tools. `documents` are those that the app says it retrieved."""
     sizes = [0] * UNKNOWN
     for item in prompt.inputs:
-        sizes[NEW_TURN] += item * BYTES_PER_TOKEN if isinstance(item, int) else len(item.encode(errors="replace"))
+        sizes[NEW_TURN] += item * BYTES_PER_TOKEN if isinstance(item, int) else size_of(item.encode(errors="replace"))
     is_new = True
     for turn, size in zip(reversed(prompt.turns), reversed(turn_sizes), strict=True):
         message = turn.message
@@ -54,10 +58,15 @@ def content_of(turn: Turn, model: str) -> bytes:
     for call in message.tool_calls:
         text += call.name + call.arguments
     for image in turn.images:
-        size = image_tokens(image, model) * BYTES_PER_TOKEN
-        every_nth = max(1, len(image.source) // max(1, size))
-        text += image.source[::every_nth][:size].ljust(size)
+        text += _stand_in(image, image_tokens(image, model) * BYTES_PER_TOKEN)
     return text.encode(errors="replace")
+
+
+def _stand_in(image: Image, size: int) -> str:
+    """Letters that differ all the way through for another picture, so that no piece of it seems to repeat."""
+    sample = image.source[:: 1 + len(image.source) // _SAMPLED_OF_A_PICTURE] or image.address
+    word = f"{crc32(sample.encode(errors='replace')):08x}".translate(_DIGITS_AS_LETTERS)
+    return (word * (1 + size // len(word)))[:size]
 
 
 def _context_characters(message: Message, declared: Sequence[Document] | None) -> int:

@@ -1,5 +1,6 @@
 """Hashes a prompt in pieces, so that two prompts can be compared without their text."""
 
+import string
 from collections.abc import Sequence
 from zlib import crc32
 
@@ -11,6 +12,15 @@ _LOOK_AHEAD = 240
 _LINE_AND_SENTENCE_ENDS = (b"\n", b". ", "。".encode())
 _MOST_OPENING_MESSAGES = 8
 _EARLIER_REQUESTS_MARKED = 2
+_PUNCTUATION = string.punctuation.encode()
+_OF_WORDS = bytes(byte for byte in range(256) if chr(byte) not in string.digits + string.punctuation)
+
+
+def size_of(content: bytes) -> int:
+    """In bytes of prose that have as many tokens. JSON and figures have twice as many to the byte, or more."""
+    dense = content.translate(None, _OF_WORDS)
+    digits = dense.translate(None, _PUNCTUATION)
+    return len(content) + len(dense) + len(digits)
 
 
 def opening_length(roles: Sequence[str]) -> int:
@@ -22,17 +32,17 @@ def opening_length(roles: Sequence[str]) -> int:
 def pieces_of(content: bytes) -> list[tuple[int, int]]:
     """Each one's size and hash. They end where a line does, so a word that grows near the start spoils only its own."""
     pieces = []
-    view = memoryview(content)
     start, aim = 0, _FIRST_PIECE
     while start < len(content):
         end = _end_near(content, aim)
-        pieces.append((end - start, crc32(view[start:end])))
+        piece = content[start:end]
+        pieces.append((size_of(piece), crc32(piece)))
         start = end
         aim += max(_SHORTEST_STEP, int(aim * _GROWTH))
     return pieces
 
 
-def marks_of(roles: Sequence[str], contents: Sequence[bytes]) -> list[tuple[int, int]]:
+def marks_of(roles: Sequence[str], contents: Sequence[bytes], sizes: Sequence[int]) -> list[tuple[int, int]]:
     """For the messages after the opening: the size and hash of all up to each place where another request may end.
 
     Those are where the last answers began, before the last message (after examples, say), and the end.
@@ -42,7 +52,7 @@ def marks_of(roles: Sequence[str], contents: Sequence[bytes]) -> list[tuple[int,
     marks = []
     size = digest = 0
     for count, content in enumerate(contents, start=1):
-        size += len(content)
+        size += sizes[count - 1]
         digest = crc32(content, digest)
         if count in marked:
             marks.append((size, digest))

@@ -1,5 +1,6 @@
 """Apps that waste money on their prompts. Each yields its requests: as they are, or `mended` as the report advises."""
 
+import json
 import random
 
 CLAUDE, GPT = "claude-sonnet-4-5", "gpt-4o"
@@ -20,6 +21,13 @@ def prose(seed, words, between="\n"):
 def chinese(seed, characters):
     dice = random.Random(str(seed))
     return "".join("".join(dice.choices(_HAN, k=20)) + "。" for _ in range(characters // 20))
+
+
+def records(seed, count):
+    """As a database gives them. They have twice as many tokens to the byte as prose."""
+    dice = random.Random(str(seed))
+    rows = [{"id": dice.randrange(10**9), "total": dice.random(), "on": f"2026-06-{n % 28:02d}"} for n in range(count)]
+    return json.dumps(rows)
 
 
 def block(text, is_marked=False):
@@ -60,6 +68,11 @@ def _conversations(count, turns, words):
 def no_cache_control(mended, calls=12):
     for n in range(calls):
         yield claude([block(prose("rules", 3000), mended)], user(prose(n, 60)))
+
+
+def no_cache_control_before_records(mended):
+    for n in range(12):
+        yield claude([block(prose("rules", 3000), mended)], user(records(n, 100)))
 
 
 def conversation_without_cache_control(mended):

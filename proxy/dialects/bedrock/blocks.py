@@ -48,7 +48,9 @@ def _block(kind: str, value: Any) -> Json:
         case "citationsContent":
             return _text("".join(as_text(each.get("text")) for each in as_objects(part.get("content"))))
         case "image":
-            return {"type": "image", "source": {"data": as_object(part.get("source")).get("bytes")}}
+            source = as_object(part.get("source"))
+            address = as_object(source.get("s3Location")).get("uri")
+            return {"type": "image", "source": {"data": source.get("bytes"), "url": address}}
         case "document":
             return _document(part)
         case "searchResult":

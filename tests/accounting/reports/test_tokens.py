@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tallygate.accounting.shape import PARTS, Shape, whole_tokens
 from tests.support import replies
 from tests.support.books import book, call_at
-from tests.support.wasteful_apps import block, chat, claude, prose, tool, user
+from tests.support.wasteful_apps import block, chat, claude, prose, records, tool, user
 
 RULES, EARLIER, RESULT, PASSAGE, QUESTION = (prose(n, words) for n, words in enumerate((600, 900, 1200, 1500, 120)))
 
@@ -48,6 +48,12 @@ def test_each_api_is_split_as_a_tokenizer_would(proxy, api):
     row = split(proxy, agents_step(api), api)
     expected = {part: 1000 * tokens / sum(counts.values()) for part, tokens in counts.items()}
     assert {part: row[part] for part in texts} == pytest.approx(expected, rel=0.1)
+
+
+def test_figures_and_punctuation_get_their_due(proxy):
+    rules, rows = (len(tiktoken.get_encoding("o200k_base").encode(text)) for text in (RULES, records(1, 25)))
+    row = split(proxy, chat(RULES, user(records(1, 25))), "dense")
+    assert row["new_turn"] == pytest.approx(1000 * rows / (rules + rows), rel=0.15)
 
 
 CONTEXTS = {

@@ -8,6 +8,7 @@ from tests.support.caching_provider import CachingScript
 pytestmark = pytest.mark.no_sql
 CASES = [
     (apps.no_cache_control, "uncached_prefix", "have no `cache_control`"),
+    (apps.no_cache_control_before_records, "uncached_prefix", "have no `cache_control`"),
     (apps.conversation_without_cache_control, "uncached_prefix", "follows the conversation"),
     (apps.only_the_system_prompt_marked, "uncached_prefix", "follows the conversation"),
     (apps.mark_after_what_changes, "uncached_prefix", "not at the end of the part that repeats"),
@@ -68,6 +69,10 @@ def test_a_prefix_under_the_models_minimum_gets_no_advice(send):
 
 def test_prompts_that_share_little_get_no_advice(send):
     assert send(apps.chat(apps.prose("rules", 200), apps.user(apps.prose(n, 3000))) for n in range(8))[1] == []
+
+
+def test_a_short_prefix_is_not_taken_for_a_long_one_because_dense_text_follows(send):
+    assert send(apps.chat(apps.prose("rules", 660), apps.user(apps.records(n, 60))) for n in range(8))[1] == []
 
 
 def test_unused_tools_are_priced_as_the_cache_bills_them(send, provider):
