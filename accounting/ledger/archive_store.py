@@ -43,6 +43,11 @@ class ArchiveStore:
         [(first, last)] = self._database.query("SELECT MIN(day), MAX(day) FROM _archives")
         return (first, last) if first else None
 
+    def newest_call(self) -> str | None:
+        """The id of the archived call that began last."""
+        sql = "SELECT ids FROM _archived_ids WHERE stretch = (SELECT MAX(stretch) FROM _archived_ids WHERE ids <> '')"
+        return max((each for (ids,) in self._database.query(sql) for each in ids.split()), default=None)
+
     def add(self, file: ArchiveFile) -> None:
         self._database.insert("_archives", ArchiveFile._fields, [file])
 

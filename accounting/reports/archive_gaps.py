@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from tallygate.accounting.call import start_of_id
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger import rollups
@@ -35,6 +36,15 @@ def count_archived(database: Database, selection: Selection) -> int:
     where, params = whole.where(database)
     [(left,)] = database.query(f"SELECT COUNT(*) FROM calls WHERE {where}", params)
     return max(0, rollups.count_calls(database, whole) - int(left))
+
+
+def after_the_archive(database: Database, selection: Selection) -> Selection:
+    """The part of a period for which the roll-ups and the ledger have the same calls."""
+    newest = ArchiveStore(database).newest_call()
+    if newest is None:
+        return selection
+    cut = quarter_of(_EPOCH + timedelta(microseconds=start_of_id(newest))) + QUARTER
+    return replace(selection, since=max(selection.since or cut, cut))
 
 
 def of_rows(database: Database, selection: Selection) -> str | None:

@@ -54,6 +54,9 @@ def _swap(baseline: _Priced, candidate: _Priced) -> Swap | None:
     model = candidate.run.setup.model
     if not (models and model and candidate.cost_per_answer < baseline.cost_per_answer):
         return None
+    # A replay on the same model may cost a little less by chance.
+    if models_and_tags(candidate.attempts)[0] == models:
+        return None
     compared = compare(baseline.attempts, candidate.attempts)
     if compared["cost_change"] is None or not no_worse(baseline.attempts, candidate.attempts):
         return None

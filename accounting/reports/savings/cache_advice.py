@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 
 from tallygate.accounting.prices.cache_rules import cache_rules
+from tallygate.accounting.reports.figures import plural
 from tallygate.accounting.reports.savings.reading import Seen
 from tallygate.accounting.reports.savings.repeats import Repeat
 from tallygate.accounting.shape import PARTS
@@ -82,4 +83,4 @@ def _place_in_words(call: Seen, tokens_in: float) -> str:
         return "in the tool definitions or their order"
     if tokens_in <= parts["tools"] + 1:
         return "at the start of the system prompt" if parts["system"] else "at the start of the first message"
-    return f"about {tokens_in:,.0f} tokens into the prompt"
+    return f"about {plural(round(tokens_in), 'token')} into the prompt"

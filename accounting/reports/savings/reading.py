@@ -24,6 +24,8 @@ _IS_WASTEFUL = f"""(finish_reason IN {CUT_OFF} OR outcome IN {ABANDONED} OR CAST
 _PRICE_STEP_TOKENS = 1000
 _PICOS = 10**12
 _DAY_LENGTH = len("2026-06-01")
+_Group = tuple[str | None, ...]
+"""An upstream, a model and a currency."""
 
 
 class _Stored(NamedTuple):
@@ -112,13 +114,22 @@ class Reader:
         return self._read("prompt_shape IS NOT NULL", MOST_CALLS_READ)
 
     def scale_to_the_books(self, examined: list[Seen], loops: list[Seen]) -> None:
-        """Corrects the weights, so that each model's examined calls stand for just what it cost, loops aside."""
-        booked: dict[tuple[str | None, ...], float] = {}
+        """Corrects the weights, so that each model's examined calls stand for just what it cost, loops aside.
+
+        They do not stand for a batch's lines, of which the roll-ups have only the number. So a model that has any is
+        scaled by its number of calls.
+        """
+        booked: dict[_Group, float] = {}
+        by_number: set[_Group] = set()
         by = ["upstream", "model", "currency", "kind"]
         for (*names, kind), sums in rollups.sums(self._database, self._selection, by).items():
-            if kind == "app":
+            if kind == "app" and sums["batch_lines"]:
+                booked[tuple(names)] = sums["calls"] - sums["batch_lines"] - sums["cache_hit_calls"]
+                by_number.add(tuple(names))
+            elif kind == "app":
                 booked[tuple(names)] = money.join(sums["cost_micros"], sums["cost_picos"]) or sums["prompt_tokens"]
-        in_loops, in_sample = _totals(loops), _totals([call for call in examined if not call.is_loop])
+        in_loops = _totals(loops, by_number)
+        in_sample = _totals([call for call in examined if not call.is_loop], by_number)
         for call in examined:
             group = _priced_alike(call)
             if in_sample[group]:
@@ -191,13 +202,14 @@ class Reader:
         return TokenRates(plain, each.get("output", 0.0), each.get("cache_read", plain), write)
 
 
-def _priced_alike(call: Seen) -> tuple[str | None, ...]:
+def _priced_alike(call: Seen) -> _Group:
     return call.stored.upstream, call.stored.model, call.stored.currency
 
 
-def _totals(calls: list[Seen]) -> Counter[tuple[str | None, ...]]:
-    """Their cost, or where they have none, their prompt tokens."""
-    totals: Counter[tuple[str | None, ...]] = Counter()
+def _totals(calls: list[Seen], by_number: set[_Group]) -> Counter[_Group]:
+    """Their cost, or where they have none, their prompt tokens. For the groups in `by_number`, how many they are."""
+    totals: Counter[_Group] = Counter()
     for call in calls:
-        totals[_priced_alike(call)] += round(call.weight * (call.cost or call.prompt))
+        group = _priced_alike(call)
+        totals[group] += round(call.weight * (1 if group in by_number else call.cost or call.prompt))
     return totals

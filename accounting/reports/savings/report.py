@@ -1,7 +1,7 @@
 """The ranked list. Each kind of finding gets only the money that those before it have left."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -12,6 +12,7 @@ from tallygate.accounting.ledger import rollups
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.prices.pricing import Pricer
 from tallygate.accounting.record import Record, Report
+from tallygate.accounting.reports.archive_gaps import after_the_archive
 from tallygate.accounting.reports.figures import plural
 from tallygate.accounting.reports.savings import caching, whole_calls
 from tallygate.accounting.reports.savings.features import by_feature, in_common
@@ -46,6 +47,7 @@ class SavingsReport(Report):
 
 
 def savings_report(database: Database, selection: Selection, pricer: Pricer, swaps: Sequence[Swap]) -> SavingsReport:
+    selection = after_the_archive(database, selection)
     reader = Reader(database, selection, pricer)
     wasteful, examined = reader.wasteful(), reader.examined()
     in_loops = [call for call in wasteful if call.is_loop]
@@ -89,7 +91,7 @@ def _row(finding: Finding) -> Record:
     picos = picos_of(finding.shares)
     return {
         "kind": finding.kind,
-        **_where(in_common(calls)),
+        **_where(in_common(calls).items()),
         "calls": count_of(calls),
         "tokens": round(tokens_of(finding.shares)),
         "amount": None if picos is None else money.from_picos(round(picos)),
@@ -101,9 +103,11 @@ def _row(finding: Finding) -> Record:
 
 def _row_of_swap(swapped: Swapped) -> Record:
     swap = swapped.swap
+    models = [("model", model) for model in swap.models]
+    tags = [(f"tag:{name}", value) for name, value in swap.tags.items()]
     return {
         "kind": "cheaper_model",
-        **_where({"model": swap.models[0]} | {f"tag:{name}": value for name, value in swap.tags.items()}),
+        **_where([*models, *tags]),
         "calls": swapped.calls,
         "tokens": swapped.tokens,
         "amount": money.from_picos(round(swapped.picos)),
@@ -113,8 +117,8 @@ def _row_of_swap(swapped: Swapped) -> Record:
     }
 
 
-def _where(filters: dict[str, str]) -> Record:
-    conditions = [f"{dimension}={value}" for dimension, value in filters.items()]
+def _where(filters: Iterable[tuple[str, str]]) -> Record:
+    conditions = [f"{dimension}={value}" for dimension, value in filters]
     return {"where": ", ".join(conditions), "filters": conditions}
 
 

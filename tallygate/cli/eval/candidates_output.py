@@ -62,7 +62,8 @@ def _money(amount: str | None, currency: str | None) -> str:
 
 def _facts(choice: Record) -> wording.Facts:
     baseline, *rows = choice["candidates"]
-    margin = f"{choice['margin'] * 100:g} points"
+    points = f"{choice['margin'] * 100:g}"
+    margin = "1 point" if points == "1" else f"{points} points"
     facts = [("choice", _conclusion(choice, baseline, rows, margin))]
     for row in rows:
         if row["standing"] == "too_few_cases":

@@ -14,6 +14,7 @@ from tallygate.accounting.call import Usage
 from tallygate.accounting.database.connect import open_database
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.reports.savings import reading, report
+from tallygate.accounting.reports.savings.models import Swap
 from tallygate.config import Config
 from tallygate.service.prices import Prices
 from tests.support import replies
@@ -106,6 +107,24 @@ def test_a_tool_that_was_used_once_is_not_named(scene, provider):
     assert row["kind"] == "unused_tools" and row["advice"].endswith(": translate.")
 
 
+PICTURES = {
+    "url": lambda name: {"type": "image_url", "image_url": {"url": f"https://example.com/{name}.png"}},
+    "data": lambda name: {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{name}"}},
+    "source": lambda name: {"type": "image", "source": {"type": "url", "url": f"https://example.com/{name}.png"}},
+    "file": lambda name: {"type": "image", "source": {"type": "file", "file_id": f"file_{name}"}},
+}
+
+
+@pytest.mark.parametrize("form", PICTURES)
+@pytest.mark.parametrize(("are_the_same", "kinds"), [(False, []), (True, ["uncached_prefix"])])
+def test_pictures_are_a_repeated_prefix_only_if_they_are_the_same(scene, provider, form, are_the_same, kinds):
+    provider.script = replies.chat(usage={"prompt_tokens": 3000, "completion_tokens": 5})
+    for call in range(4):
+        pictures = [PICTURES[form](f"{page}-{0 if are_the_same else call}") for page in range(3)]
+        scene.send(apps.chat("Read the scans.", apps.user(pictures), apps.user(f"Question {call}")))
+    assert [row["kind"] for row in scene.report()["rows"]] == kinds
+
+
 def test_an_unpriced_model_gets_tokens_and_currencies_stay_apart(scene, proxy, provider):
     provider.script = CachingScript()
     calls = scene.send(*((path, body | {"model": "house"}) for path, body in apps.timestamp_first(False, calls=4)))
@@ -166,6 +185,54 @@ def test_the_newest_examined_calls_stand_for_the_period_and_the_report_says_so(s
     found = report.savings_report(proxy.database, selection, PRICER, [])
     assert float(found.rows[0]["amount"]) == pytest.approx(float(whole["amount"]), rel=0.06)
     assert "15 of 30 calls, scaled" in found.basis
+
+
+def test_the_examined_calls_do_not_stand_for_a_batchs_lines(scene, provider, monkeypatch, proxy):
+    provider.script = CachingScript()
+    [first, *_] = scene.send(*apps.timestamp_first(False, calls=30))
+    [whole] = scene.report()["rows"]
+    like_them = {"model": first.model, "upstream": first.upstream, "tags": first.tags}
+    usage = Usage(100_000, 500)
+    book(proxy.database, [call_at(first.started_at, usage, service_tier="batch", **like_them) for _ in range(20)])
+    for module in (reading, report):
+        monkeypatch.setattr(module, "MOST_CALLS_READ", 15)
+    selection = Selection(filters={"tag:scene": [first.tags["scene"]]})
+    [scaled] = report.savings_report(proxy.database, selection, PRICER, []).rows
+    assert float(scaled["amount"]) == pytest.approx(float(whole["amount"]), rel=0.06)
+
+
+@pytest.mark.slow
+def test_archived_time_is_in_neither_the_amounts_nor_the_days(launch):
+    project, now = launch(serve=False), datetime.now(UTC)
+    old = [call_at(now - timedelta(days=days)) for days in range(20, 40)]
+    stays = call_at(now - timedelta(days=50), outcome="pending")
+    book(project.database, [stays, *old, call_at(now - timedelta(days=3))])
+    project.run("archive", "--before", "10d")
+    swap = Swap(["gpt-4o"], {}, "gpt-4o-mini", 0.5, "USD", "It passed.")
+    found = report.savings_report(project.database, Selection(), PRICER, [swap])
+    [row] = found.rows
+    assert (found.calls, found.days, row["calls"], row["amount"], row["monthly"]) == (1, 3, 1, "0.00375", "0.0375")
+
+
+def test_a_cheaper_model_for_two_models_names_both(launch):
+    database = launch(serve=False).database
+    book(database, [call_at(datetime.now(UTC), model=model) for model in ("gpt-4o", "gpt-4.1")])
+    swap = Swap(["gpt-4.1", "gpt-4o"], {}, "gpt-4o-mini", 0.5, "USD", "It passed.")
+    [row] = report.savings_report(database, Selection(), PRICER, [swap]).rows
+    assert (row["calls"], row["filters"]) == (2, ["model=gpt-4.1", "model=gpt-4o"])
+
+
+@pytest.mark.slow
+def test_a_model_is_not_advised_in_place_of_itself(launch, provider):
+    provider.script = replies.chat("Paris", model="gpt-4o-2024-08-06")
+    proxy = launch()
+    proxy.booked(proxy.chat("gpt-4o"))
+    original = {"model": "gpt-4o-2024-08-06", "cost": "0.008", "currency": "USD"}
+    case = {"answer": "Paris", "reference": "Paris", "original": original}
+    lines = [json.dumps({"id": f"c{n}", "question": f"Capital {n}"} | case) for n in range(60)]
+    (proxy.folder / "cases.jsonl").write_text("\n".join(lines))
+    proxy.run("eval", "run", "cases.jsonl", "--model", "gpt-4o", "--evaluator", "correctness", "--baseline", "original")
+    assert proxy.json("report", "savings")["rows"] == []
 
 
 def test_a_cheaper_model_saves_only_if_shown_no_worse_and_only_on_what_is_left(launch, provider):
