@@ -24,3 +24,5 @@ class Clues(Struct, array_like=True, gc=False):
     """Each tool result that is new in its request, in the order of the `asked` that it answers."""
     setting: int = 0
     """Of its tags and system prompt. It tells apart conversations that are otherwise the same."""
+    heard: int | None = None
+    """Of the user's words, if any came with those results."""

@@ -12,7 +12,7 @@ from tallygate.accounting.call import LOOP, Call
 from tallygate.accounting.clues import Clues, Link
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.tasks import loops
-from tallygate.accounting.tasks.link_store import LinkStore, Node, Wait
+from tallygate.accounting.tasks.link_store import LinkStore, Node, ToolUse, Wait
 from tallygate.accounting.tasks.matching import Fit, Offers
 
 
@@ -128,7 +128,7 @@ class _Batch:
             if call.outcome not in ("ok", "pending") and "retried" not in call.flags:
                 self._failed.add(request_id)
         if clues.asked or clues.got:
-            node.write_tools(clues.asked, clues.got, node.read_tools()[2])
+            node.write_tools(ToolUse(clues.asked, clues.got, node.read_tools().rounds, clues.heard))
 
     def _wake_waiting(self) -> None:
         """Those that were booked before the call that they carry on from."""
@@ -190,14 +190,15 @@ class _Batch:
     def _inherit(self, node: Node, parent: Node) -> None:
         if not node.is_named:
             node.task = _task_of(parent)
-        asked, got, _ = node.read_tools()
-        if not got:
+        use = node.read_tools()
+        if not use.got:
             return
-        parent_asked, _, rounds = parent.read_tools()
-        if len(got) == len(parent_asked):
-            rounds = [*rounds[1 - loops.ROUNDS_REMEMBERED :], list(zip(parent_asked, got, strict=True))]
-            node.write_tools(asked, got, rounds)
-            if loops.is_loop(rounds):
+        before = parent.read_tools()
+        if len(use.got) == len(before.asked):
+            newest = loops.round_of(before.asked, use.got, use.heard)
+            use.rounds = [*before.rounds[1 - loops.ROUNDS_REMEMBERED :], newest]
+            node.write_tools(use)
+            if loops.is_loop(use.rounds):
                 self._looping.add(node.request_id)
 
     def _save(self) -> None:

@@ -15,9 +15,20 @@ _WAITS_KEPT = 50_000
 _DROPPED_AT_ONCE = 10_000
 # Of a reply that the model gives again and again, only the newest are looked at.
 _MOST_ALIKE = 500
-_decode_tools = msgspec.json.Decoder(tuple[tuple[int, ...], tuple[int, ...], list[list[tuple[int, int]]]]).decode
 Wait = tuple[str, Link]
 """A request's id, and a reply that it quoted."""
+
+
+class ToolUse(Struct, array_like=True, gc=False):
+    """What a request's `Clues` say of tools, and the rounds that led to it."""
+
+    asked: Sequence[int] = ()
+    got: Sequence[int] = ()
+    rounds: Sequence[Round] = ()
+    heard: int | None = None
+
+
+_decode_tools = msgspec.json.Decoder(ToolUse).decode
 
 
 class Node(Struct, gc=False):
@@ -41,13 +52,13 @@ class Node(Struct, gc=False):
     is_taken: int = 0
     """One of the followers fits perfectly."""
     tools: str | None = None
-    """JSON: the calls that it asked for, the results that it got, and the rounds that led to it."""
+    """A `ToolUse`, as JSON."""
 
-    def read_tools(self) -> tuple[tuple[int, ...], tuple[int, ...], Sequence[Round]]:
-        return _decode_tools(self.tools) if self.tools else ((), (), [])
+    def read_tools(self) -> ToolUse:
+        return _decode_tools(self.tools) if self.tools else ToolUse()
 
-    def write_tools(self, asked: Sequence[int], got: Sequence[int], rounds: Sequence[Round]) -> None:
-        self.tools = msgspec.json.encode((asked, got, rounds)).decode() if asked or got else None
+    def write_tools(self, use: ToolUse) -> None:
+        self.tools = msgspec.json.encode(use).decode()
 
 
 _FIELDS = Node.__struct_fields__

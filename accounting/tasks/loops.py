@@ -10,6 +10,14 @@ Round = Sequence[Step]
 REPEATS = 3
 # Enough for a cycle of eight rounds to come by a third time.
 ROUNDS_REMEMBERED = 17
+# Stands for a tool call, and is no call's hash.
+_LISTENING = -1
+
+
+def round_of(asked: Sequence[int], got: Sequence[int], heard: int | None) -> Round:
+    """The user's words count as the result of a poll. So a chat that answers through a tool is no loop."""
+    steps = list(zip(asked, got, strict=True))
+    return steps if heard is None else [*steps, (_LISTENING, heard)]
 
 
 def is_loop(rounds: Sequence[Round]) -> bool:
@@ -21,7 +29,7 @@ def is_loop(rounds: Sequence[Round]) -> bool:
         return False
     for step in rounds[-1]:
         places = [place for place, steps in enumerate(rounds) if step in steps]
-        if len(places) >= REPEATS and not _shows_change(rounds, since=places[-REPEATS]):
+        if step[0] != _LISTENING and len(places) >= REPEATS and not _shows_change(rounds, since=places[-REPEATS]):
             return True
     return False
 

@@ -87,3 +87,8 @@ def of_results(turns: Sequence[Turn]) -> tuple[int, ...]:
     if any(not image.source for turn in results for image in turn.images):
         return ()
     return tuple(checksum("".join([turn.message.text, *(image.source for image in turn.images)])) for turn in results)
+
+
+def of_users_words(turns: Sequence[Turn]) -> int | None:
+    words = "".join([turn.message.text for turn in turns if turn.message.role == "user"])
+    return checksum(words) if words else None

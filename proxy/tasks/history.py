@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tallygate.accounting.tasks.loops import ROUNDS_REMEMBERED, Round
+from tallygate.accounting.tasks.loops import ROUNDS_REMEMBERED, Round, round_of
 from tallygate.accounting.transcript import ToolCall
 from tallygate.proxy.dialects.prompt import Prompt, Turn
 from tallygate.proxy.exchange import Request
@@ -100,7 +100,7 @@ class History:
             got = hashes.of_results(self.exchanges[place].inputs)
             if not asked or len(asked) != len(got) or len(rounds) == ROUNDS_REMEMBERED:
                 break
-            rounds.append(list(zip(asked, got, strict=True)))
+            rounds.append(round_of(asked, got, hashes.of_users_words(self.exchanges[place].inputs)))
         return rounds[::-1]
 
 

@@ -92,6 +92,8 @@ class ClueReader:
         clues = Clues(self._follows(), setting=_setting_of(request))
         if clues.follows:
             clues.got = hashes.of_results(exchanges[-1].inputs)
+        if clues.got:
+            clues.heard = hashes.of_users_words(exchanges[-1].inputs)
         if said is None:
             return clues
         if said.text or said.tool_calls:

@@ -43,6 +43,21 @@ def test_a_tool_that_is_used_anew_for_each_question_is_no_loop(chat):
     assert looping(run.calls) == []
 
 
+@pytest.mark.parametrize("history", ["whole", "trimmed"])
+def test_a_chat_that_answers_through_a_tool_is_no_loop_and_a_nudge_hides_none(chat, history):
+    def say(run, words):
+        run.messages.append({"role": "user", "content": words})
+        if history == "trimmed":
+            del run.messages[1:-3]
+
+    talk, stuck, busy = chat(), chat(), chat()
+    for turn in range(4):
+        say(talk.use("profile").use("final_result", "Processed.", answer="Yes."), f"Question {turn}?")
+        say(stuck.use(), "Go on.")
+        say(busy.use(page=turn), "Go on.")
+    assert [looping(run.answer().calls) for run in (talk, stuck, busy)] == [[], [3, 4], []]
+
+
 def test_a_loop_shows_in_a_history_that_began_elsewhere(chat, proxy):
     run = chat().use().use().use()
     other = chat(user="another")
