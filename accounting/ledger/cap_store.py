@@ -159,9 +159,11 @@ def cap_fills(database: Database, caps: Sequence[Cap], most: int | None = 5) -> 
     fills = []
     for cap in caps:
         spent, held = spent_and_held(database, cap)
-        # Where nothing has been spent, one empty account shows the cap.
-        biggest = spent.most_common(most) or [(cap.only or "", 0)]
-        fills += [Standing(cap, who, picos, held[who]).record() for who, picos in biggest]
+        used = spent.copy()
+        used.update(held)
+        # Where nothing is spent or held, one empty account shows the cap.
+        fullest = [who for who, _ in used.most_common(most)] or [cap.only or ""]
+        fills += [Standing(cap, who, spent[who], held[who]).record() for who in fullest]
     return sorted(fills, key=lambda fill: -fill["share"])
 
 

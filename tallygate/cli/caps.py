@@ -44,7 +44,7 @@ def _print_table(fills: list[Record]) -> None:
     output.print_table(("cap", "for", "spent", "held", "used"), map(_row, fills), names=(0, 1))
     rows_by_cap = Counter(fill["cap"] for fill in fills)
     if max(rows_by_cap.values()) >= _MOST_ACCOUNTS_PER_CAP:
-        output.note(f"The table has the {_MOST_ACCOUNTS_PER_CAP} biggest spenders of a cap; --format csv has them all.")
+        output.note(f"The table has the {_MOST_ACCOUNTS_PER_CAP} fullest accounts of a cap; --format csv has them all.")
 
 
 def _row(fill: Record) -> list[str]:

@@ -73,6 +73,18 @@ def test_an_interrupted_call_counts_at_its_hold(launch, provider):
     assert proxy.json("caps", "--release-holds", "0s")[0]["held"] == "0"
 
 
+@pytest.mark.slow
+def test_an_account_that_only_holds_is_listed_and_ranked_by_how_full_it_is(launch, provider):
+    proxy = launch(capped(per="user"))
+    provider.script = replies.chat(model="flat")
+    proxy.booked(proxy.chat("flat", user="ann"))
+    provider.script = replies.chat_stream("one", 60)
+    with proxy.open_stream(model="wordy", max_tokens=7000, user="bob"):
+        listed = [(fill["who"], fill["spent"], fill["held"]) for fill in proxy.json("caps")]
+        [fullest] = cap_fills(proxy.database, [Cap(**proxy.config["caps"][0])], most=1)
+    assert listed == [("bob", "0", "0.7"), ("ann", "0.3", "0")] and fullest["who"] == "bob"
+
+
 @pytest.mark.parametrize("fields", [{"prompt": ["a"] * 3}, {"prompt": "a", "best_of": 3}])
 def test_every_answer_that_a_request_asks_for_is_held_for(proxy, fields):
     assert proxy.post("/v1/completions", {"model": "wordy", "max_tokens": 4000} | fields).status_code == 429
