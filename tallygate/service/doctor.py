@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Iterator
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -10,6 +11,7 @@ from typing import Literal, NamedTuple
 import aiohttp
 
 from tallygate.accounting import timestamps
+from tallygate.accounting.archive.locating import draft_of, located
 from tallygate.accounting.call import Call
 from tallygate.accounting.database import schema
 from tallygate.accounting.database.connect import open_database
@@ -21,6 +23,7 @@ from tallygate.accounting.database.interface import (
 )
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.journal.writer import segments_of, try_lock
+from tallygate.accounting.ledger.archive_store import ArchiveFile
 from tallygate.accounting.reports import figures
 from tallygate.accounting.transcript import Document, Expectations
 from tallygate.alert_settings import AlertSettings
@@ -58,7 +61,10 @@ class Finding(NamedTuple):
 
 async def examine(config: Config) -> list[Finding]:
     gateway = Gateway(config, require_keys=False)
-    findings = [_config(gateway), _database(config), *_journal(config), _vocabulary(), _price_table(gateway)]
+    findings = [_config(gateway), _database(config)]
+    if findings[-1].status == "ok":
+        findings += _archive(config)
+    findings += [*_journal(config), _vocabulary(), _price_table(gateway)]
     findings += await asyncio.gather(*map(_upstream, gateway.runtime.upstreams.by_name.values()))
     findings += _fallbacks_under_caps(gateway)
     findings += await _judges(gateway)
@@ -108,6 +114,32 @@ def _database(config: Config) -> Finding:
         return Finding("database", "failed", str(error), mend)
     except StatementRefused as error:
         return _failure("database", UserError(explain_refusal(error)))
+
+
+def _archive(config: Config) -> Iterator[Finding]:
+    """It only looks for the files: reading them is for `tallygate archive --verify`."""
+    location = config.database_location
+    if "://" not in location and not Path(location).exists():
+        return
+    with closing(open_database(location)) as database:
+        # A file with no calls is the start of a run that was stopped, and may never have been written.
+        files = [file for file in located(database, config.archive_path) if file.calls]
+    missing = [file for file in files if not _is_there(file)]
+    if missing:
+        calls = figures.plural(sum(file.calls for file in missing), "call")
+        detail = f"cannot find {len(missing):,} of {figures.plural(len(files), 'file')}, with {calls}"
+        mend = f"put each back where it was written, or in {config.archive_path}; `tallygate archive --list` names them"
+        yield Finding("archive", "warning", f"{detail}, such as {missing[0].path}", mend)
+    if unfinished := [file for file in files if not file.is_finished and _is_there(file)]:
+        detail = f"a run left {figures.plural(len(unfinished), 'file')} unfinished"
+        yield Finding("archive", "warning", detail, "run `tallygate archive --before T` again")
+    if files and not missing and not unfinished:
+        found = figures.plural(len(files), "file")
+        yield Finding("archive", "ok", f"found its {found}; `tallygate archive --verify` looks for damage")
+
+
+def _is_there(file: ArchiveFile) -> bool:
+    return os.path.exists(file.path) or (not file.is_finished and os.path.exists(draft_of(file.path)))
 
 
 def _journal(config: Config) -> Iterator[Finding]:
@@ -238,7 +270,9 @@ async def _judge(seat: Seat) -> Finding:
     try:
         response = await seat.evaluate(_EASY_CASE)
     except ModelError as error:
-        return Finding("judge", "failed", f"{seat.judge_name} gives {error.status}: {error}", "check its name and key")
+        is_capped = "Tallygate's cap" in str(error)
+        mend = "raise the cap, or wait for its next period" if is_capped else "check its name and key"
+        return Finding("judge", "failed", f"{seat.judge_name} gives {error.status}: {error}", mend)
     if response.verdict == "unscored":
         return Finding(
             "judge", "warning", f"{seat.judge_name} gave no verdict ({response.reason})", "try a stronger model"

@@ -461,6 +461,23 @@ def test_verify_finds_a_file_that_is_damaged_swapped_stale_or_gone(launch):
 
 
 @pytest.mark.slow
+def test_doctor_names_files_that_are_missing_or_unfinished(launch):
+    def findings():
+        return [(each["status"], each["detail"]) for each in project.json("doctor") if each["check"] == "archive"]
+
+    project, _ = archived(launch, {"local_servers": []})
+    first, second = sorted(folder_of(project).iterdir())
+    assert [status for status, _ in findings()] == ["ok"]
+    second.unlink()
+    missing = ("warning", f"cannot find 1 of 2 files, with 12 calls, such as {second}")
+    assert findings() == [missing]
+    first.rename(first.with_suffix(".unfinished"))
+    with project.database.transaction():
+        project.database.execute("UPDATE _archives SET is_finished = 0 WHERE name = ?", [first.name])
+    assert findings() == [missing, ("warning", "a run left 1 file unfinished")]
+
+
+@pytest.mark.slow
 @pytest.mark.no_sql
 def test_a_copy_of_the_whole_folder_leaves_the_originals_files_alone(launch, tmp_path_factory):
     project, _ = archived(launch, {"database": "tallygate.db"})
