@@ -24,7 +24,7 @@ VERDICTS = {
 PICKED_BY = {"chance": _BY_CHANCE, "header": f"NOT {_BY_CHANCE}"}
 # The order of a listing. Together they name one score.
 PLACE = ("started_at", "call_id", "evaluator_version", "evaluator")
-_FIELDS = (*PLACE, "model", "verdict", "score", "reason", "feedback")
+_FIELDS = (*PLACE, "model", "verdict", "score", "reason", "feedback", "judge_model")
 
 
 class ScoreFilter(NamedTuple):

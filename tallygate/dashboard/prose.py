@@ -13,6 +13,7 @@ Pieces = Sequence[tuple[str, bool]]
 
 # Parsing takes time, and a page may hold many texts.
 _LONGEST = 20_000
+_READ_FOR_EXCERPT = 8
 # Links and images stay as they were written: the judge saw their addresses, and nothing is fetched or followed.
 _PARSER = (
     MarkdownIt("commonmark", {"html": False, "breaks": True})
@@ -51,6 +52,19 @@ def rendered(pieces: Pieces) -> Markup | None:
         elif not token.hidden:
             html.append(_tag(token))
     return Markup("").join(html)
+
+
+def excerpt(source: str, longest: int) -> str:
+    """The start of a text on one line, without its Markdown."""
+    # Marks take room too, and one that is closed after the cut would be left as text.
+    tokens = _tokens(source[: longest * _READ_FOR_EXCERPT])
+    pieces = (token.content if token.type in _WRAPPERS else " " * _parts_words(token) for token in tokens)
+    line = " ".join("".join(pieces).split()) or " ".join(source[:longest].split())
+    return line if len(line) <= longest else f"{line[: longest - 1]}…"
+
+
+def _parts_words(token: Token) -> bool:
+    return token.block or token.type in ("softbreak", "hardbreak")
 
 
 def _tokens(source: str) -> Iterator[Token]:

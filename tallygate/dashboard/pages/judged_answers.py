@@ -5,7 +5,7 @@ from collections.abc import Collection
 from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
-from tallygate.dashboard import drill_down, scope
+from tallygate.dashboard import drill_down, prose, scope
 from tallygate.dashboard.address import Address
 from tallygate.dashboard.missing_text import why_no_text
 from tallygate.dashboard.tables import Cell, Column, Table, badge
@@ -21,6 +21,7 @@ from tallygate.evaluators.scores.score_listing import (
 )
 
 PAGE_SIZE = 20
+_LONGEST_WHY = 400
 _PATH = "/ui/quality/answers"
 _FIELDS = ("call_id", "started_at", "model", "evaluator", "score", "feedback", "verdict", "reason")
 _TITLES = {
@@ -105,7 +106,8 @@ def _verdict(row: Record) -> Cell:
 
 def _why(visit: Visit, row: Record) -> str:
     if row["feedback"]:
-        return str(row["feedback"])
+        # A judge writes Markdown, and quotes the answer's. The words of a rule are exact, and stay so.
+        return prose.excerpt(row["feedback"], _LONGEST_WHY) if row["judge_model"] else str(row["feedback"])
     if row["reason"]:
         return reasons.in_words(row["reason"])
     return why_no_text(visit, row["call_id"]) or "The judge gave no reason."

@@ -7,6 +7,7 @@ from tallygate.accounting.errors import UserError
 from tallygate.accounting.ledger.call_store import CallStore
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
+from tallygate.dashboard import prose
 from tallygate.dashboard.missing_text import why_no_text
 from tallygate.dashboard.pages.review import name_of, reviewer_of
 from tallygate.dashboard.tables import Cell, Column, Table
@@ -18,6 +19,7 @@ from tallygate.evaluators.thinking import answer_in
 
 _MOST_READ = 20_000
 _PER_PAGE = 50
+_LONGEST_EXCERPT = 140
 _NO_NAME = "(no name)"
 _LISTS = {"mine": "Mine", "all": "Everyone's", "disputed": "Reviewers differ", "judge": "Judge differs"}
 _Answers = dict[tuple[str, str, str], list[Review]]
@@ -85,7 +87,7 @@ def _row(visit: Visit, review: Review, answers: _Answers, asked: _Asked) -> Reco
     excerpt = None
     if transcript:
         tools = ", ".join(f"{call.name}(…)" for call in transcript.tool_calls)
-        excerpt = answer_in(transcript.answer).strip() or tools or "(no text)"
+        excerpt = prose.excerpt(answer_in(transcript.answer), _LONGEST_EXCERPT) or tools or "(no text)"
     return {
         "review": review,
         "link": visit.address.to("/ui/review", answer=name_of(review.task)),

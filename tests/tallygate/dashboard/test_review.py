@@ -352,3 +352,34 @@ def test_without_scripts_the_answer_is_still_in_the_url(site):
     with page.expect_navigation():
         page.click("[value=fail]")
     assert labels_by("bo") == {call_id: "fail"}
+
+
+def test_the_list_of_labels_shows_an_answers_words_without_its_markdown(books, visit):
+    [call] = judged(books.database, 1)
+    LabelStore(books.database).add(Task(call.id, "relevancy"), "pass", "ann")
+    page = visit("/ui/review/labels")
+    assert "天气 It is sunny. <img src=x> ![a](/a.png) [b](javascript:alert(1)) a 1 relevancy" in words(page)
+    assert "<img src=x" not in page
+
+
+@pytest.mark.parametrize(
+    ("source", "shown"),
+    [
+        ("un**believ**able\n`x`", "unbelievable x"),
+        ("```py\na = 1\n```\n> b", "a = 1 b"),
+        ("2 * 3 * 4, a_b_c", "2 * 3 * 4, a_b_c"),
+        (f"**{'long ' * 9}end**", "long long long long…"),
+        ("---", "---"),
+        (" \n", ""),
+    ],
+)
+def test_an_excerpt_is_one_line_of_words(source, shown):
+    assert prose.excerpt(source, 20) == shown
+
+
+def test_a_judges_reason_is_listed_without_its_markdown_and_exported_with_it(books, visit):
+    calls = judged(books.database, 1, evaluator=None)
+    score(books.database, calls, "fact_check", verdict="fail", feedback="Not supported: it is **sunny**.")
+    for url in ("/ui/quality", "/ui/quality/answers"):
+        assert "Not supported: it is sunny." in words(visit(url))
+    assert "**sunny**" in visit("/ui/quality?csv=failures")
