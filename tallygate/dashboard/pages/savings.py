@@ -3,7 +3,6 @@
 from functools import partial
 
 from tallygate.accounting.ledger.selection import PERIOD_FORMATS, check_dimension
-from tallygate.accounting.ledger.selection_text import spell_filter
 from tallygate.accounting.prices.catalog import Catalog
 from tallygate.accounting.prices.price_table import PriceTable
 from tallygate.accounting.prices.pricing import Pricer
@@ -27,8 +26,9 @@ _TITLES = {
     "wasted_output": "Output that was cut off or abandoned",
     "cheaper_model": "A cheaper model did as well",
 }
-# The findings whose very calls the books can tell. The others lead to all the calls of their feature.
+# The books mark calls of these sorts. The other findings lead to all the calls of their feature.
 _SORT_OF_CALL = {"loop": "looped", "wasted_output": "wasted"}
+_LISTED = {"loop": "every looping call", "wasted_output": "every cut-off or abandoned answer"}
 
 
 def page(visit: Visit) -> Page:
@@ -44,7 +44,8 @@ def page(visit: Visit) -> Page:
         "report": report,
         "titles": _TITLES,
         "savings": Table("savings", FIELDS, report.rows, most_shown=_MOST_SHOWN),
-        "calls_link": partial(_calls_link, visit),
+        "calls_link": partial(_calls_link, visit, shown),
+        "listed": lambda row: _LISTED.get(row["kind"], "every call"),
         "scope": shown,
         "by": by,
         "dimensions": list(dict.fromkeys([*dimensions, by])),
@@ -59,14 +60,17 @@ def _pricer(config: Config) -> Pricer:
     return Pricer(Catalog(config.models), PriceTable(config.path(config.price_table)), currencies)
 
 
-def _calls_link(visit: Visit, row: Record) -> str:
-    conditions = []
+def _calls_link(visit: Visit, shown: scope.Scope, row: Record) -> str:
+    """The calls among which an entry's own are. Only the apps' calls are examined, and not the judges'."""
+    calls = drill_down.narrowed(shown.selection, "kind", "app")
+    if row["currency"]:
+        calls = drill_down.narrowed(calls, "currency", row["currency"])
     for condition in row["filters"]:
         dimension, _, value = condition.partition("=")
         # A swap is of the model that is asked for, whichever of its snapshots answers.
         is_a_swap = row["kind"] == "cheaper_model"
-        conditions.append(spell_filter(dimension if is_a_swap else drill_down.exactly(dimension), value))
-    return visit.address.with_filters(conditions).to("/ui/calls", only=_SORT_OF_CALL.get(row["kind"]), sort="cost")
+        calls = drill_down.narrowed(calls, dimension if is_a_swap else drill_down.exactly(dimension), value)
+    return drill_down.link(visit, calls, only=_SORT_OF_CALL.get(row["kind"]), sort="cost")
 
 
 def _tokens(visit: Visit, shown: scope.Scope, by: str) -> Table:
