@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tallygate.accounting.call import Call, Kind
 from tallygate.accounting.transcript import ToolCall
@@ -75,6 +75,13 @@ class ChatModel(Protocol):
         """`request` is the body of a chat completion, without `model`. Raises ModelError."""
 
 
+class Stop(NamedTuple):
+    """Why a paid judge is not asked, as a score's reason and feedback."""
+
+    reason: str
+    words: str
+
+
 @dataclass
 class Errand:
     """What model calls are being made for. A model that keeps books notes it on them, and adds them to `calls`."""
@@ -83,8 +90,8 @@ class Errand:
     parent: Call | None = None
     run_id: str | None = None
     calls: list[Call] = field(default_factory=list)
-    may_spend: bool = True
-    """False once the day's limit is spent. Only a judge that can do without paying is then asked at all."""
+    stopped_by: Stop | None = None
+    """Set if nothing may be spent. Only a judge that can do without paying is then asked at all."""
 
 
 current_errand: ContextVar[Errand | None] = ContextVar("errand", default=None)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tallygate.accounting.errors import UserError
 from tallygate.evaluators.interface import EvaluationResponse, version_of
-from tallygate.evaluators.judges.chat_model import current_errand
+from tallygate.evaluators.judges.chat_model import Stop, current_errand
 from tallygate.evaluators.judges.questions import Assignment, Judge, Question
 
 ESCALATED = "escalated"
@@ -36,8 +36,8 @@ class Escalating:
             return _marked(first, escalated=False)
 
         errand = current_errand.get()
-        if errand and not errand.may_spend:
-            return _marked(_past_the_limit(first), escalated=False)
+        if errand and errand.stopped_by:
+            return _marked(_alone(first, errand.stopped_by), escalated=False)
         second = await self._hosted.answer(question, assignment)
         return _marked(replace(second, metadata=second.metadata | {"local_score": first.score}), escalated=True)
 
@@ -50,11 +50,11 @@ class Escalating:
         return await self._local.answer(question, assignment)
 
 
-def _past_the_limit(first: EvaluationResponse) -> EvaluationResponse:
+def _alone(first: EvaluationResponse, stop: Stop) -> EvaluationResponse:
     """An unsure verdict stands. Leaving out just the hard answers would bend the pass rate more."""
     if first.verdict == "unscored":
-        return EvaluationResponse("unscored", feedback=PAST_THE_LIMIT, reason="skipped_daily_limit")
-    return replace(first, feedback=f"{first.feedback} {PAST_THE_LIMIT}")
+        return EvaluationResponse("unscored", feedback=stop.words, reason=stop.reason)
+    return replace(first, feedback=f"{first.feedback} {stop.words}")
 
 
 def _marked(response: EvaluationResponse, *, escalated: bool) -> EvaluationResponse:

@@ -1,6 +1,6 @@
 """Whether the judges of live answers are working, as far as the ledger tells. Any process can ask."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import groupby
@@ -9,9 +9,11 @@ from typing import Literal, NamedTuple
 from tallygate.accounting import timestamps
 from tallygate.accounting.database.interface import Database
 from tallygate.accounting.ledger.call_store import CallStore
+from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.reports import figures
 from tallygate.evaluators.interface import NOT_APPLICABLE
 from tallygate.evaluators.judges.escalating import PAST_THE_LIMIT
+from tallygate.evaluators.live.full_caps import NO_ROOM, SKIPPED_FOR_A_CAP
 from tallygate.evaluators.live.job_store import JobStore, Setback
 from tallygate.evaluators.live.judge_budget import booked_today
 from tallygate.evaluators.scores import reasons
@@ -23,11 +25,14 @@ _ERRORS = ("judge_error", "blocked", "evaluator_error", "skipped_fault")
 FAULTS = (*_ERRORS, "unreadable", "cut_off", "skipped_queue_full")
 """An answer that the judge was unsure of, or that a limit kept from it, is no fault of the judge's."""
 FEWEST_FAULTS = 3
+# One team's full cap must not hide how the judge fares with the answers of the others.
+_NOT_ASKED = (NOT_APPLICABLE, SKIPPED_FOR_A_CAP)
 
 _LATEST_RESULTS = 20
 _LONGEST_SILENCE = timedelta(seconds=30)
 # Every evaluator scores every sampled call, so one that is this far behind the others has left the config.
 _RETIRED_AFTER = timedelta(hours=1)
+_CAPS_MATTER_FOR = timedelta(hours=1)
 
 State = Literal["failing", "hanging", "at_limit", "no_worker"]
 
@@ -72,6 +77,14 @@ def troubles(database: Database, now: datetime, limit: DailyLimit | None) -> lis
     return [*stalled, *together]
 
 
+def kept_by_caps(database: Database, now: datetime, calls: Selection) -> dict[str, int]:
+    """How many of these calls each spend cap has lately kept from a hosted judge. The worst cap comes first."""
+    found = ScoreSearch(database).recent_feedback(calls, now - _CAPS_MATTER_FOR, SKIPPED_FOR_A_CAP, NO_ROOM)
+    # A score loses its words when its call's text is dropped.
+    kept = {(call_id, words.rpartition(NO_ROOM)[2].removesuffix(".") or "spend cap") for call_id, words in found}
+    return dict(Counter(sorted(cap for _, cap in kept)).most_common())
+
+
 def _by_evaluator(newest: Sequence[Outcome]) -> dict[str, list[Outcome]]:
     """What the present version of each present evaluator made of the answers that it applied to, newest first."""
     every = defaultdict(list)
@@ -81,7 +94,7 @@ def _by_evaluator(newest: Sequence[Outcome]) -> dict[str, list[Outcome]]:
     for evaluator, outcomes in every.items():
         last = outcomes[0]
         behind = datetime.fromisoformat(newest[0].at) - datetime.fromisoformat(last.at)
-        applied = [each for each in outcomes if each.version == last.version and each.reason != NOT_APPLICABLE]
+        applied = [each for each in outcomes if each.version == last.version and each.reason not in _NOT_ASKED]
         if applied and behind < _RETIRED_AFTER:
             results[evaluator] = applied
     return results

@@ -15,10 +15,12 @@ from tallygate.accounting.storable import clean
 from tallygate.accounting.transcript import Transcript
 from tallygate.evaluators.checks.refusal import Refusal, restricts
 from tallygate.evaluators.interface import EvaluationResponse
-from tallygate.evaluators.judges.chat_model import Errand, ModelError, on_errand
+from tallygate.evaluators.judges.chat_model import Errand, ModelError, Stop, on_errand
+from tallygate.evaluators.judges.escalating import PAST_THE_LIMIT
 from tallygate.evaluators.judges.families import kinship_warning
 from tallygate.evaluators.live.context import Material, material_of
 from tallygate.evaluators.live.events import emit_result
+from tallygate.evaluators.live.full_caps import FullCaps, refusal_behind
 from tallygate.evaluators.live.job_store import LEASE_SECONDS, Job, JobStore, Setback
 from tallygate.evaluators.live.judge_budget import JudgeBudget
 from tallygate.evaluators.panel import Seat, refusal_seat
@@ -67,6 +69,7 @@ class Worker:
         self._probe_seats = [] if any(seat.name == Refusal.name for seat in seats) else [refusal_seat()]
         self._settings = settings
         self._redactor = Redactor(settings.redact)
+        self._full_caps = FullCaps()  # a reload may have raised one
         self._is_taking = True
         self.wake.set()
 
@@ -236,15 +239,35 @@ class Worker:
         warning = kinship_warning(seat.judge_name, call.model) if seat.spends else None
         if warning:
             self._warn_once(warning)
-        is_spent = seat.spends and await self._budget.is_spent()
-        if is_spent and seat.escalates:
+        errand = Errand("judge", parent=call, stopped_by=await self._stop_for(seat, call))
+        try:
+            return await self._evaluate(seat, call, material, errand)
+        except ModelError as error:
+            stop = refusal_behind(error, errand.calls)
+            if stop is None:
+                raise
+        # A cap stays full for hours, and waiting for it would hold up the answers of every other team.
+        self._warn_once(f"a spend cap has no room for the judge {seat.judge_name}; it is not asked about those answers")
+        self._full_caps.note(seat.judge_name, call, stop)
+        return await self._evaluate(seat, call, material, Errand("judge", parent=call, stopped_by=stop))
+
+    async def _stop_for(self, seat: Seat, call: Call) -> Stop | None:
+        if not seat.spends:
+            return None
+        if not await self._budget.is_spent():
+            return self._full_caps.in_the_way(seat.judge_name, call)
+        if seat.escalates:
             self._warn_once("the judges have spent their daily limit; the local judge now decides alone")
-        elif is_spent:
-            self._warn_once("the judges have spent their daily limit; further answers are skipped and counted")
-            return _skipped("daily_limit", "The judges had spent their daily limit.")
+            return Stop("skipped_daily_limit", PAST_THE_LIMIT)
+        self._warn_once("the judges have spent their daily limit; further answers are skipped and counted")
+        return Stop("skipped_daily_limit", "The judges had spent their daily limit.")
+
+    async def _evaluate(self, seat: Seat, call: Call, material: Material, errand: Errand) -> EvaluationResponse:
+        if errand.stopped_by and not seat.escalates:
+            return EvaluationResponse("unscored", feedback=errand.stopped_by.words, reason=errand.stopped_by.reason)
         silence = Setback(call.id, seat.name, seat.judge_name, None, timestamps.now())
         self._silences[call.id] = (time.monotonic() + _SLOW_SECONDS, silence)
-        with on_errand(Errand("judge", parent=call, may_spend=not is_spent)) as errand:
+        with on_errand(errand):
             try:
                 return await seat.evaluate(material.request)
             finally:

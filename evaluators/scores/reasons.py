@@ -21,6 +21,7 @@ _WORDS = {
     "too_many_claims": "The answer has too many sentences.",
     "no_document_ids": "The documents have no ids.",
     "skipped_daily_limit": "The judges had spent their daily limit.",
+    "skipped_spend_cap": "A spend cap had no room for the judge.",
     "skipped_queue_full": "Too many answers were waiting for the judge.",
     "skipped_prompt_truncated": "The provider cut the prompt.",
     "skipped_text_pruned": "The text was dropped before its turn came.",

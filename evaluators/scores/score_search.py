@@ -55,6 +55,21 @@ class ScoreSearch:
         )
         return [Outcome(*row) for row in rows]
 
+    def recent_feedback(
+        self, calls: Selection, since: datetime, reason: str, words: str, scores: int = 20_000
+    ) -> list[tuple[str, str]]:
+        """The call and feedback of those among the newest scores that have this reason, or these words."""
+        where, params = calls.where(self._database)
+        recent = (
+            "SELECT call_id, reason, feedback FROM scores WHERE created_at >= ? "
+            f"ORDER BY created_at DESC LIMIT {scores:d}"
+        )
+        sql = (
+            f"SELECT call_id, feedback FROM ({recent}) recent CROSS JOIN calls "
+            f"WHERE id = call_id AND (reason = ? OR feedback LIKE ?) AND {where}"
+        )
+        return self._database.query(sql, [timestamps.from_datetime(since), reason, f"%{words}%", *params])
+
     def verdicts(self, call_ids: Sequence[str]) -> dict[str, set[str]]:
         """Each call's verdicts, except those of evaluators that did not apply."""
         condition, params = self._database.one_of("call_id", call_ids)

@@ -1,12 +1,16 @@
 """Quality: judges' troubles, pass rates, what was checked, cost against quality, and the latest failures."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
+from typing import get_args
 
 from tallygate.accounting import money
+from tallygate.accounting.call import Outcome
+from tallygate.accounting.ledger import rollups
+from tallygate.accounting.ledger.failure_search import FAILED, REFUSED
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.accounting.record import Record
 from tallygate.accounting.reports import figures
@@ -16,13 +20,15 @@ from tallygate.dashboard.pages import coverage, judged_answers
 from tallygate.dashboard.slots import Slots, slots_of
 from tallygate.dashboard.tables import Cell, Column, Table, rate_cell
 from tallygate.dashboard.visit import Page, Visit
-from tallygate.evaluators.live.judge_health import troubles
+from tallygate.evaluators.live.judge_health import kept_by_caps, troubles
 from tallygate.evaluators.scores.quality_report import FEWEST_LABELS, FIELDS, quality_report
 from tallygate.evaluators.scores.score_listing import ScoreFilter
 from tallygate.evaluators.scores.statistics import Estimate
 
 _MOST_MODELS = 12
 _COST_FIELDS = ("cost_per_1000", "currency", "estimated_calls", "unpriced_calls", "incomplete_calls")
+_ANSWERED = [outcome for outcome in get_args(Outcome) if outcome not in (*FAILED, REFUSED)]
+_Costs = dict[str | None, list[Record]]
 
 
 def page(visit: Visit) -> Page:
@@ -36,6 +42,7 @@ def page(visit: Visit) -> Page:
     chosen = asked or next(iter(choices), None)
     values = {
         "troubles": troubles(visit.database, visit.now, visit.config.evaluation.daily_limit),
+        "kept_by_caps": kept_by_caps(visit.database, visit.now, visit.within_limits(Selection())),
         "scope": shown,
         "cards": [
             total
@@ -80,14 +87,14 @@ def _of_one_evaluator(visit: Visit, shown: scope.Scope, totals: Sequence[Record]
     shares = []
     if total:
         traffic = cost_report(visit.database, of_apps, ["model"]).rows
-        models = _models(visit, shown.selection, traffic, total)
+        models = _models(visit, shown.selection, _costs_per_1000(visit, of_apps, traffic), total)
         if summed.cut_at:
             totals = quality_report(visit.database, summed.selection, []).totals
         shares = coverage.shares(visit, summed, traffic, totals, total)
     return {
         "costs_scope": summed,
         "coverage": coverage.table(shares),
-        "models": _model_table(visit, shown.selection, of_apps, models),
+        "models": _model_table(visit, shown.selection, models),
         "has_incomplete": any(row["incomplete_calls"] for row in models),
         "scatters": _scatters(visit, shown.selection, models[:_MOST_MODELS]),
     }
@@ -125,9 +132,8 @@ def _of_model(calls: Selection, row: Record) -> Selection:
     return drill_down.narrowed(calls, "booked_model", row["model"])
 
 
-def _models(visit: Visit, judged: Selection, traffic: Sequence[Record], total: Record) -> list[Record]:
+def _models(visit: Visit, judged: Selection, costs: _Costs, total: Record) -> list[Record]:
     """A row for each model and currency, the most judged first."""
-    costs = _costs_per_1000(traffic)
     no_cost = dict.fromkeys(_COST_FIELDS)
     rates = _rows_of(total, quality_report(visit.database, judged, ["model"]).rows)
     rates.sort(key=lambda row: -row["n"])
@@ -138,15 +144,36 @@ def _models(visit: Visit, judged: Selection, traffic: Sequence[Record], total: R
     return models
 
 
-def _costs_per_1000(traffic: Sequence[Record]) -> dict[str | None, list[Record]]:
+def _costs_per_1000(visit: Visit, calls: Selection, traffic: Sequence[Record]) -> _Costs:
     """What each model's answers cost, in each currency."""
+    answers: dict[str | None, dict[str | None, int]] = defaultdict(dict)
+    for (model, currency), sums in rollups.sums(visit.database, calls, ["model", "currency"]).items():
+        # A call may be both failed and unpriced. It has no currency, so it takes nothing from the priced answers.
+        left = sums["calls"] - sums["failed_calls"] - sums["rejected_calls"] - sums["unpriced_calls"]
+        answers[model][currency] = max(left, sums["cache_hit_calls"])
+    rows_of_model = Counter(row["model"] for row in traffic)
     costs = defaultdict(list)
     for row in traffic:
-        answers = row["calls"] - row["failed_calls"] - row["rejected_calls"] - row["unpriced_calls"]
-        if row["cost"] is not None and answers > 0:
-            row["cost_per_1000"] = money.rounded(Decimal(row["cost"]) * 1000 / answers)
-            costs[row["model"]].append({name: row[name] for name in _COST_FIELDS})
+        # A model's only row has its free answers too.
+        is_only_row = rows_of_model[row["model"]] == 1
+        by_currency = answers[row["model"]]
+        count = sum(by_currency.values()) if is_only_row else by_currency.get(row["currency"], 0)
+        if row["cost"] is not None and count:
+            row["cost_per_1000"] = money.rounded(Decimal(row["cost"]) * 1000 / count)
+            link = _link_to_priced_answers(visit, calls, row, is_only_row)
+            costs[row["model"]].append({name: row[name] for name in _COST_FIELDS} | {"cost_link": link})
     return costs
+
+
+def _link_to_priced_answers(visit: Visit, calls: Selection, row: Record, is_only_row: bool) -> str:
+    """With only the filters that leave something out, as each is shown above the list."""
+    calls = _of_model(calls, row)
+    if not is_only_row:
+        calls = drill_down.narrowed(calls, "currency", row["currency"])
+    if row["failed_calls"] or row["rejected_calls"]:
+        wanted = calls.filters.get("outcome", _ANSWERED)
+        calls = drill_down.narrowed(calls, "outcome", *(outcome for outcome in _ANSWERED if outcome in wanted))
+    return drill_down.link(visit, calls, min_cost="0" if row["unpriced_calls"] else None)
 
 
 def _scatters(visit: Visit, judged: Selection, models: Sequence[Record]) -> list[charts.Chart]:
@@ -164,13 +191,12 @@ def _rated_model(visit: Visit, judged: Selection, row: Record) -> charts.RatedMo
     return charts.RatedModel(row["mark"], row["model"] or "(none)", Decimal(row["cost_per_1000"]), answers)
 
 
-def _model_table(visit: Visit, judged: Selection, traffic: Selection, models: Sequence[Record]) -> Table:
+def _model_table(visit: Visit, judged: Selection, models: Sequence[Record]) -> Table:
     def name(row: Record) -> Cell:
         return Cell(row["model"] or "(none)", visit.address.narrowed("model", row["model"]))
 
     def cost(row: Record) -> Cell:
-        calls = drill_down.link(visit, _of_model(traffic, row))
-        return Cell(figures.cost_of(row | {"cost": row["cost_per_1000"]}), calls)
+        return Cell(figures.cost_of(row | {"cost": row["cost_per_1000"]}), row.get("cost_link"))
 
     def labels(row: Record) -> Cell:
         of_model = drill_down.link(visit, _of_model(judged, row), "/ui/review/labels", evaluator=row["evaluator"])

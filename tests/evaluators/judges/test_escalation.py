@@ -83,3 +83,15 @@ def test_a_run_escalates_what_the_local_judge_cannot_do_and_plans_for_the_worst(
 )
 def test_a_mistaken_escalation_is_named(launch, judge, words):
     assert words in launch({"evaluation": {"judge": judge}}, serve=False).mistake("report", "quality")
+
+
+@pytest.mark.slow
+def test_under_a_full_cap_the_local_judge_decides_alone(launch, provider, second_provider, scripted_models):
+    config = escalating(provider, second_provider) | {"caps": [{"amount": 0}], "cap_check": {"wait": 20}}
+    config["upstreams"]["main"]["provider"] = "local"
+    proxy = launch(config, scripted_models)
+    for _ in range(2):
+        score = scores_of(proxy, provider, UNSURE)["relevancy"]
+        assert (score.verdict, score.escalated) == ("pass", False) and "no room under the cap of 0" in score.feedback
+    assert [call.outcome for call in proxy.calls(3) if call.kind == "judge"] == ["rejected"]
+    assert "2 answers under the" in proxy.http.get("/ui/quality").text

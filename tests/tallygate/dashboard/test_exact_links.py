@@ -113,3 +113,28 @@ def test_a_task_is_listed_under_its_first_call_as_it_is_counted(books):
     assert [{task["task"] for task in listed(books, url, "tasks")} for url in of_tasks] == [{"b", "c"}, {"a"}]
     [wider] = links(books.get(of_tasks[1]), "Show those in which any call does")
     assert {task["task"] for task in listed(books, wider, "tasks")} == {"a", "b"}
+
+
+def test_the_cost_per_1000_leads_to_the_answers_that_it_is_divided_by(books):
+    judged(books.database, [True] * 3)
+    gpt = {"model": "gpt-4o"}
+    timed_out = call_at(NOW, Usage(), "none", outcome="timeout", **gpt)
+    unknown = call_at(NOW, Usage(), "none", **gpt)
+    failed = troubles.unanswered(NOW, "upstream_error", 500, "error", "Oops", **gpt)
+    book(books.database, [timed_out, unknown, failed, troubles.refused(NOW, "ann", **gpt), call_at(NOW, kind="judge")])
+    assert timed_out.cost is None
+    assert sizes(books, books.get("/ui/quality"), r"7.50\+ USD") == {3}
+
+    in_yuan = call_at(NOW)
+    in_yuan.cost, in_yuan.currency = "0.002", "CNY"
+    book(books.database, [in_yuan])
+    page = books.get("/ui/quality")
+    assert sizes(books, page, "7.50 USD") == {3} and sizes(books, page, "2.00 CNY") == {1}
+
+
+def test_a_saving_says_how_many_calls_it_is_on_and_what_its_link_lists(books):
+    cut_off = {"finish_reason": "length"}
+    book(books.database, [call_at(NOW, **cut_off), call_at(NOW), call_at(NOW, kind="judge", **cut_off)])
+    page = books.get("/ui/savings")
+    assert "The saving is on 1 call. List every cut-off or abandoned answer from there" in words(page)
+    assert sizes(books, page, "List every .*") == {1} and not links(page, ".*USD.*")
