@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain, islice
 
 from tallygate.accounting import timestamps
-from tallygate.accounting.database.interface import Database
+from tallygate.accounting.database.interface import Database, Params
 from tallygate.accounting.ledger.selection import Selection
 from tallygate.evaluators.interface import NOT_APPLICABLE
 from tallygate.evaluators.judges.judged import ONLY_CALLED_TOOLS
@@ -17,6 +17,7 @@ from tallygate.evaluators.scores.questions import Wordings
 MOST_SEARCHED = 10_000
 """About how many scores a quick draw looks at, picked at random from those of the period."""
 _CANDIDATES_PER_TASK = 100
+_CALLS_AT_ONCE = 500
 # Without answers that two people have labelled, there is no agreement to measure.
 _SECOND_OPINIONS = 0.5
 
@@ -110,7 +111,8 @@ class ReviewSample:
 
     def _unlabelled(self, kind: str, most: int) -> Iterator[Task]:
         """A few candidates nearly always suffice, and the others' rows are not read. Each later search is wider."""
-        sizes = [most * _CANDIDATES_PER_TASK, MOST_SEARCHED]
+        # Each search walks the period's index, and answers that are only tool calls are too rare for a narrow one.
+        sizes = [MOST_SEARCHED] if kind == _ONLY_TOOLS else [most * _CANDIDATES_PER_TASK, MOST_SEARCHED]
         if not self.is_quick:
             sizes.append(self._scores_in_reach)
         for size in sorted({min(size, self._scores_in_reach) for size in sizes} - {0}):
@@ -126,19 +128,34 @@ class ReviewSample:
     def _labelled_by_others(self, kind: str) -> Iterator[Task]:
         if self.reviewer == UNNAMED:
             return  # Their own labels could not be told from those of others.
-        candidates = (
-            "SELECT scores.call_id, scores.evaluator, scores.evaluator_version FROM reviews CROSS JOIN scores "
-            f"WHERE {REVIEW_IS_OF_SCORE} AND {kind} AND scores.evaluator = COALESCE(?, scores.evaluator) "
-            "GROUP BY 1, 2, 3 HAVING COUNT(CASE WHEN reviewer = ? THEN 1 END) = 0"
-        )
-        yield from self._askable(candidates, "1 = 1", [self.evaluator, self.reviewer])
+        call_ids = self._calls_labelled_by_others()
+        reviews = f"SELECT 1 FROM reviews WHERE {REVIEW_IS_OF_SCORE}"
+        is_for_this_reviewer = f"EXISTS ({reviews}) AND NOT EXISTS ({reviews} AND reviewer = ?)"
+        # By their ids, a few at a time: to join all reviews to their scores, PostgreSQL would read every score.
+        for start in range(0, len(call_ids), _CALLS_AT_ONCE):
+            is_among, ids = self.database.one_of("call_id", call_ids[start : start + _CALLS_AT_ONCE])
+            candidates = f"SELECT {_TASK_COLUMNS} FROM scores WHERE {is_among} AND {kind} AND {_OF_EVALUATOR}"
+            yield from self._askable(candidates, is_for_this_reviewer, [*ids, self.evaluator], [self.reviewer])
 
-    def _askable(self, candidates: str, condition: str, params: list[str | None]) -> Iterator[Task]:
+    def _calls_labelled_by_others(self) -> list[str]:
+        """In a random order. No label is older than its call, which narrows the search."""
+        sql = (
+            f"SELECT call_id FROM reviews WHERE labelled_at >= ? AND {_OF_EVALUATOR} "
+            f"GROUP BY {_TASK_COLUMNS} HAVING COUNT(CASE WHEN reviewer = ? THEN 1 END) = 0"
+        )
+        rows = self.database.query(sql, [self._earliest_with_text, self.evaluator, self.reviewer])
+        call_ids = list({call_id for (call_id,) in rows})
+        random.shuffle(call_ids)
+        return call_ids[:MOST_SEARCHED] if self.is_quick else call_ids
+
+    def _askable(
+        self, candidates: str, condition: str, params: Params, condition_params: Params = ()
+    ) -> Iterator[Task]:
         """Those of the candidates that chance picked for the judge, and whose text and question are still known."""
         where, call_params = self.selection.where(self.database)
         sql = (
             f"SELECT {_TASK_COLUMNS} FROM ({candidates}) scores CROSS JOIN calls "
             f"WHERE id = call_id AND forced = 0 AND {where} AND {_HAS_TEXT} AND {condition} ORDER BY random()"
         )
-        tasks = (Task(*row) for row in self.database.query(sql, [*params, *call_params]))
+        tasks = (Task(*row) for row in self.database.query(sql, [*params, *call_params, *condition_params]))
         return (task for task in tasks if self.wordings.of(task.evaluator, task.version))

@@ -383,3 +383,14 @@ def test_a_judges_reason_is_listed_without_its_markdown_and_exported_with_it(boo
     for url in ("/ui/quality", "/ui/quality/answers"):
         assert "Not supported: it is sunny." in words(visit(url))
     assert "**sunny**" in visit("/ui/quality?csv=failures")
+
+
+def test_second_opinions_are_found_in_every_batch_and_none_is_the_reviewers_own(books, monkeypatch):
+    monkeypatch.setattr(review_sample, "_CALLS_AT_ONCE", 2)
+    calls, store = judged(books.database, 7), LabelStore(books.database)
+    score(books.database, calls[:1], "relevancy", "v2")
+    for call in calls:
+        store.add(Task(call.id, "relevancy", "v1"), "pass", "bob")
+    store.add(Task(calls[0].id, "relevancy", "v2"), "fail", "ann")
+    sample = review_sample.ReviewSample(books.database, Selection(), Wordings(books.database, []), reviewer="ann")
+    assert {task.call_id for task in sample.draw(20)} == {call.id for call in calls[1:]}
