@@ -199,7 +199,8 @@ def _model_table(visit: Visit, judged: Selection, models: Sequence[Record]) -> T
         return Cell(figures.cost_of(row | {"cost": row["cost_per_1000"]}), row.get("cost_link"))
 
     def labels(row: Record) -> Cell:
-        of_model = drill_down.link(visit, _of_model(judged, row), "/ui/review/labels", evaluator=row["evaluator"])
+        everyones = {"evaluator": row["evaluator"], "only": "all"}
+        of_model = drill_down.link(visit, _of_model(judged, row), "/ui/review/labels", **everyones)
         return Cell(f"{row['labels']:,}", of_model if row["labels"] else None)
 
     def answers(row: Record, verdict: str) -> str:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tallygate.accounting.ledger.selection import PERIOD_FORMATS, check_dimension
+from tallygate.accounting.ledger.selection import PERIOD_FORMATS, Selection, check_dimension
 from tallygate.accounting.prices.catalog import Catalog
 from tallygate.accounting.prices.price_table import PriceTable
 from tallygate.accounting.prices.pricing import Pricer
@@ -40,11 +40,14 @@ def page(visit: Visit) -> Page:
     swaps = [] if visit.viewer.tags else proven_swaps(database)
     report = savings_report(database, shown.selection, _pricer(visit.config), swaps)
     tokens_shown = scope.for_sums(visit, visit.selection, [by])
+    # The judges' calls are not examined.
+    of_apps = drill_down.narrowed(shown.selection, "kind", "app")
     values = {
         "report": report,
         "titles": _TITLES,
         "savings": Table("savings", FIELDS, report.rows, most_shown=_MOST_SHOWN),
-        "calls_link": partial(_calls_link, visit, shown),
+        "calls_link": partial(_calls_link, visit, of_apps),
+        "calls_of_apps": drill_down.link(visit, of_apps, sort="cost"),
         "listed": lambda row: _LISTED.get(row["kind"], "every call"),
         "scope": shown,
         "by": by,
@@ -60,9 +63,8 @@ def _pricer(config: Config) -> Pricer:
     return Pricer(Catalog(config.models), PriceTable(config.path(config.price_table)), currencies)
 
 
-def _calls_link(visit: Visit, shown: scope.Scope, row: Record) -> str:
-    """The calls among which an entry's own are. Only the apps' calls are examined, and not the judges'."""
-    calls = drill_down.narrowed(shown.selection, "kind", "app")
+def _calls_link(visit: Visit, calls: Selection, row: Record) -> str:
+    """The calls among which an entry's own are."""
     if row["currency"]:
         calls = drill_down.narrowed(calls, "currency", row["currency"])
     for condition in row["filters"]:

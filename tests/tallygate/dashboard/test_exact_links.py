@@ -12,6 +12,7 @@ from tallygate.accounting.ledger.selection_text import parse_selection, spell_fi
 from tallygate.config import Config
 from tallygate.dashboard.messages import Ask
 from tallygate.dashboard.site import Site
+from tallygate.evaluators.scores.label_store import LabelStore, Task
 from tallygate.evaluators.scores.score_store import ScoreStore
 from tests.support.books import book, call_at
 from tests.tallygate.dashboard import ledgers, troubles
@@ -138,3 +139,12 @@ def test_a_saving_says_how_many_calls_it_is_on_and_what_its_link_lists(books):
     page = books.get("/ui/savings")
     assert "The saving is on 1 call. List every cut-off or abandoned answer from there" in words(page)
     assert sizes(books, page, "List every .*") == {1} and not links(page, ".*USD.*")
+    assert sizes(books, page, "your apps' calls of this period") == {2}
+
+
+def test_a_models_count_of_labels_leads_to_everyones(books):
+    judged(books.database, [True] * 3)
+    for (call_id,) in books.database.query("SELECT call_id FROM scores LIMIT 2"):
+        LabelStore(books.database).add(Task(call_id, "fact_check"), "pass", "ann")
+    [url] = (url for url in links(books.get("/ui/quality"), "2") if "/labels" in url)
+    assert len(listed(books, url, "labels")) == 2
