@@ -2,6 +2,7 @@
 
 import asyncio
 import multiprocessing
+import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from multiprocessing.connection import Connection
@@ -11,6 +12,7 @@ import msgspec
 
 from tallygate.proxy.telemetry.metrics import Metric, merged
 from tallygate.service.serving.editions import Edition
+from tallygate.service.serving.private_folder import make_private
 
 Collect = Callable[[], list[Metric]]
 _SECONDS_BETWEEN_SAVES = 1
@@ -41,6 +43,7 @@ class Workers(Crew):
         self._parent = parent
         self._inherited = self._saved_by(number)
         self._last_saved = b""
+        self._server: asyncio.Server | None = None
 
     def report_ready(self) -> None:
         with suppress(ConnectionError):
@@ -62,22 +65,25 @@ class Workers(Crew):
             stop()
 
         loop.add_reader(self._parent.fileno(), receive)
+        # The loop has made it non-blocking, but a large config comes in pieces, and `recv` must wait for them all.
+        os.set_blocking(self._parent.fileno(), True)
         loop.add_reader(parent.sentinel, orphaned)
 
     @asynccontextmanager
     async def sharing(self, collect: Collect) -> AsyncIterator[None]:
-        async def report(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            writer.write(msgspec.json.encode(self._save(collect)))
-            writer.close()
-
-        async with await asyncio.start_unix_server(report, self._folder / str(self.number)):
+        await self._listen(collect)
+        try:
             yield
+        finally:
+            self._stop_listening()
         self._save(collect)
 
     async def keep_saving(self, collect: Collect) -> None:
         """So that a killed worker takes with it only its last second's counts."""
         while True:
             await asyncio.sleep(_SECONDS_BETWEEN_SAVES)
+            if not self._socket_of(self.number).exists():  # someone has emptied the temporary folder
+                await self._listen(collect)
             self._save(collect)
 
     async def metrics_of_all(self, collect: Collect) -> list[Metric]:
@@ -85,12 +91,32 @@ class Workers(Crew):
         of_each = await asyncio.gather(*(self._metrics_of(number, collect) for number in range(self._count)))
         return [metric for metrics in of_each for metric in metrics]
 
+    async def _listen(self, collect: Collect) -> None:
+        async def report(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            writer.write(msgspec.json.encode(self._save(collect)))
+            writer.close()
+
+        self._stop_listening()
+        make_private(self._folder)
+        self._last_saved = b""
+        self._server = await asyncio.start_unix_server(report, self._socket_of(self.number))
+
+    def _stop_listening(self) -> None:
+        if self._server:
+            self._server.close()
+
+    def _socket_of(self, number: int) -> Path:
+        return self._folder / str(number)
+
     async def _metrics_of(self, number: int, collect: Collect) -> list[Metric]:
         if number == self.number:
             return self._save(collect)
         with suppress(OSError, TimeoutError, msgspec.DecodeError):
             async with asyncio.timeout(_SECONDS_TO_ANSWER):
-                reader, writer = await asyncio.open_unix_connection(self._folder / str(number))
+                # If the folder was emptied, its saved metrics are gone too, and it is about to listen again.
+                while not self._socket_of(number).exists() and not self._saved_by(number):
+                    await asyncio.sleep(0.1)
+                reader, writer = await asyncio.open_unix_connection(self._socket_of(number))
                 try:
                     return msgspec.json.decode(await reader.read(), type=list[Metric])
                 finally:

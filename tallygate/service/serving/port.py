@@ -9,7 +9,6 @@ import hashlib
 import logging
 import os
 import socket
-import stat
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -17,6 +16,7 @@ from pathlib import Path
 from tallygate.accounting.errors import UserError
 from tallygate.config import Config
 from tallygate.service.serving.listener import PortInUse, allow_many_sockets, listen
+from tallygate.service.serving.private_folder import make_private
 
 SECONDS_BETWEEN_LOOKS = 0.1
 _SECONDS_TO_ANSWER = 10
@@ -56,6 +56,11 @@ class Port:
         if self._offer:
             with suppress(OSError):
                 self._greet(self._offer.accept()[0])
+            # Someone has emptied the temporary folder, unless a newcomer is just putting its own offer there.
+            if not self._newcomers and not os.path.exists(self._offer.getsockname()):
+                self._offer.close()
+                self._offer = None
+                self._make_offer()
         if not any(self._says_it_serves(newcomer) for newcomer in list(self._newcomers)):
             return False
         log.info("another proxy has taken over the port")
@@ -122,10 +127,7 @@ class Port:
 
     def _offer_path(self) -> Path:
         folder = Path(tempfile.gettempdir(), f"tallygate-ports-{os.getuid()}")
-        folder.mkdir(mode=0o700, exist_ok=True)
-        status = folder.lstat()
-        if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o077:
-            raise PermissionError(f"{folder} is not this user's alone")
+        make_private(folder)
         return folder / f"{self._number}-{_digest(self._host)[:8].decode()}"
 
 

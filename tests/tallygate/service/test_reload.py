@@ -1,6 +1,8 @@
+import shutil
 import signal
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import httpx2
 import psutil
@@ -271,3 +273,30 @@ def test_a_worker_that_is_replaced_has_the_last_good_config_and_no_counter_goes_
     assert proxy.metric("gen_ai_client_operation_duration_seconds_count") == 4
     after = counters()
     assert [name for name, value in before.items() if float(after[name]) < float(value)] == []
+
+
+@pytest.mark.slow
+def test_a_config_too_large_for_one_write_reaches_every_worker(launch):
+    proxy, many = launch(TWO_WORKERS), {f"model-{number}": {"context_window": 8000} for number in range(5000)}
+    for price in (1, 2):
+        proxy.reload(models=priced(price) | many)
+        assert from_each_worker(proxy, lambda: cost_of_a_call(proxy)) == [f"{price} USD"] * 2
+
+
+@pytest.mark.slow
+def test_workers_count_on_and_are_replaced_after_the_temporary_folder_is_emptied(launch):
+    def counted():
+        lines = httpx2.get(f"{proxy.origin}/metrics", verify=False).text.splitlines()
+        return sum(float(line.split()[-1]) for line in lines if "operation_duration_seconds_count" in line)
+
+    proxy = launch(TWO_WORKERS)
+    from_each_worker(proxy, lambda: cost_of_a_call(proxy))
+    victim = psutil.Process(proxy.process.pid).children()[0]
+    [folder] = {Path(each.laddr).parent for each in victim.net_connections("unix") if "tallygate-" in each.laddr}
+    shutil.rmtree(folder)
+    assert counted() == 2
+    eventually(lambda: len(list(folder.glob("*.json"))) == 2)
+    victim.kill()
+    eventually(lambda: "starting another" in proxy.log)
+    eventually(lambda: len(psutil.Process(proxy.process.pid).children()) == 2)
+    assert from_each_worker(proxy, counted) == [2, 2] and "Traceback" not in proxy.log

@@ -1,6 +1,8 @@
 import json
 import socket
+import tempfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -44,6 +46,17 @@ def test_the_port_stays_with_its_proxy_unless_a_related_one_asks_and_starts(laun
     assert "cannot make the folder" in proxy.mistake("serve", "--take-over", "--db", "config.yaml/books.db")
     eventually(lambda: proxy.log.count("this one goes on") == 2)
     assert proxy.chat().status_code == 200
+
+
+@pytest.mark.slow
+def test_the_port_can_be_taken_over_after_the_temporary_folder_is_emptied(launch):
+    first = launch({"listen": {"port": free_port()}})
+    [offer] = Path(tempfile.gettempdir()).glob(f"tallygate-ports-*/{first.port}-*")
+    offer.unlink()
+    eventually(offer.exists)
+    with closing(Proxy(first.folder, first.config)) as second:
+        second.start("serve", "--take-over")
+        assert first.process.wait(20) == 0 and second.chat().status_code == 200
 
 
 def test_a_port_that_another_program_holds_is_not_taken(launch):
