@@ -33,7 +33,7 @@ class Setback(NamedTuple):
 
 def _setback_behind_200(reply: Reply) -> Setback | None:
     """A provider that has sent its status can tell of a failure only in the body."""
-    if reply.error_code == "incomplete_stream":
+    if reply.error_code in ("incomplete_stream", "reply_unreadable"):
         return Setback(may_retry=False)
     if not reply.is_providers_trouble:
         return None

@@ -141,6 +141,17 @@ def test_a_failure_behind_a_200_is_mended_while_the_app_has_had_nothing(start, p
     assert proxy.http.get("/v1/responses/resp_1").headers["x-tallygate-attempts"] == "1"
 
 
+@pytest.mark.parametrize("body", [b"", b"<h1>Down for maintenance</h1>"])
+def test_a_200_that_is_no_reply_falls_back_and_counts_towards_a_rest(start, provider, body):
+    proxy = start(to_spare(rest={"after": 2}))
+    provider.script = replies.Reply(body)
+    paths = ("/v1/chat/completions", "/v1/messages", "/v1/responses")
+    answers = [proxy.post(path, {"model": "gpt-4o", "messages": HELLO}) for path in paths]
+    assert all("Hello" in answer.text for answer in answers) and len(provider.requests) == 2
+    booked = [(call.outcome, call.cost) for call in attempts(proxy, answers[0])]
+    assert booked == [("upstream_error", None), ("ok", "0.0075")]
+
+
 def test_a_fallback_with_a_wrong_key_or_model_does_not_end_the_search(start, provider, second_provider):
     fallbacks = [{"upstream": "spare", "model": "retired"}, {"upstream": "spare"}]
     proxy = start(to_spare(fallback=fallbacks, retry=None), {"retry": QUICK, "rest": {"after": 1000}})
