@@ -15,8 +15,9 @@ from tallygate.proxy.upstream.upstreams import Upstream
 
 # Any other header may be a credential or may change the answer, so it is part of the request's identity.
 _IRRELEVANT_HEADER = re.compile(
-    r"x-(tallygate|stainless|forwarded|datadog|b3|envoy)-|x-(client-)?request-id$|x-real-ip$|x-amzn-trace-id$"
-    r"|amz-sdk-|x-amz-date$"
+    r"x-(tallygate|stainless|forwarded|datadog|b3|envoy)-|x-client-request-id$|x-real-ip$|x-amzn-trace-id$"
+    r"|amz-sdk-|x-amz-date$|(x-)?(correlation|request)-id$|x-ms-client-request-id$|x-request-start$"
+    r"|(x-cloud-trace-context|uber-trace-id|newrelic|langsmith-trace|cf-ray|x-amz-cf-id)$"
     r"|(traceparent|tracestate|baggage|b3|sentry-trace|user-agent|idempotency-key|cache-control|pragma|forwarded|via"
     r"|host|connection|keep-alive|expect|content-length|transfer-encoding|accept-encoding)$"
 )

@@ -59,6 +59,9 @@ class AnswerStore:
     def configure(self, settings: CacheSettings | None) -> None:
         self._ttl = settings.ttl if settings else 0
         self._most_bytes = int(settings.max_mb * (1 << 20)) if settings else 0
+        # Under the new config, the whole of a prompt that was trimmed may fit.
+        for key in [key for key, answer in self._answers.items() if "x-tallygate-context" in answer.headers]:
+            self._drop(key)
         self._make_room()
 
     async def find(self, key: bytes) -> Answer | None:
@@ -87,6 +90,8 @@ class AnswerStore:
         answer.uses.append(use)
         answer.size += _USE_OVERHEAD
         self.size += _USE_OVERHEAD
+        if len(answer.uses) * _USE_OVERHEAD > self.largest_answer:
+            self._drop(key)
         self._make_room()
 
     async def keep_tidy(self) -> None:

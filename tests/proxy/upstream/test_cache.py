@@ -153,6 +153,28 @@ def test_it_outlives_a_reload_but_not_a_change_of_upstream_or_being_turned_off(l
     assert not is_hit(proxy.chat())
 
 
+def test_tracers_and_load_balancers_do_not_make_a_request_new(proxy, provider):
+    names = ("x-cloud-trace-context", "uber-trace-id", "newrelic", "x-correlation-id", "cf-ray", "X-Request-Start")
+    asked = fresh()
+    assert [is_hit(proxy.chat(messages=asked, headers=dict.fromkeys(names, value))) for value in "12"] == [False, True]
+
+
+def test_an_answer_that_is_asked_for_all_the_time_pushes_out_no_other(launch):
+    proxy, rare = launch({"cache": {"max_mb": 0.03}}), fresh()
+    proxy.chat(messages=rare)
+    assert sum(is_hit(proxy.chat()) for _ in range(45)) > 30
+    assert is_hit(proxy.chat(messages=rare))
+
+
+@pytest.mark.slow
+def test_the_answer_to_a_trimmed_prompt_does_not_outlive_a_reload(launch, provider):
+    proxy = launch({"cache": True, "context": {"on_overflow": "trim"}, "models": {"gpt-4o": {"context_window": 100}}})
+    asked = [{"role": "user", "content": "word " * 300}, {"role": "assistant", "content": "Yes"}, *fresh()]
+    assert [is_hit(proxy.chat(messages=asked)) for _ in range(2)] == [False, True]
+    proxy.reload(models={})
+    assert not is_hit(proxy.chat(messages=asked)) and provider.last.json["messages"] == asked
+
+
 def test_only_the_last_attempt_is_kept(launch, provider):
     proxy = launch({"cache": True, "upstreams": {"main": {"base_url": provider.url, "retry": {"backoff": 0}}}})
     provider.script = [replies.error(503), replies.chat()]
