@@ -22,6 +22,7 @@ class Delivery:
         self._site = site
         self._outbox = Outbox(site.database)
         self._posting: dict[str, asyncio.Task[None]] = {}
+        self._known = list(site.webhooks)
         self._is_stopping = False
 
     async def run(self) -> None:
@@ -40,9 +41,18 @@ class Delivery:
                 del self._posting[identity]
                 task.result()
         webhooks = self._site.webhooks
+        await self._follow_replacements(list(webhooks))
         for identity in await asyncio.to_thread(self._outbox.due) if webhooks else []:
             if identity in webhooks and identity not in self._posting:
                 self._posting[identity] = asyncio.create_task(self._empty_queue(webhooks[identity]))
+
+    async def _follow_replacements(self, webhooks: list[str]) -> None:
+        """A reload that mends a webhook's URL or style makes it another webhook, which should get what waited."""
+        gone = [identity for identity in self._known if identity not in webhooks]
+        added = [identity for identity in webhooks if identity not in self._known]
+        for old, new in zip(gone, added, strict=False):
+            await asyncio.to_thread(self._outbox.readdress, old, new)
+        self._known = webhooks
 
     async def _stop(self) -> None:
         """A post that is cut off is sent again by the next process, so those under way get a moment to end."""

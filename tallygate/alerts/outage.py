@@ -64,6 +64,14 @@ class OutageFile:
             os.close(self._owner)
             self._owner = None
 
+    def drop_stale_lock(self) -> None:
+        """A lock in a folder that has been made anew keeps out no process that starts later."""
+        with suppress(OSError):
+            if self._owner is None or not self._owner_path.parent.is_dir():
+                return
+            if not (self._owner_path.exists() and os.path.samestat(os.fstat(self._owner), self._owner_path.stat())):
+                self.close()
+
 
 class Crier:
     """Posts an outage's start straight to the webhooks, as the outbox is in the database."""

@@ -77,6 +77,17 @@ class Outbox:
             self._database.execute(sql, [int(was_refused), fault, *_key(letter)])
             self._rest(letter.webhook, pause)
 
+    def readdress(self, old: str, new: str) -> None:
+        """Moves a webhook's messages to another, where they start afresh."""
+        sql = (
+            "INSERT INTO _alert_messages (webhook, alert_id, state, queued_at, due_at) "
+            "SELECT ?, alert_id, state, queued_at, queued_at FROM _alert_messages WHERE webhook = ? "
+            "ON CONFLICT DO NOTHING"
+        )
+        with self._database.transaction_on(ALERTS):
+            self._database.execute(sql, [new, old])
+            self._database.execute("DELETE FROM _alert_messages WHERE webhook = ?", [old])
+
     def backlogs(self) -> dict[str, Backlog]:
         sql = "SELECT webhook, COUNT(*), MAX(fault) FROM _alert_messages GROUP BY webhook"
         return {webhook: Backlog(count, fault) for webhook, count, fault in self._database.query(sql)}

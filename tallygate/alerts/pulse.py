@@ -47,6 +47,7 @@ class Pulse:
         self._process = f"{timestamps.now()} {secrets.token_hex(4)}"
         self._speaker = self._place
         self._first_seen: dict[str, float] = {}
+        self._reported: list[str] = []
         self._failing_since: datetime | None = None
         self._outage: Outage | None = None
         self._crier = Crier(site, self._file)
@@ -70,6 +71,8 @@ class Pulse:
         self._file.close()
 
     async def _beat(self) -> None:
+        if not self._failing_since:  # a new owner would tell of the same outage again
+            self._file.drop_stale_lock()
         is_owner = self._file.try_to_own()
         if is_owner and not self._outage:
             self._outage = self._file.read()
@@ -81,7 +84,8 @@ class Pulse:
                 await self._hand_over(self._outage)
         except _NOT_WRITABLE as error:
             self._failing_since = self._failing_since or now
-            self._first_seen = {}
+            # What was wrong before the outage is not the outage's doing, and its alert goes on.
+            self._first_seen = {each: seen for each, seen in self._first_seen.items() if each in self._reported}
             if is_owner:
                 self._speak_up(self._failing_since, error)
 
@@ -94,6 +98,7 @@ class Pulse:
         until = now + silence_allowed(every)
         sign_in = partial(RollCall(self._site.database).sign_in, self._process, self._place, lasting, until, wait)
         self._speaker = await self._ask(sign_in, wait + _SECONDS_TO_ANSWER)
+        self._reported = lasting
 
     def _speak_up(self, since: datetime, error: Exception) -> None:
         if not self._outage:

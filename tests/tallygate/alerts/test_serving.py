@@ -1,10 +1,12 @@
 """Alerts from real serving processes: once each, whatever becomes of the processes, the database or a webhook."""
 
+import shutil
 import signal
 import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 
 from tests.support import replies
@@ -217,3 +219,54 @@ def test_an_outage_that_a_fallback_covers_is_told_and_its_end_too(launch, provid
     provider.reset()
     eventually(lambda: "x-tallygate-fallback" not in proxy.chat().headers)
     assert receiver.states(2) == [("error_rate", "firing"), ("error_rate", "resolved")]
+
+
+@pytest.mark.slow
+def test_a_covered_outage_is_not_ended_by_cache_hits_or_a_lull(launch, provider, second_provider, receiver):
+    main = {"base_url": provider.url, "fallback": ["spare"], "rest": {"after": 3, "seconds": 0.1}}
+    upstreams = {"main": main, "spare": {"base_url": second_provider.url}}
+    alerts = receiver.alerts({"kind": "error_rate", "window": 1})
+    proxy = launch({"cache": True, "upstreams": upstreams, "alerts": alerts})
+    second_provider.reset()
+    proxy.chat(messages="known")
+    provider.script = replies.error(503)
+    for number in range(3):
+        assert proxy.chat(messages=f"new {number}").status_code == 200
+        assert proxy.chat(messages="known").headers["x-tallygate-cache"] == "hit"
+        after_more_looks(proxy, 6)  # so that no one window has all three
+    assert receiver.states(1) == [("error_rate", "firing")]
+    after_more_looks(proxy, 15)
+    assert receiver.states() == [("error_rate", "firing")]
+    provider.reset()
+    proxy.chat(messages="the last")
+    assert receiver.messages(2)[1]["summary"].startswith("Upstream main answers again.")
+
+
+@pytest.mark.slow
+def test_what_waits_for_a_mistyped_webhook_goes_to_the_mended_one(launch, provider, receiver):
+    receiver.script = lambda seen: accept(seen) if seen.path.startswith("/json/") else replies.error(404)
+    mistyped = receiver.alerts("unpriced") | {"webhooks": [f"{receiver.origin}/jsno/{TOKEN}"]}
+    proxy = launch({"alerts": mistyped, "listen": {"port": 0, "workers": 2}})
+    proxy.chat(model="home-made")
+    eventually(lambda: "answered 404" in proxy.log)
+    proxy.reload(alerts=receiver.alerts("unpriced"))
+    receiver.messages(1)
+    after_more_looks(proxy)
+    assert receiver.states() == [("unpriced", "firing")]
+
+
+@pytest.mark.slow
+def test_each_trouble_is_told_once_when_the_journal_goes_and_then_the_database_is_locked(launch, receiver):
+    proxy = launch({"alerts": receiver.alerts("health", every=1), "listen": {"port": 0, "workers": 2}})
+    signed_in(proxy, 2)
+    owner_file = proxy.folder / "tallygate.journal/outage.owner"
+    shutil.rmtree(owner_file.parent)
+    assert "missing from the books" in receiver.messages(1)[0]["summary"]
+    eventually(owner_file.exists)
+    for worker in psutil.Process(proxy.process.pid).children():
+        assert str(owner_file) in [file.path for file in worker.open_files()]
+    with proxy.database.transaction():
+        receiver.messages(2)
+    receiver.messages(3)
+    after_more_looks(proxy, 3)
+    assert ["database" in message["summary"] for message in receiver.messages()] == [False, True, True]
