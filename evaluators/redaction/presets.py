@@ -55,11 +55,16 @@ _WORD_START = rf"(?:(?<![A-Za-z0-9_])|{_AFTER_ESCAPE})"
 # A number that is not part of a word, a decimal fraction or a longer code.
 _START = rf"(?=[\d(（+＋])(?:(?<![A-Za-z\d_])(?<!\d[.-])|{_AFTER_ESCAPE})"
 _END = r"(?![A-Za-z\d_]|[.-]\d)"
+_END_OR_X = rf"(?:{_END}|(?=x\d))"  # x12 is an extension
 _GAP = "[ \u00a0\u202f\u3000\u2010-\u2013－-]"
 
 _EMAIL = (
     _shape(
-        r"(?:(?<![A-Za-z0-9À-ɏ._%+\\-])|(?<=\.\.)|" + _AFTER_ESCAPE + ")"
+        # Also after a bullet or a diff's sign, and after a backslash that begins no escape.
+        r"(?:(?<![A-Za-z0-9À-ɏ._%+\\-])|(?<=[.+-])(?<![A-Za-z0-9À-ɏ_].)|(?<=\\)(?![nrt]|u[0-9a-fA-F]{4})"
+        rf"|{_AFTER_ESCAPE})"
+        # Markdown escapes an underscore.
+        r"(?:[A-Za-z0-9._]{1,63}+\\(?=_)){0,3}"
         r"[A-Za-z0-9À-ɏ_][A-Za-z0-9À-ɏ._%+'-]{0,63}(?:[@＠]|%40)(?:[A-Za-z0-9À-ɏ-]{1,63}+\.){1,8}"
         # Not logo@2x.png, nor git@host.com:owner/repository.
         r"(?!(?:png|jpe?g|gif|svg|webp)(?![A-Za-z]))[A-Za-z]{2,24}+(?!:[A-Za-z][\w.-]{0,60}/)"
@@ -94,8 +99,9 @@ _PHONE = (
     _shape(rf"{_START}(?:(?:[+＋]|00)?86{_GAP}?)?[1１][3-9３-９]\d{_GAP}?\d{{4}}{_GAP}?\d{{4}}{_END}"),
     _shape(rf"{_START}(?:0[1-9]\d\d?{_GAP}|[(（]0[1-9]\d\d?[)）] ?)[2-9]\d{{2,3}}{_GAP}?\d{{4}}{_END}"),
     # North America, then Britain.
-    _shape(rf"{_START}(?:\+?1[ .-]?)?(?:\([2-9]\d\d\) ?\d{{3}}[ .-]|[2-9]\d\d([.-])\d{{3}}\1)\d{{4}}{_END}"),
+    _shape(rf"{_START}(?:\+?1[ .-]?)?(?:\([2-9]\d\d\) ?\d{{3}}[ .-]|[2-9]\d\d([.-])\d{{3}}\1)\d{{4}}{_END_OR_X}"),
     _shape(rf"{_START}0[1-37]\d{{1,3}} \d{{3,4}} ?\d{{3,4}}{_END}", _has_eleven_digits),
+    _shape(rf"{_START}07[1-57-9]\d{{8}}{_END}"),
     _shape(rf"(?=[+＋]){_WORD_START}[+＋][1-9](?:(?:{_GAP}|\.| ?\(|\) ?)?\d){{9,14}}(?!\d)", _is_international),
     _shape(rf"[+(\d](?<!\d.)(?:(?:{_GAP}|\.|\) ?)?\d){{6,15}}(?!\d)", _is_called_a_phone),
 )
@@ -113,10 +119,10 @@ def _is_card(found: re.Match[str]) -> bool:
     return sum(value // 10 + value % 10 for value in weighted) % 10 == 0
 
 
-_CARD_GAP = rf"(?:{_GAP}|\.|  | - )"
+_CARD_GAP = rf"(?:{_GAP}|[.\t]|  | - )"
 _CARD = (
     _shape(rf"{_START}\d{{13,19}}{_END}", _is_card),
-    _shape(rf"{_START}\d{{4}}(?:{_CARD_GAP}\d{{4}}){{3}}{_END}", _is_card),
+    _shape(rf"{_START}\d{{4}}(?:{_CARD_GAP}\d{{4}}){{2}}{_CARD_GAP}\d{{2,4}}{_END}", _is_card),
     _shape(rf"{_START}\d{{4}}(?:{_CARD_GAP}\d{{4}}){{3}}{_CARD_GAP}\d{{1,3}}{_END}", _is_card),
     _shape(rf"{_START}\d{{4}}{_CARD_GAP}\d{{6}}{_CARD_GAP}\d{{4,5}}{_END}", _is_card),
 )
@@ -149,6 +155,11 @@ _SECRET_NAME = (
 )
 NAMES_A_SECRET = re.compile(rf"(?:{_SECRET_NAME}|(?i:^authorization|^cookie))$")
 """For the name of a JSON field, whose value is then blanked whatever it looks like."""
+# The name may be in quotes, in quoted JSON, in Markdown's bold, or padded so that values line up.
+_NAME_AND_SIGN = (
+    r"(?=[ABPRSabprs密口秘令])"  # the names' first letters, to save time
+    rf"""(?:{_SECRET_NAME})(?:\\?["']|\*\*)?(?P<sign> {{0,24}}[:：=](?:\*\*)? {{0,24}}| is:? |[是为][:：]? ?)"""
+)
 _KEY_PREFIXES = (
     "sk-|[sr]k_(?:live|test)_|tg-|xai-|gsk_|pplx-|csk-|fw_|tgp_v1_|hf_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-"
     "|npm_|pypi-|whsec_|AIza|ya29\\."
@@ -171,6 +182,11 @@ def _is_a_value(found: re.Match[str]) -> bool:
     return not is_only_words or bool(is_literal and not re.search("(?i)pass|secret|key|token|none|null", value))
 
 
+def _is_a_phrase(found: re.Match[str]) -> bool:
+    """Several words in quotes, unless they are a form's label or a message about the secret."""
+    return " " in found["hide"] and not re.search("(?i)pass|secret|key|token|密", found["hide"])
+
+
 _SECRET = (
     _shape(
         rf"(?=[A-Za-z]){_WORD_START}(?<![a-z]-)(?P<hide>(?:{_KEY_PREFIXES})[A-Za-z0-9_-]{{16,4000}})", _looks_random
@@ -180,13 +196,15 @@ _SECRET = (
     _shape(
         r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,8}-----(?:[^-]|-(?!----)){0,7900}+(?:-----END [A-Z ]{0,40}-----)?"
     ),
-    _shape(r"(?:[Bb]earer|: Basic) (?P<hide>[A-Za-z0-9._~+/=-]{16,4000})", _looks_random),
-    _shape(r"://[^\s/:@]{0,64}:(?P<hide>[^\s/@]{1,128})@"),
+    _shape(r"(?:[Bb]earer|: [Bb]asic) (?P<hide>[A-Za-z0-9._~+/=-]{16,4000})", _looks_random),
+    _shape(r"(?:_TOKEN|[?&]token)=[\"']?(?P<hide>[A-Za-z0-9._~+/=-]{16,4000})", _looks_random),
+    _shape(r"""://[^\s/:@]{0,64}:(?P<hide>[^\s/@]{1,128}(?:@[^\s/@,;"'?]{0,64}){0,3})@"""),
     _shape(
-        rf"""(?:{_SECRET_NAME})["']?(?P<sign> ?[:：=] ?| is:? |[是为][:：]? ?)(?P<quote>["'“`]?)"""
-        r"""(?P<hide>(?:(?!["'`,;])[!-~]){5,400}(?![.)}\]"'`,;])[!-~])""",
+        rf"""{_NAME_AND_SIGN}(?P<quote>(?:\\?["'“`])?)"""
+        r"""(?P<hide>(?:(?!["'`,;])[!-~]){5,400}(?![.)}\]"'`,;\\])[!-~])""",
         _is_a_value,
     ),
+    _shape(rf"""{_NAME_AND_SIGN}\\?(?P<quote>["'])(?P<hide>\w[^"'\\\n]{{5,200}})\\?(?P=quote)""", _is_a_phrase),
 )
 
 PRESETS = {"email": _EMAIL, "phone": _PHONE, "card": _CARD, "cn_id": _CN_ID, "secret": _SECRET}

@@ -32,12 +32,12 @@ PRIVATE = {
         ),
         *("010-62345678", "（021）6234 5678", "0755-2345 6789", "(415) 555-0132", "415-555-0132", "415.555.0132"),
         *("+1 415 555 0132", "1-800-555-0132", "+44 (0)20 7946 0958", "020 7946 0958", "07700 900123"),
-        "+33 1 23 45 67 89",
+        *("+33 1 23 45 67 89", "07700900123"),
     ],
     "card": [
         *("4111111111111111", "4111 1111 1111 1111", "5555-5555-5555-4444", "3782 822463 10005", "2223003122003222"),
         *("6200 0000 0000 0005", "6205 5000 0000 0000 004", "4111\u00a01111\u00a01111\u00a01111"),
-        "４１１１１１１１１１１１１１１１",
+        *("４１１１１１１１１１１１１１１１", "3782 8224 6310 005", "3056 9309 0259 04", "4111\t1111\t1111\t1111"),
     ],
     "cn_id": ["11010519491231002X", "11010519491231002x", "110105 19491231 002X", "110105 1949 1231 002X"],
     "secret": [
@@ -87,6 +87,16 @@ def test_it_is_blanked_whole_wherever_it_stands(preset, value):
         f"Authorization: Bearer <{TAIL}>",
         "postgres://app:<s3cret>@localhost/books",
         "https://example.com/?to=<ann%40example.com>&x=1",
+        "To:\n-<ann@example.com>\n+<bob@example.com>",
+        r"C:\Users\<ann@example.com>, or in Markdown <ann\_lee@example.com>",
+        "<415-555-0132>x12",
+        "password   = <hunter22>",
+        "**Password:** <hunter22>",
+        r"It sent {\"password\": \"<hunter22>\"}",
+        'export DB_PASSWORD="<correct horse battery>"',
+        f"GITLAB_TOKEN=<{TAIL}> https://example.com/?token=<{TAIL}>&x=1",
+        f"authorization: basic <{TAIL}>",
+        "postgres://app:<s3@cret>@localhost/books",
     ],
 )
 def test_its_surroundings_can_give_it_away(marked):
@@ -105,6 +115,8 @@ def test_its_surroundings_can_give_it_away(marked):
         "logo@2x.png react@18.2.0 @pytest.mark.slow git@example.com:team/repo.git",
         "task-a1B2c3D4e5F6g7H8i9J0 sk-learn-compatible-estimators hf_hub_download_with_retries",
         "The password is incorrect. Password: required. 密码是什么？ api_key=os.environ['KEY'] password=password",
+        'input("Password: ") or print("password: " + typed + "!"); labels = {"password": "Your password here"}',
+        f"next_page_token={TAIL} EOS_TOKEN=end_of_the_whole_text",
         '{"max_tokens": 100000,  "created": 1717230015}',
     ],
 )
