@@ -29,11 +29,19 @@ class Segment:
         return self.path.stat().st_size < written
 
     def write(self, data: bytes) -> None:
+        """If the disk takes only a part, half a line is taken back, as a reader would report it as a lost call."""
         assert self.descriptor is not None
-        while data:
-            written = os.write(self.descriptor, data)
-            self.size += written
-            data = data[written:]
+        written = 0
+        try:
+            while written < len(data):
+                written += os.write(self.descriptor, data[written:])
+        except OSError:
+            in_whole_lines = data.rfind(b"\n", 0, written) + 1
+            self.size += in_whole_lines
+            if torn := written - in_whole_lines:
+                os.ftruncate(self.descriptor, max(0, os.fstat(self.descriptor).st_size - torn))
+            raise
+        self.size += written
 
     def put_back(self) -> None:
         """Makes the file again from the one that is still open."""

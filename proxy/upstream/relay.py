@@ -166,7 +166,8 @@ class Relay:
             await self._take_stream(response)
         elif request.body.streams and dialect.generates:
             first = await response.content.readany()
-            if dialect.framing.opens(first, content_type):
+            is_web_page = first.lstrip().startswith(b"<")
+            if dialect.framing.opens(first, content_type) and not is_web_page:
                 await self._take_stream(response, first)
             else:
                 await self._take_whole(response, await self._read(response, first))

@@ -58,4 +58,5 @@ def test_on_a_full_disk_calls_flow_the_shortfall_is_counted_and_it_recovers(laun
     proxy.booked(proxy.chat())
     assert len(proxy.calls(outcome="ok")) == 101 - state["calls_lost"]
     proxy.stop()
+    assert "cannot be read" not in proxy.log and "cut short" not in proxy.log
     assert proxy.process.returncode == 1

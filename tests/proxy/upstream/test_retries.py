@@ -120,6 +120,7 @@ def test_a_failure_behind_a_200_is_mended_while_the_app_has_had_nothing(start, p
             (replies.stream(0.02, replies.CUT), 1),
             (replies.stream(2), 1),
             (replies.stream(), 1),
+            (replies.Reply(b"<h1>Down for maintenance</h1>", headers={"Content-Type": "text/html"}), 1),
             (replies.stream(0.02, overloaded), 3),
             (replies.whole({"type": "error", "error": {"code": 502}}), 3),
         ]:
