@@ -196,6 +196,7 @@ def test_a_run_that_the_cache_answers_is_a_task_of_its_own(launch, chat):
 
 
 @pytest.mark.slow
+@pytest.mark.no_sql
 def test_a_real_frameworks_runs_are_told_apart_across_workers(launch, provider):
     provider.script = model = AgentModel()
     proxy = launch({"listen": {"port": 0, "workers": 2}})

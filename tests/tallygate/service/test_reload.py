@@ -276,6 +276,7 @@ def test_a_worker_that_is_replaced_has_the_last_good_config_and_no_counter_goes_
 
 
 @pytest.mark.slow
+@pytest.mark.no_sql
 def test_a_config_too_large_for_one_write_reaches_every_worker(launch):
     proxy, many = launch(TWO_WORKERS), {f"model-{number}": {"context_window": 8000} for number in range(5000)}
     for price in (1, 2):
@@ -284,6 +285,7 @@ def test_a_config_too_large_for_one_write_reaches_every_worker(launch):
 
 
 @pytest.mark.slow
+@pytest.mark.no_sql
 def test_workers_count_on_and_are_replaced_after_the_temporary_folder_is_emptied(launch):
     def counted():
         lines = httpx2.get(f"{proxy.origin}/metrics", verify=False).text.splitlines()
