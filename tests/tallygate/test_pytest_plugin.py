@@ -40,6 +40,7 @@ def pytest_in(project, *options, tests=TESTS):
     return subprocess.run(command, cwd=project.folder, capture_output=True, text=True).stdout
 
 
+@pytest.mark.slow
 def test_evaluation_tests_run_only_when_asked_for_and_show_the_judges_feedback(launch, provider):
     provider.script = [replies.chat("yes"), replies.chat('{"reason": "It opens at nine.", "verdict": "no"}')]
     project = launch({"evaluation": {"judge": "gpt-4o"}}, serve=False)

@@ -159,6 +159,7 @@ PRICES = st.one_of(
 CALLS = st.tuples(st.integers(0, 4000), st.sampled_from(["a", "b", None]), st.booleans(), PRICES)
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(st.lists(CALLS, min_size=1, max_size=12), st.sampled_from(["UTC", "+05:45", "America/New_York"]))
 def test_views_agree_with_the_report_for_any_amounts_across_a_change_of_clocks(tmp_path_factory, drawn, zone):

@@ -54,6 +54,7 @@ def test_kill_9_under_load_loses_no_call_and_doubles_none(launch, provider):
     assert list(proxy.folder.glob("*.journal/*")) == []
 
 
+@pytest.mark.slow
 def test_sigterm_lets_an_open_stream_finish_and_writes_everything(launch, provider):
     proxy = launch()
     for _ in range(200):

@@ -48,6 +48,7 @@ def recover(folder):
         return {call.id: call.outcome for call in CallStore(database).newest(Selection(), None)}
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.permutations("aabbccdd"), st.floats(0, 1))
 def test_a_journal_cut_anywhere_gives_its_whole_lines_however_often_it_is_replayed(tmp_path_factory, order, share):

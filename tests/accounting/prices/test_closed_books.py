@@ -87,6 +87,7 @@ def with_an_invention(row, dice):
     raise AssertionError(row["id"])
 
 
+@pytest.mark.slow
 @needs_recordings
 def test_an_invented_count_or_item_never_leaves_a_cost_that_looks_complete(replay, priced):
     # A charge that the provider names has everything in it, whatever else it reports.

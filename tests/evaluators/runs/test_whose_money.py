@@ -123,6 +123,7 @@ def test_a_runs_judge_waits_as_long_as_the_provider_asks(launch, provider):
     assert asked_at[1] - asked_at[0] >= 1.5
 
 
+@pytest.mark.slow
 @pytest.mark.no_sql
 def test_live_judges_wait_as_long_as_the_provider_asks(launch, provider):
     provider.script = limited_once("3", asked_at := [])

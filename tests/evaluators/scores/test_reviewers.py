@@ -2,12 +2,15 @@
 
 import json
 
+import pytest
+
 
 def config(criterion):
     rubric = {"name": "rubric", "criterion": criterion}
     return {"evaluation": {"sample_rate": 1, "judge": "gpt-4o-mini", "evaluators": [rubric]}}
 
 
+@pytest.mark.slow
 def test_each_reviewer_is_asked_what_the_judge_was_and_keeps_their_own_label(launch):
     proxy = launch(config("It is polite."))
     turns = [("user", "I am Kim."), ("assistant", "Hello, Kim."), ("user", "Greet me again.")]

@@ -49,6 +49,7 @@ def test_the_life_of_a_key(launch, provider, anthropic):
     assert not any(key.encode() in file.read_bytes() for file in proxy.folder.glob("*") if file.is_file())
 
 
+@pytest.mark.slow
 def test_a_key_expires_and_a_flood_of_bad_ones_is_counted_and_not_stored(launch):
     proxy = launch()
     key = proxy.run("keys", "create", "brief", "--expires", "3s").stdout.strip()

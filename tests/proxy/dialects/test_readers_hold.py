@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -38,6 +39,7 @@ def test_events_are_the_same_at_any_split(events, line_end, cuts):
     assert [sse.fields(event)[1].decode().split("\n") for event in framed] == events and not framer.pending
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(OBJECTS)
 def test_every_dialect_reads_any_json(body):

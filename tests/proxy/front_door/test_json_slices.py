@@ -23,6 +23,7 @@ def in_slices_alone(data, slice_bytes):
         return json_slices.parse(data, slice_bytes)
 
 
+@pytest.mark.slow
 @given(st.dictionaries(TEXT, JSON), st.sampled_from(SLICE_BYTES), st.booleans(), st.sampled_from([None, 0, 3]))
 def test_slices_give_what_one_step_does_wherever_they_fall(body, slice_bytes, is_ascii, indent):
     data = json.dumps(body, ensure_ascii=is_ascii, indent=indent).encode()

@@ -5,6 +5,7 @@ from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -58,6 +59,7 @@ def histories(draw):
     return draw(st.permutations(["submitted", "looked at", "downloaded", *more]))
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(histories())
 def test_the_books_are_the_same_in_any_order_of_news(history):

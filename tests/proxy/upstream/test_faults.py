@@ -124,6 +124,7 @@ def test_an_error_inside_a_whole_200_is_named(proxy, provider):
     assert (proxy.booked(reply).outcome, proxy.booked(reply).error_code) == ("upstream_error", "overloaded")
 
 
+@pytest.mark.slow
 def test_an_idle_connection_is_dropped_before_the_upstream_would_drop_it(proxy, impatient):
     for pause in (0, 4.5, 0):
         assert proxy.chat("impatient").status_code == 200

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support import replies
 
 
@@ -18,6 +20,7 @@ def test_a_healthy_installation(launch, provider, second_provider, closed_port):
     assert found["local server"]["detail"] == f"{second_provider.url} answers"
 
 
+@pytest.mark.slow
 def test_each_fault_comes_with_its_mend(launch, provider, closed_port, tmp_path):
     provider.script = replies.error(404, "No such model")
     upstreams = {

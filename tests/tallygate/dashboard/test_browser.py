@@ -55,6 +55,7 @@ def test_hostile_text_stays_text_and_the_page_fits_a_phone(page, full, url):
     assert page.evaluate("document.documentElement.scrollWidth") == 375
 
 
+@pytest.mark.slow
 def test_the_overview_refreshes_itself_unless_a_filter_is_being_typed(page):
     with page.context.browser.new_page() as left_open:
         left_open.clock.install()

@@ -78,6 +78,7 @@ def test_an_open_stream_ends_under_its_old_settings_and_its_connection_is_then_c
     eventually(lambda: not connections_to(provider, proxy))
 
 
+@pytest.mark.slow
 def test_caps_come_and_go_and_count_what_was_spent_before(launch):
     proxy = launch({"models": priced(1)})
     proxy.booked(proxy.chat())
