@@ -72,12 +72,15 @@ def _touches_sql(item):
     """Whether `make test-postgres` repeats a test that does not say so itself, with the marker `sql` or `no_sql`.
 
     It repeats each test that has a ledger, except in `tests/proxy`. The relay only writes to the journal, so there it
-    repeats just the tests of keys and limits. A test that asks for the `postgres` fixture has run on it already.
+    repeats just the tests of keys and limits. Of the slow tests, it repeats those and the ones in `tests/accounting`.
+    A test that asks for the `postgres` fixture has run on it already.
     """
     if item.get_closest_marker("no_sql") or "postgres" in item.fixturenames or "new_ledger" not in item.fixturenames:
         return False
     folders = item.path.relative_to(TESTS).parts
-    return folders[0] != "proxy" or folders[1] in ("access", "limits")
+    if folders[0] == "proxy":
+        return folders[1] in ("access", "limits")
+    return folders[0] == "accounting" or not item.get_closest_marker("slow")
 
 
 def _imported_when_used(name, module_name=None):

@@ -79,7 +79,6 @@ class Reader:
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_the_walk_prints_what_the_page_shows(launch, provider):
     provider.script = script
     reader = Reader(launch({"database": "tallygate.db"}, {"OPENAI_API_KEY": "sk-reader"}, serve="later"), provider)

@@ -6,6 +6,8 @@ import yaml
 from tests.support import replies
 from tests.support.replies import event, stream
 
+pytestmark = pytest.mark.no_sql
+
 MODELS = yaml.safe_load("""
 prod-chat: {same_as: gpt-4-turbo}
 gpt-4: {price: {input: 30, output: 60}}

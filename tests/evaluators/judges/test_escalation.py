@@ -58,7 +58,6 @@ def test_past_the_daily_limit_the_local_judge_decides_alone(launch, provider, se
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_a_run_escalates_what_the_local_judge_cannot_do_and_plans_for_the_worst(
     launch, provider, second_provider, scripted_models
 ):

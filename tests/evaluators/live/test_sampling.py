@@ -166,6 +166,7 @@ def test_a_broken_evaluator_gives_unscored(echoing, provider, answer):
 
 
 @pytest.mark.slow
+@pytest.mark.sql
 def test_unreadable_verdicts_cannot_pass_a_gate_and_labels_correct_the_rate(launch, provider, second_provider):
     proxy = launch(judging_with(provider, second_provider, evaluators=["relevancy", "fact_check"], concurrency=1))
     broken = [replies.chat('{"reason": "hm"}'), replies.chat('{"verdict": "yes', finish="length")] * 4
@@ -195,6 +196,7 @@ def test_unreadable_verdicts_cannot_pass_a_gate_and_labels_correct_the_rate(laun
 
 
 @pytest.mark.slow
+@pytest.mark.sql
 def test_pending_work_survives_a_kill_and_a_failing_judge(launch, provider, second_provider, collector):
     proxy = launch(judging_with(provider, second_provider, concurrency=0), collector.env)
     reply = proxy.chat()
@@ -216,6 +218,7 @@ def test_pending_work_survives_a_kill_and_a_failing_judge(launch, provider, seco
 
 
 @pytest.mark.slow
+@pytest.mark.sql
 def test_judges_stop_at_their_daily_limit_and_text_expires(launch, provider, second_provider):
     proxy = launch(judging_with(provider, second_provider, concurrency=1, daily_limit="0.01", retention_days=4 / 86400))
     second_provider.script = replies.chat(VERDICT)

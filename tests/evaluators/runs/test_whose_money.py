@@ -99,6 +99,7 @@ def test_a_run_says_when_its_cost_leaves_something_out(launch, provider):
     "error",
     [{"type": "insufficient_quota", "code": None}, {"type": "insufficient_quota", "code": "credit_balance_exhausted"}],
 )
+@pytest.mark.no_sql
 def test_a_run_does_not_retry_an_account_that_has_no_money(launch, provider, error):
     provider.script = replies.whole({"error": error | {"message": "No credit."}}, 429)
     project = launch(serve=False)
@@ -116,6 +117,7 @@ def limited_once(seconds, asked_at):
     return script
 
 
+@pytest.mark.no_sql
 def test_a_runs_judge_waits_as_long_as_the_provider_asks(launch, provider):
     provider.script = limited_once("1.5", asked_at := [])
     project = launch(serve=False)
@@ -124,7 +126,6 @@ def test_a_runs_judge_waits_as_long_as_the_provider_asks(launch, provider):
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_live_judges_wait_as_long_as_the_provider_asks(launch, provider):
     provider.script = limited_once("3", asked_at := [])
     evaluators = ["relevancy", {"name": "rubric", "criterion": "It is polite."}]

@@ -11,6 +11,7 @@ def config(criterion):
 
 
 @pytest.mark.slow
+@pytest.mark.sql
 def test_each_reviewer_is_asked_what_the_judge_was_and_keeps_their_own_label(launch):
     proxy = launch(config("It is polite."))
     turns = [("user", "I am Kim."), ("assistant", "Hello, Kim."), ("user", "Greet me again.")]

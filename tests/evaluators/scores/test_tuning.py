@@ -30,7 +30,6 @@ def write_rows(project, count, good, bad):
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_a_better_fit_is_kept_as_a_new_version_of_that_evaluator_alone(launch, scripted_models):
     project = launch({"evaluation": JUDGE}, scripted_models, serve=False)
     write_rows(project, 30, good=7, bad=4)
@@ -65,7 +64,6 @@ def test_labels_from_review_are_used(launch, provider, scripted_models):
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_what_cannot_be_tuned_is_named(launch, scripted_models):
     project = launch({"evaluation": JUDGE}, scripted_models, serve=False)
     write_rows(project, 8, good=7, bad=4)

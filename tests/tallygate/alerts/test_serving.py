@@ -32,6 +32,7 @@ def signed_in(proxy, processes):
 
 
 @pytest.mark.slow
+@pytest.mark.sql
 def test_a_cap_fires_once_across_workers_replicas_and_a_crash_and_ends_once(launch, receiver):
     config = {"caps": [{"amount": 0.02, "per": "user", "warn_at": 0.7}], "alerts": receiver.alerts("cap")}
     proxy = launch(config | {"listen": {"port": 0, "workers": 2}})
@@ -69,6 +70,7 @@ def test_a_cap_that_refuses_calls_fires_though_little_is_spent(launch, receiver,
     assert "0.01 USD" in alert["summary"] and "refused 1 call" in alert["summary"]
 
 
+@pytest.mark.no_sql
 def test_a_reload_can_bring_alerts_and_repeats_none(launch, provider, receiver):
     proxy = launch()
     provider.script = replies.chat(model="unknown")
@@ -95,6 +97,7 @@ def test_a_reload_that_takes_a_rule_out_ends_its_alerts(launch, provider, receiv
     assert [alert["state"] for alert in proxy.json("alerts")] == ["resolved"]
 
 
+@pytest.mark.no_sql
 def test_the_gauge_needs_no_alerts(launch):
     proxy = launch({"caps": [{"amount": 0.03}, {"amount": 0.03, "per": "user", "only": "ann"}]})
     proxy.chat(max_tokens=10)
@@ -173,6 +176,7 @@ def test_calls_that_cannot_be_booked_are_one_alert(launch, receiver):
     assert "calls cannot be booked" in receiver.messages(1)[0]["summary"]
 
 
+@pytest.mark.no_sql
 def test_a_judge_that_fails_raises_health_and_not_quality(launch, provider, receiver):
     provider.script = lambda seen: replies.error(400) if seen.json["model"] == "judge" else replies.chat()
     evaluation = {"sample_rate": 1, "judge": "judge"}
@@ -184,7 +188,6 @@ def test_a_judge_that_fails_raises_health_and_not_quality(launch, provider, rece
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_without_the_config_nothing_of_it_is_imported(launch):
     project = launch(serve=False)
     log = project.folder / "log"
@@ -208,6 +211,7 @@ def test_the_overview_shows_what_is_firing_as_text(launch, receiver):
     assert "75% used by user" in page and "<i>bob" not in page
 
 
+@pytest.mark.no_sql
 def test_an_outage_that_a_fallback_covers_is_told_and_its_end_too(launch, provider, second_provider, receiver):
     main = {"base_url": provider.url, "fallback": ["spare"], "rest": {"after": 3, "seconds": 0.3}}
     upstreams = {"main": main, "spare": {"base_url": second_provider.url}}

@@ -21,6 +21,7 @@ def test_a_healthy_installation(launch, provider, second_provider, closed_port):
 
 
 @pytest.mark.slow
+@pytest.mark.sql
 def test_each_fault_comes_with_its_mend(launch, provider, closed_port, tmp_path):
     provider.script = replies.error(404, "No such model")
     upstreams = {

@@ -235,7 +235,6 @@ def test_a_tasks_figures_lead_to_its_calls_however_old(books, small_limits, monk
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_on_a_phone_a_heading_sorts_and_the_form_filters(books):
     made = troubled()
     book(books.database, [*made.values(), *(call_at(ago(10 + n), duration_ms=300.0) for n in range(60))])

@@ -88,7 +88,6 @@ def test_our_own_calls_can_be_hidden_from_the_list(books):
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_errors_span_their_table_and_a_phone_shows_every_page_and_cost(books):
     troubles.fill(books.database)
     with serving.chromium() as browser, serving.served(books.config) as origin:

@@ -205,7 +205,6 @@ def test_the_period_before_has_its_dates_and_follows_the_calendar(books, monkeyp
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_a_tap_shows_a_bars_figures_and_a_click_leads_to_its_calls(troubled):
     with serving.chromium() as browser, serving.served(troubled.config) as origin:
         phone = browser.new_page(

@@ -291,7 +291,6 @@ def press(page, key):
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_answers_are_labelled_by_keyboard_and_mended_in_a_list(site):
     start, labels_by = site
     page = start(" 小王 ")
@@ -324,7 +323,6 @@ def test_answers_are_labelled_by_keyboard_and_mended_in_a_list(site):
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_the_whole_exchange_is_shown_safely_and_nothing_covers_it_on_a_phone(site):
     page = site[0]("ann", viewport={"width": 375, "height": 600})
     shown = page.inner_text("main")
@@ -342,7 +340,6 @@ def test_the_whole_exchange_is_shown_safely_and_nothing_covers_it_on_a_phone(sit
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_without_scripts_the_answer_is_still_in_the_url(site):
     start, labels_by = site
     page = start("bo", java_script_enabled=False)

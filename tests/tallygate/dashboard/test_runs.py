@@ -92,7 +92,6 @@ def test_missing_text_has_its_true_reason(books):
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_a_browser_without_scripts_reads_answers_side_by_side_and_pages_through_failures(books):
     add_run(books.database, "a", "gpt-4o", repeat=2)
     add_run(books.database, "b", "mini", {10, 3}, repeat=2)

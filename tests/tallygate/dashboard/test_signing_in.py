@@ -181,7 +181,6 @@ def test_viewing_keys_on_the_command_line(proxy, keys):
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_a_shared_link_a_wrong_key_the_right_one_and_signing_out(proxy, keys):
     def type_in(key):
         page.fill("#key", key)

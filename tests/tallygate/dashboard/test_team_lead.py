@@ -21,7 +21,7 @@ from tallygate.proxy.access.key_store import KeyStore
 from tests.support.books import book, call_at
 from tests.tallygate.dashboard import ledgers
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.sql]
 # Every name and text of the other team has this word, and only its calls cost euros.
 THEIRS = "zebra"
 TRACE = re.compile(rf"{THEIRS}|EUR|€", re.IGNORECASE)

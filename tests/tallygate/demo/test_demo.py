@@ -8,7 +8,6 @@ from tests.support.process import run
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_the_demo_needs_nothing_says_that_it_is_scripted_and_leaves_nothing(launch, tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()

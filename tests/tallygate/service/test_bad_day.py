@@ -18,7 +18,7 @@ from tests.support.process import HELLO, eventually
 from tests.support.provider import Provider
 from tests.support.receiver import Receiver
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.sql]
 ASKED = {"model": "gpt-4o", "messages": HELLO, "max_tokens": 500}
 
 

@@ -168,7 +168,6 @@ def test_a_call_under_way_is_booked_without_its_user_and_no_other_call_is_lost(l
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_a_busy_user_s_leases_are_not_written_again(launch, ledger):
     proxy = launch({"database": ledger, "caps": [cap | {"amount": 5000} for cap in CAPS]})
 

@@ -79,6 +79,7 @@ def test_an_open_stream_ends_under_its_old_settings_and_its_connection_is_then_c
 
 
 @pytest.mark.slow
+@pytest.mark.sql
 def test_caps_come_and_go_and_count_what_was_spent_before(launch):
     proxy = launch({"models": priced(1)})
     proxy.booked(proxy.chat())
@@ -277,7 +278,6 @@ def test_a_worker_that_is_replaced_has_the_last_good_config_and_no_counter_goes_
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_a_config_too_large_for_one_write_reaches_every_worker(launch):
     proxy, many = launch(TWO_WORKERS), {f"model-{number}": {"context_window": 8000} for number in range(5000)}
     for price in (1, 2):
@@ -286,7 +286,6 @@ def test_a_config_too_large_for_one_write_reaches_every_worker(launch):
 
 
 @pytest.mark.slow
-@pytest.mark.no_sql
 def test_workers_count_on_and_are_replaced_after_the_temporary_folder_is_emptied(launch):
     def counted():
         lines = httpx2.get(f"{proxy.origin}/metrics", verify=False).text.splitlines()
