@@ -59,6 +59,7 @@ def test_the_library_examples_hold():
     assert len(examples) == 2 and all("assert " in example for example in examples)
 
 
+@pytest.mark.slow
 def test_the_pytest_example_passes(launch, provider):
     provider.script = replies.chat("yes")
     [example] = blocks("python", [DOCS / "gate.md"])

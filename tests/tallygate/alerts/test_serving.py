@@ -86,6 +86,7 @@ def test_a_reload_can_bring_alerts_and_repeats_none(launch, provider, receiver):
 
 
 @pytest.mark.parametrize("left", ["another rule", "no rule", "no alerts"])
+@pytest.mark.slow
 def test_a_reload_that_takes_a_rule_out_ends_its_alerts(launch, provider, receiver, left):
     proxy = launch({"alerts": receiver.alerts("unpriced", "loop")})
     provider.script = replies.chat(model="unknown")
@@ -97,7 +98,7 @@ def test_a_reload_that_takes_a_rule_out_ends_its_alerts(launch, provider, receiv
     assert [alert["state"] for alert in proxy.json("alerts")] == ["resolved"]
 
 
-@pytest.mark.no_sql
+@pytest.mark.slow
 def test_the_gauge_needs_no_alerts(launch):
     proxy = launch({"caps": [{"amount": 0.03}, {"amount": 0.03, "per": "user", "only": "ann"}]})
     proxy.chat(max_tokens=10)
@@ -168,6 +169,7 @@ def test_a_database_that_is_away_is_told_and_its_return_too_after_a_crash(launch
     assert receiver.states() == FIRED_AND_ENDED
 
 
+@pytest.mark.slow
 def test_calls_that_cannot_be_booked_are_one_alert(launch, receiver):
     proxy = launch({"alerts": receiver.alerts("health")})
     with proxy.database.transaction():

@@ -70,6 +70,7 @@ def test_the_overview_refreshes_itself_unless_a_filter_is_being_typed(page):
         assert left_open.input_value("input[list]") == "model="
 
 
+@pytest.mark.slow
 def test_filters_live_in_the_url_and_follow_from_page_to_page(page):
     page.goto("/ui?period=90d")
     page.click("summary")

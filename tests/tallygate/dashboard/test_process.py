@@ -22,6 +22,7 @@ def is_gone(process):
         return True
 
 
+@pytest.mark.slow
 def test_the_proxy_shows_its_calls_and_caps_from_a_process_that_it_restarts(launch):
     proxy = launch({"caps": [{"amount": 5, "period": "total", "per": "user"}]})
     call = proxy.booked(proxy.chat(user="user-1"))

@@ -92,7 +92,7 @@ def test_caps_come_and_go_and_count_what_was_spent_before(launch):
     assert proxy.metric("tallygate_cap_refused_total") == 1
 
 
-@pytest.mark.no_sql
+@pytest.mark.slow
 def test_a_locked_database_holds_up_only_a_new_kind_of_cap(launch):
     proxy = launch({"database": "tallygate.db", "caps": [{"amount": 100}]})
     with closing(sqlite3.connect(proxy.location, timeout=10)) as lock:
@@ -134,7 +134,7 @@ def test_a_bad_file_changes_nothing_and_is_explained(launch):
     assert [proxy.health()[name] for name in ("status", "config", "reloads")] == ["ok", "ok", 1]
 
 
-@pytest.mark.no_sql
+@pytest.mark.slow
 def test_keys_that_need_a_restart_are_named_and_the_rest_is_taken(launch, provider):
     proxy = launch(serve="later").start("serve", "--upstream", provider.url, "--host", "127.0.0.1")
     first = proxy.config

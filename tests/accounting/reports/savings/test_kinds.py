@@ -235,6 +235,7 @@ def test_a_model_is_not_advised_in_place_of_itself(launch, provider):
     assert proxy.json("report", "savings")["rows"] == []
 
 
+@pytest.mark.slow
 def test_a_cheaper_model_saves_only_if_shown_no_worse_and_only_on_what_is_left(launch, provider):
     def script(seen):
         is_wrong = seen.json["model"] == "tiny" and seen.json["messages"][-1]["content"].endswith(("1", "2", "3"))
